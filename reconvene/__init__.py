@@ -1,0 +1,1 @@
+"""Reconvene: fleet deployments that carry on after any crash."""

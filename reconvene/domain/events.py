@@ -1,0 +1,364 @@
+"""Everything that can happen to a fleet, as it is written to the log.
+
+Tags and field names are a stored format: they may be added to, never changed.
+"""
+
+import re
+from typing import Any, Literal, cast
+
+import msgspec
+
+from reconvene.domain.quorum import Admission
+from reconvene.domain.spec import Group, Rollout, Step, Value
+from reconvene.domain.work import Guard, Halt, Kept, Purpose, Result, Signal
+
+CONTROLLER = "controller"
+"""The actor of every event that a controller appends."""
+
+ONCE = ""
+"""The slot of a `once` task. Any other task's slot is its node's name."""
+
+
+def _tag(class_name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", class_name).lower()
+
+
+class Event(Value, kw_only=True, tag=_tag, tag_field="kind", frozen=True):
+    """One entry of the log.
+
+    `cause` is the position on which the append was decided, so events of one commit share it.
+    """
+
+    position: int = 0
+    time: float = 0.0
+    actor: str = ""
+    cause: int = 0
+
+    @property
+    def kind(self) -> str:
+        return cast(str, self.__struct_config__.tag)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The event as `reconvene events --json` prints it."""
+        return {"position": self.position, **msgspec.to_builtins(self), "cause": self.cause}
+
+
+# The log itself
+
+
+class FleetCreated(Event, frozen=True):
+    fleet: str
+
+
+class ControllerStarted(Event, frozen=True):
+    term: str
+
+
+class LogRestored(Event, frozen=True):
+    pass
+
+
+class ValueStored(Event, frozen=True):
+    ref: str
+    text: str
+
+
+class SecretSet(Event, frozen=True):
+    name: str
+    sealed: str
+
+
+# Stacks
+
+
+class RevisionApplied(Event, frozen=True):
+    """A stack's new desired state, packed. Deleting a stack is a revision with no steps."""
+
+    stack: str
+    revision: int
+    steps: dict[str, Step] = {}
+    vars: dict[str, Any] = {}
+    groups: dict[str, Group] = {}
+    nodes: tuple[str, ...] = ()
+    rollout: Rollout = Rollout()
+    on_failure: Literal["halt", "rollback"] = "halt"
+    restores: int | None = None
+    """For a rollback, the revision whose steps and variables these are."""
+    deleted: bool = False
+
+
+class RevisionConverged(Event, frozen=True):
+    stack: str
+    revision: int
+
+
+class StackPaused(Event, frozen=True):
+    stack: str
+
+
+class StackResumed(Event, frozen=True):
+    stack: str
+
+
+class StackCancelled(Event, frozen=True):
+    stack: str
+    force: bool = False
+
+
+class StackRetried(Event, frozen=True):
+    stack: str
+
+
+class StepApproved(Event, frozen=True):
+    stack: str
+    step: str
+    basis: str
+
+
+class StepSoaked(Event, frozen=True):
+    stack: str
+    step: str
+
+
+# Tasks
+
+
+class TaskEvent(Event, frozen=True):
+    stack: str
+    step: str
+    node: str
+    once: bool = False
+
+    @property
+    def slot(self) -> str:
+        return ONCE if self.once else self.node
+
+
+class RerunRequested(TaskEvent, frozen=True):
+    pass
+
+
+class RetryDue(TaskEvent, frozen=True):
+    pass
+
+
+class TaskResolved(TaskEvent, frozen=True):
+    """The operator's word on a task: done at `fingerprint`, or to be run again."""
+
+    done: bool = False
+    fingerprint: str = ""
+    outputs: dict[str, str] = {}
+
+
+class TaskForgotten(TaskEvent, frozen=True):
+    """The task is no longer wanted, and there is nothing to undo."""
+
+
+class DriftDetected(TaskEvent, kw_only=True, frozen=True):
+    attempt: str
+    detail: str
+    recurring: bool = False
+
+
+class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
+    """All that is fixed about an attempt. The state keeps this event as its record of it."""
+
+    attempt: str
+    incarnation: str
+    revision: int
+    work: str
+    """A reference to the packed `Work`, as JSON."""
+    purpose: Purpose = "run"
+    fingerprint: str = ""
+    inputs: dict[str, str] = {}
+    """A digest of each thing that the fingerprint came from, by name."""
+    because: tuple[str, ...] = ()
+    repeatable: bool = True
+    waits: int = 0
+    holds: tuple[str, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    trial: bool = False
+    """A canary's attempt: its failure halts the step, and its success must outlast the soak."""
+    borrower: str = ""
+    """For a release, the `stack/step` that it makes way for."""
+
+
+class AttemptEvent(Event, frozen=True):
+    stack: str
+    step: str
+    node: str
+    attempt: str
+
+
+class AttemptHalted(AttemptEvent, frozen=True):
+    halt: Halt
+
+
+class AttemptNoted(AttemptEvent, frozen=True):
+    """A running attempt is waiting for something outside itself, or, with no note, no longer is."""
+
+    note: str = ""
+
+
+class AttemptClosed(AttemptEvent, frozen=True):
+    result: Result
+
+
+class AttemptAbandoned(AttemptEvent, frozen=True):
+    """A probe is no longer needed. It changes nothing, so it may close without its node's word."""
+
+
+class SignalReceived(AttemptEvent, frozen=True):
+    signal: Signal
+
+
+class Rejection(Event, frozen=True):
+    """`node` is empty for what came through the store; `stack` and `step` if the attempt is unknown."""
+
+    attempt: str
+    reason: str
+    id: str
+    node: str = ""
+    stack: str = ""
+    step: str = ""
+
+
+class SignalRejected(Rejection, frozen=True):
+    pass
+
+
+class ResultRejected(Rejection, frozen=True):
+    pass
+
+
+# Nodes
+
+
+class NodeEvent(Event, frozen=True):
+    node: str
+
+
+class NodeAdded(NodeEvent, frozen=True):
+    groups: tuple[str, ...] = ()
+    vars: dict[str, Any] = {}
+    locked: bool = False
+
+
+class NodeUpdated(NodeEvent, frozen=True):
+    """New groups and variables. A node that was leaving stays."""
+
+    groups: tuple[str, ...] = ()
+    vars: dict[str, Any] = {}
+
+
+class NodeLocked(NodeEvent, frozen=True):
+    pass
+
+
+class NodeUnlocked(NodeEvent, frozen=True):
+    pass
+
+
+class NodeLeaving(NodeEvent, frozen=True):
+    pass
+
+
+class NodeRemoved(NodeEvent, frozen=True):
+    pass
+
+
+class TokenRotated(NodeEvent, frozen=True):
+    pass
+
+
+class NodeOnline(NodeEvent, frozen=True):
+    """`damaged` says why this incarnation's journal replaced another on the same disk."""
+
+    session: str
+    incarnation: str
+    version: str = ""
+    damaged: str = ""
+
+
+class NodeOffline(NodeEvent, frozen=True):
+    pass
+
+
+class NodeLost(NodeEvent, frozen=True):
+    group: str
+
+
+class NodeConflicted(NodeEvent, frozen=True):
+    sessions: tuple[str, ...]
+
+
+class NodeTroubled(NodeEvent, frozen=True):
+    """The agent cannot work, for this reason; or, with none, it can again."""
+
+    trouble: str = ""
+
+
+class NodeAhead(NodeEvent, frozen=True):
+    """The node has followed a history that this log does not hold."""
+
+    incarnation: str
+    mark: str
+    kept: tuple[Kept, ...] = ()
+
+
+class NodeAccepted(NodeEvent, frozen=True):
+    pass
+
+
+# Groups
+
+
+class GroupSettled(Event, frozen=True):
+    group: str
+
+
+class ClusterFounded(Event, frozen=True):
+    """With no admissions, an existing cluster was adopted."""
+
+    stack: str
+    group: str
+    admissions: tuple[Admission, ...] = ()
+
+
+class MemberAdmitted(Event, frozen=True):
+    stack: str
+    group: str
+    node: str
+    admission: Admission
+
+
+class MemberLeft(Event, frozen=True):
+    stack: str
+    group: str
+    node: str
+
+
+class ClusterDissolved(Event, frozen=True):
+    stack: str
+    group: str
+
+
+def _leaves(base: type[Event]) -> list[type[Event]]:
+    return [leaf for child in base.__subclasses__() for leaf in _leaves(child) or [child]]
+
+
+KINDS: dict[str, type[Event]] = {_tag(leaf.__name__): leaf for leaf in _leaves(Event)}
+
+_any_event: Any = FleetCreated
+for _leaf in KINDS.values():
+    _any_event |= _leaf
+_decoder = msgspec.json.Decoder(_any_event)
+
+
+def encode_event(event: Event) -> bytes:
+    return msgspec.json.encode(event)
+
+
+def decode_event(data: bytes | str) -> Event:
+    """Raises `msgspec.DecodeError` for anything that is not an event. Unknown fields are ignored."""
+    return cast(Event, _decoder.decode(data))

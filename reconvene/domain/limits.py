@@ -1,0 +1,44 @@
+"""Every stated limit, with its unit."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+# Stack files and inventories
+FILE_BYTES = 16 * MIB
+NESTING_LEVELS = 50
+YAML_VALUES = 2_000_000
+"""Values in one document once its aliases are expanded."""
+NODES = 100_000
+"""Nodes in one stack, host ranges included."""
+STEPS = 1_000
+NAME_BYTES = 200
+
+# Rendering
+RENDERED_BYTES = 16 * MIB
+EXPRESSION_OPERATIONS = 2_000_000
+"""Look-ups, calls and loop turns in one rendering of one template."""
+INLINE_CHARS = 1 * KIB
+"""Longer text is stored and sent by hash."""
+WORK_BYTES = 96 * KIB
+"""One task's actions and environment, not counting text that goes by hash."""
+SECRET_BYTES = 64 * KIB
+
+# Attempts
+ATTEMPTS_PER_NODE = 64
+OUTPUT_TAIL_BYTES = 16 * KIB
+OUTPUTS_BYTES = 64 * KIB
+RESUMES_PER_ATTEMPT = 5
+NOTES_PER_ATTEMPT = 10
+REPAIRS_IN_A_ROW = 3
+REPAIR_HOLDS_SECONDS = 600.0
+"""A repair that lasts this long, or ten checks if that is longer, resets the count of repairs."""
+SETTLE_PERIODS = 10
+"""A group that keeps changing counts as settled after this many times its `settle`."""
+
+# Messages
+MESSAGE_BYTES = 8 * MIB
+CHUNK_BYTES = 128 * KIB
+MESSAGES_PER_SECOND = 2_000
+"""From one node."""
+REJECTIONS_PER_NODE = 50
+"""Logged between two of the node's accepted results."""

@@ -1,0 +1,143 @@
+"""What the controller and the agents say to each other. Any message may be lost, repeated or late."""
+
+from typing import Literal
+
+from reconvene.domain.spec import Value
+from reconvene.domain.work import Guard, Halt, Kept, Result, Signal, Work
+
+
+class Message(Value, tag_field="type", tag=str.lower, frozen=True):
+    pass
+
+
+# From the controller
+
+
+class Challenge(Message, frozen=True):
+    """Asks for a report that echoes `nonce`, which proves that the report is not a recording."""
+
+    nonce: str
+
+
+class Refusal(Message, frozen=True):
+    """Says why a session gets no assignment."""
+
+    session: str
+    why: Literal["ahead", "conflict", "outdated_journal"]
+
+
+class Order(Value, frozen=True):
+    """One open attempt. `work` is packed; `secrets` are sealed with the node's key."""
+
+    attempt: str
+    stack: str
+    step: str
+    work: Work
+    fingerprint: str = ""
+    halt: Halt = "go"
+    signals: tuple[Signal, ...] = ()
+    secrets: dict[str, str] = {}
+    guards: tuple[Guard, ...] = ()
+
+
+class Keep(Value, frozen=True):
+    """A finished task to watch for drift. On `probation` it is watched closely, and nothing is forgiven."""
+
+    stack: str
+    step: str
+    attempt: str
+    check: str | None = None
+    every: float = 60.0
+    probation: bool = False
+
+
+class Assignment(Message, frozen=True):
+    """Everything that the controller wants of one session, as of log position `position`."""
+
+    session: str
+    position: int
+    mark: str
+    """Opaque. Echoed with `position`, it shows which history the node has followed."""
+    changed: int
+    """The controller resends until a report shows a position at least this high."""
+    heard: int
+    """The `sequence` of the latest report that is wholly in the log."""
+    heartbeat: float
+    orders: tuple[Order, ...] = ()
+    keep: tuple[Keep, ...] = ()
+    rejected: dict[str, str] = {}
+    """Why relayed signals were refused, by their ids."""
+    replaces: str = ""
+    """A node that holds this mark is to take `position` as its own, though it may be lower."""
+
+
+class Chunk(Message, frozen=True):
+    """Part of the UTF-8 of a large value, `size` bytes in all."""
+
+    ref: str
+    offset: int
+    size: int
+    data: bytes
+
+
+# From an agent
+
+
+class Progress(Value, frozen=True):
+    """An attempt that is running, or that has a `result` which is not yet acknowledged."""
+
+    attempt: str
+    stack: str
+    step: str
+    note: str = ""
+    result: Result | None = None
+
+
+class Drift(Value, frozen=True):
+    """What `attempt` did no longer holds, after holding for `lasted` seconds."""
+
+    stack: str
+    step: str
+    attempt: str
+    detail: str
+    lasted: float = 0.0
+
+
+class Report(Message, frozen=True):
+    """Everything that a node has to say. With nothing to say, it is a heartbeat."""
+
+    session: str
+    sequence: int
+    incarnation: str
+    nonce: str = ""
+    position: int = 0
+    mark: str = ""
+    version: str = ""
+    attempts: tuple[Progress, ...] = ()
+    drift: tuple[Drift, ...] = ()
+    signals: tuple[Signal, ...] = ()
+    trouble: str = ""
+    damaged: str = ""
+    kept: tuple[Kept, ...] | None = None
+    """Sent only after a refusal for being ahead."""
+    wants_answer: bool = False
+    goodbye: bool = False
+
+
+class Fetch(Message, frozen=True):
+    """Asks for the chunk of a large value that starts at byte `offset`."""
+
+    ref: str
+    offset: int = 0
+
+
+class Output(Message, frozen=True):
+    """The latest output of a running attempt. `end` counts the characters written so far."""
+
+    attempt: str
+    end: int
+    text: str
+
+
+Down = Challenge | Refusal | Assignment | Chunk
+Up = Report | Fetch | Output

@@ -1,0 +1,192 @@
+"""What a user asks for: a stack, its steps and their actions. Durations are seconds."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from reconvene.domain.errors import InputError, Where
+
+Amount = int | str
+"""A count of nodes, or a share of them such as `"10%"`."""
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """An immutable record. Defaults are left out of its JSON, so adding a field changes no fingerprint."""
+
+
+class Run(Value, tag="run", tag_field="action", frozen=True):
+    """Runs shell text with `sh -e`, or with its own `#!` line. The text is never templated."""
+
+    script: str
+
+
+class File(Value, tag="file", tag_field="action", frozen=True):
+    """Writes a file atomically from one of `content` (a template), `base64` (verbatim) or `url`."""
+
+    path: str
+    content: str | None = None
+    base64: str | None = None
+    url: str | None = None
+    sha256: str | None = None
+    mode: int | None = None
+    owner: str | None = None
+
+
+class Ready(Value, kw_only=True, frozen=True):
+    """How to tell that a service has started: one of `tcp`, `http` or `run`."""
+
+    tcp: str | None = None
+    http: str | None = None
+    run: str | None = None
+    timeout: float = 60.0
+
+
+class Service(Value, tag="service", tag_field="action", frozen=True):
+    """Starts or restarts a process or a systemd unit, and keeps it running.
+
+    A `command` is a list of arguments, or shell text, which like any script is never templated.
+    """
+
+    name: str
+    command: tuple[str, ...] | str | None = None
+    unit: str | None = None
+    ready: Ready | None = None
+
+
+class WaitForSignal(Value, tag="wait", tag_field="action", frozen=True):
+    """Waits for a signal that names this attempt."""
+
+
+class Reboot(Value, tag="reboot", tag_field="action", frozen=True):
+    """Reboots the node, and succeeds once its boot id has changed."""
+
+
+class Call(Value, tag="call", tag_field="action", frozen=True):
+    """Awaits a function registered on the agent. `arguments` is `with` in a stack file."""
+
+    handler: str
+    arguments: dict[str, Any] = {}
+
+
+Action = Run | File | Service | WaitForSignal | Reboot | Call
+
+
+class Rollout(Value, kw_only=True, frozen=True):
+    """How fast a step moves through its nodes. What is `None` comes from the stack's `rollout`."""
+
+    batch: Amount | None = None
+    tolerate: Amount | None = None
+    offline: Literal["wait", "defer"] | None = None
+    canary: Amount | tuple[str, ...] | None = None
+    soak: float | None = None
+    by: str | None = None
+
+
+class Step(Value, kw_only=True, frozen=True):
+    """Actions to run, in order, on each node of some groups."""
+
+    group: tuple[str, ...] | str
+    do: tuple[Action, ...]
+    after: tuple[str, ...] = ()
+    watch: tuple[str, ...] = ()
+    once: bool = False
+    when: str | None = None
+    key: str | None = None
+    env: dict[str, str] = {}
+    user: str | None = None
+    outputs: tuple[str, ...] = ()
+    timeout: float = 3600.0
+    retries: int = 0
+    repeatable: bool = True
+    sync: bool = True
+    check: str | None = None
+    check_every: float = 60.0
+    undo: str | None = None
+    owns: tuple[str, ...] = ()
+    touches: tuple[str, ...] = ()
+    approve: Literal["before", "after_canary"] | None = None
+    rollout: Rollout = Rollout()
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return (self.group,) if isinstance(self.group, str) else tuple(self.group)
+
+
+class Tls(Value, kw_only=True, frozen=True):
+    """Paths, on the node, of the files that a quorum driver connects with."""
+
+    ca: str | None = None
+    cert: str | None = None
+    key: str | None = None
+
+
+class Quorum(Value, kw_only=True, frozen=True):
+    """Makes a group a cluster whose majority must survive every change."""
+
+    driver: str
+    step: str
+    client_url: str
+    peer_url: str
+    tls: Tls | None = None
+    adopt: bool = False
+
+
+class Group(Value, kw_only=True, frozen=True):
+    """Declares a group, which may be empty, and its settings."""
+
+    settle: float = 1.0
+    ready_after: str | None = None
+    lost_after: float | None = None
+    max_disrupted: Amount | None = None
+    quorum: Quorum | None = None
+
+
+class Node(Value, kw_only=True, frozen=True):
+    """A machine. `locked` applies only when it is first added."""
+
+    groups: tuple[str, ...] = ()
+    vars: dict[str, Any] = {}
+    locked: bool = False
+
+
+class Origin:
+    """Where a stack's parts stand in its file, so that an error found later can name the line."""
+
+    def __init__(self, file: str, lines: dict[Where, int]) -> None:
+        self.file = file
+        self.lines = lines
+
+    def locate(self, error: InputError) -> None:
+        """Give `error` the file, and the line of the nearest known part around `error.where`."""
+        if error.file is None and error.where:
+            error.file = self.file
+            around = (error.where[:length] for length in range(len(error.where), 0, -1))
+            error.line = next((self.lines[where] for where in around if where in self.lines), None)
+
+    def __eq__(self, other: object) -> bool:
+        """Where a stack was read from is no part of what it says."""
+        return other is None or isinstance(other, Origin)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return f"Origin({self.file!r})"
+
+
+class Stack(Value, frozen=True):
+    """A named set of steps, with the nodes and groups that it brings to the fleet."""
+
+    name: str
+    steps: dict[str, Step] = {}
+    nodes: dict[str, Node] = {}
+    groups: dict[str, Group] = {}
+    vars: dict[str, Any] = {}
+    rollout: Rollout = Rollout()
+    on_failure: Literal["halt", "rollback"] = "halt"
+    origin: Origin | None = None
+
+
+def count_of(amount: Amount, total: int) -> int:
+    """How many of `total` nodes an amount means. A share is rounded down."""
+    return amount if isinstance(amount, int) else int(float(amount.removesuffix("%")) * total / 100 + 1e-9)

@@ -1,0 +1,82 @@
+"""Large text is stored and sent once, by hash.
+
+Packing replaces each long string in a value with a reference: `@sha256:` and the hash of its UTF-8.
+A string that merely looks like a reference is replaced too, so no text is ever mistaken for one.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from reconvene.domain.limits import INLINE_CHARS
+
+T = TypeVar("T")
+PREFIX = "@sha256:"
+
+_canonical = msgspec.json.Encoder(order="deterministic")
+
+
+def canonical(value: object) -> bytes:
+    """JSON that is equal for equal values."""
+    return _canonical.encode(value)
+
+
+def digest(value: object, length: int = 32) -> str:
+    return sha256(canonical(value)).hexdigest()[:length]
+
+
+@lru_cache(maxsize=16)
+def reference(text: str) -> str:
+    return PREFIX + sha256(text.encode()).hexdigest()
+
+
+def map_text(value: T, change: Callable[[str], str]) -> T:
+    """A copy of `value` with `change` applied to every string in it, other than keys."""
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, str):
+            return change(item)
+        if isinstance(item, msgspec.Struct):
+            return type(item)(**{name: visit(getattr(item, name)) for name in item.__struct_fields__})
+        if isinstance(item, dict):
+            return {key: visit(each) for key, each in item.items()}
+        if isinstance(item, tuple | list):
+            return type(item)(map(visit, item))
+        return item
+
+    return cast(T, visit(value))
+
+
+def pack(value: T, into: dict[str, str]) -> T:
+    """Replace long strings with references, and put their text in `into`."""
+
+    def shorten(text: str) -> str:
+        if len(text) <= INLINE_CHARS and not text.startswith(PREFIX):
+            return text
+        into[ref := reference(text)] = text
+        return ref
+
+    return map_text(value, shorten)
+
+
+def unpack(value: T, values: Mapping[str, str]) -> T:
+    if PREFIX.encode() not in msgspec.json.encode(value):
+        return value
+    return map_text(value, lambda text: values[text] if text.startswith(PREFIX) else text)
+
+
+def references(value: object) -> list[str]:
+    """The references in a packed value."""
+    found: list[str] = []
+
+    def note(text: str) -> str:
+        if text.startswith(PREFIX):
+            found.append(text)
+        return text
+
+    if PREFIX.encode() in msgspec.json.encode(value):
+        map_text(value, note)
+    return found

@@ -1,0 +1,84 @@
+"""Keys, tokens, topics and signatures.
+
+A payload is 64 hex digits, a newline and JSON. The digits are the HMAC-SHA256, under the node's key, of
+the topic, a newline and that JSON; so a message means nothing on another topic or in the other direction.
+"""
+
+import hmac
+import re
+from typing import Literal, TypeVar
+
+import msgspec
+
+from reconvene.domain.errors import InputError
+from reconvene.domain.limits import MESSAGE_BYTES
+from reconvene.domain.messages import Down, Message, Up
+from reconvene.domain.spec import Value
+
+M = TypeVar("M")
+Direction = Literal["up", "down"]
+
+UP: msgspec.json.Decoder[Up] = msgspec.json.Decoder(Up)
+DOWN: msgspec.json.Decoder[Down] = msgspec.json.Decoder(Down)
+
+_TOKEN = re.compile(r"reconvene1:([0-9a-f]{16}):([0-9a-f]{64}):(\S+)")
+
+
+def derive(key: bytes, purpose: str) -> bytes:
+    return hmac.digest(key, purpose.encode(), "sha256")
+
+
+def fleet_id(fleet_key: bytes) -> str:
+    """Names the fleet in topics and in its log, and reveals nothing of the key."""
+    return derive(fleet_key, "fleet").hex()[:16]
+
+
+def topic(fleet: str, direction: Direction, node: str) -> str:
+    return f"reconvene/v1/{fleet}/{direction}/{node}"
+
+
+class Token(Value, frozen=True):
+    """All that one node's agent needs in order to be believed."""
+
+    fleet: str
+    key: bytes
+    node: str
+
+    @classmethod
+    def issue(cls, fleet_key: bytes, node: str, generation: int) -> "Token":
+        return cls(fleet_id(fleet_key), derive(fleet_key, f"node/{generation}/{node}"), node)
+
+    @classmethod
+    def parse(cls, text: str) -> "Token":
+        if not (match := _TOKEN.fullmatch(text.lstrip("\ufeff").strip())):
+            raise InputError("this is not a node token; `reconvene node token NAME` prints one")
+        return cls(match[1], bytes.fromhex(match[2]), match[3])
+
+    @property
+    def text(self) -> str:
+        return f"reconvene1:{self.fleet}:{self.key.hex()}:{self.node}"
+
+    def __repr__(self) -> str:
+        return f"Token({self.node!r})"
+
+
+def _signature(key: bytes, on_topic: str, body: bytes) -> bytes:
+    return hmac.digest(key, on_topic.encode() + b"\n" + body, "sha256").hex().encode()
+
+
+def sign(key: bytes, on_topic: str, message: Message) -> bytes:
+    body = msgspec.json.encode(message)
+    return _signature(key, on_topic, body) + b"\n" + body
+
+
+def verify(key: bytes, on_topic: str, payload: bytes, decoder: "msgspec.json.Decoder[M]") -> M | None:
+    """The message, or `None` if it is too large, wrongly signed or malformed."""
+    if len(payload) > MESSAGE_BYTES:
+        return None
+    body = payload[65:]
+    if not hmac.compare_digest(payload[:64], _signature(key, on_topic, body)):
+        return None
+    try:
+        return decoder.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None

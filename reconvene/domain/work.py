@@ -1,0 +1,100 @@
+"""The life of an attempt, which binds the controller and the agent alike.
+
+An attempt is open from the event that issues it until one of these outcomes closes it:
+
+    withdrawn     no action started; the task keeps what it had
+    succeeded     every action finished
+    failed        an action failed, or the timeout ran out
+    stopped       it was ended part-way on request
+    interrupted   it was cut short and may not be resumed; what it did is unknown
+
+While open it can be halted, and a halt only ever tightens: `go`, then `hold` (do not start, but finish
+if started), then `stop` (do not start, and end it if started).
+"""
+
+from typing import Literal
+
+from reconvene.domain.quorum import Change, Cluster, Observation
+from reconvene.domain.spec import Action, Reboot, Service, Value
+
+Outcome = Literal["withdrawn", "succeeded", "failed", "stopped", "interrupted"]
+Halt = Literal["go", "hold", "stop"]
+Purpose = Literal["run", "undo", "release", "retake", "probe", "change"]
+"""`release` and `retake` are an owner's undo and run around a step that touches what it owns.
+`probe` and `change` look at a quorum group and alter its membership."""
+
+SECRET_MARK = "\0"
+"""Stands on both sides of a secret's name in rendered text. No other rendered text may contain it."""
+
+
+def tighter(one: Halt, other: Halt) -> Halt:
+    return max(one, other, key=("go", "hold", "stop").index)
+
+
+class Release(Value, tag="release", tag_field="action", frozen=True):
+    """Stops the task's services, and stops watching its files."""
+
+
+class Steer(Value, tag="steer", tag_field="action", frozen=True):
+    """Ends as soon as the cluster is seen to differ from `expected`. Until then it tries `change`, if any."""
+
+    cluster: Cluster
+    expected: Observation | None = None
+    change: Change | None = None
+
+
+class Guard(Value, frozen=True):
+    """The node is this member of this cluster, and must not be disrupted unless the cluster can spare it."""
+
+    cluster: Cluster
+    peer_url: str
+
+
+Job = Action | Release | Steer
+DISRUPTIVE = (Service, Reboot, Release)
+
+
+class Work(Value, kw_only=True, frozen=True):
+    """What a node is to do in one attempt, fully rendered but for secrets."""
+
+    actions: tuple[Job, ...] = ()
+    env: dict[str, str] = {}
+    user: str | None = None
+    secrets: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    timeout: float | None = None
+    repeatable: bool = True
+    sync: bool = True
+
+
+class Result(Value, frozen=True):
+    """How an attempt ended. `action` is the index of the last one reached; `output` is a bounded tail."""
+
+    outcome: Outcome
+    outputs: dict[str, str] = {}
+    action: int = 0
+    exit_code: int | None = None
+    error: str = ""
+    output: str = ""
+    observed: dict[str, Observation] = {}
+
+
+class Signal(Value, frozen=True):
+    """Word from outside that an attempt's `wait` is over. `id` tells a repeat from a second signal."""
+
+    id: str
+    attempt: str
+    failed: bool = False
+    outputs: dict[str, str] = {}
+
+
+class Kept(Value, frozen=True):
+    """A task's last attempt as its node remembers it. `work` has the environment, without the actions."""
+
+    stack: str
+    step: str
+    attempt: str
+    fingerprint: str
+    result: Result
+    work: Work
+    undone: bool = False

@@ -1,0 +1,1 @@
+"""Pure deciders, and the controller and agent loops that drive them through ports."""
