@@ -1,0 +1,1 @@
+"""Real servers and patient waits for the tests."""
