@@ -1,0 +1,1 @@
+"""Time, processes, disks, a broker and a cluster, all in memory, behind the production ports."""
