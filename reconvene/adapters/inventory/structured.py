@@ -1,0 +1,85 @@
+"""The YAML format, and the JSON of `ansible-inventory --list`, which has lists where YAML has mappings."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from reconvene.adapters.inventory.patterns import expand
+from reconvene.adapters.inventory.roster import Roster
+from reconvene.adapters.inventory.values import variables
+from reconvene.adapters.stackfile.syntax import parse
+from reconvene.adapters.stackfile.tree import Item, Scalar, Sequence, Table, is_null
+from reconvene.domain.errors import InputError, unknown
+
+_KEYS = ("hosts", "vars", "children")
+
+
+def read_structured(text: str, file: str, roster: Roster) -> None:
+    root = parse(text, file)
+    if is_null(root):
+        return
+    if not isinstance(root, Table):
+        raise InputError("expected a mapping of groups, such as 'all:'", line=root.line)
+    if isinstance(plugin := root.items.get("plugin"), Scalar) and plugin.text:
+        raise InputError(
+            "inventory plugins are not run; save the output of `ansible-inventory --list` and name that",
+            line=plugin.line,
+        )
+    for name, group in root.items.items():
+        if name != "_meta":
+            _group(name, group, file, roster)
+    if isinstance(meta := root.items.get("_meta"), Table) and "hostvars" in meta.items:
+        for name, line, item in _entries(meta.items["hostvars"]):
+            if name in roster.hosts:
+                with _on(line):
+                    roster.add_hosts([name], None, "all", variables(item))
+
+
+def _group(name: str, item: Item, file: str, roster: Roster) -> None:
+    roster.add_group(name)
+    if isinstance(item, Sequence):
+        _hosts(item, name, roster)
+    elif isinstance(item, Table):
+        for key, value in item.items.items():
+            if key == "hosts":
+                _hosts(value, name, roster)
+            elif key == "vars":
+                with _on(item.lines[key]):
+                    for variable, data in variables(value).items():
+                        roster.set_variable(name, variable, data)
+            elif key == "children":
+                for child, line, body in _entries(value):
+                    roster.add_child(name, child, file, line)
+                    _group(child, body, file, roster)
+            else:
+                cause = unknown("key", key, _KEYS).cause
+                raise InputError(f"in the group {name!r}: {cause}", line=item.lines[key])
+    elif not is_null(item):
+        raise InputError(f"the group {name!r} must be a mapping of hosts, vars and children", line=item.line)
+
+
+def _hosts(item: Item, group: str, roster: Roster) -> None:
+    for pattern, line, body in _entries(item):
+        with _on(line):
+            if len(pattern.split()) > 1:
+                raise InputError("a host's name has no spaces; end each host with a colon, as in 'web-1:'")
+            roster.add_hosts(*expand(pattern), group, variables(body))
+
+
+def _entries(item: Item) -> Iterator[tuple[str, int, Item]]:
+    """The name, line and body of each entry in a mapping, a list of names or a single name."""
+    if isinstance(item, Table):
+        yield from ((name, item.lines[name], body) for name, body in item.items.items())
+    elif not is_null(item):
+        for each in item.items if isinstance(item, Sequence) else [item]:
+            if not isinstance(each, Scalar):
+                raise InputError("expected a name; write 'name:' with no '- ' before it", line=each.line)
+            yield each.text, each.line, Scalar(each.line, "", True)
+
+
+@contextmanager
+def _on(line: int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        error.line = error.line or line
+        raise

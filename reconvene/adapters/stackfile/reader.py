@@ -1,0 +1,100 @@
+"""From a file to a `Stack`: its keys, its inventories and the variables that override its own."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from reconvene.adapters.inventory import read_inventory
+from reconvene.adapters.stackfile.attachments import Attachments
+from reconvene.adapters.stackfile.layout import IGNORED_KEYS, STACK_FILE, stored_path
+from reconvene.adapters.stackfile.shapes import Reading
+from reconvene.adapters.stackfile.syntax import parse
+from reconvene.adapters.stackfile.text import read_text
+from reconvene.adapters.stackfile.tree import Table, is_null
+from reconvene.domain.errors import InputError, unknown
+from reconvene.domain.spec import Group, Node, Origin, Stack
+from reconvene.domain.values import map_text
+
+_VARIABLE = re.compile(r"""(?<![\w.])vars(?:(?:\[|\.get\()\s*["']([^"'\n]+)["']|\.(\w[\w-]*))""")
+
+
+def read(path: Path, overrides: Mapping[str, Any]) -> Stack:
+    root = _root(path)
+    reading = Reading(Attachments(path.parent))
+    origin = Origin(str(path), reading.lines)
+    try:
+        values = STACK_FILE.read(root, (), reading)
+        inventories = [reading.attachments.path(name) for name in values.pop("inventory", ())]
+        stack = Stack(values.pop("stack"), **values, origin=origin)
+        stack = _with_overrides(_with_inventory(stack, inventories, reading), overrides)
+    except InputError as error:
+        origin.locate(error)
+        if error.file is None:
+            error.file, error.line = origin.file, root.line
+        raise
+    for where, line in list(origin.lines.items()):
+        if (stored := stored_path(where)) != where:
+            origin.lines.setdefault(stored, line)
+            origin.lines.setdefault(stored[:4], line)
+            origin.lines.setdefault(stored[:3], line)
+    return stack
+
+
+def _root(path: Path) -> Table:
+    root = parse(read_text(path), str(path))
+    if not isinstance(root, Table):
+        found = "is empty" if is_null(root) else "is not a mapping"
+        raise InputError(f"{found}; a stack file begins with `stack: NAME`", file=str(path), line=root.line)
+    return replace(
+        root, items={key: item for key, item in root.items.items() if not re.match(IGNORED_KEYS, key)}
+    )
+
+
+def _with_inventory(stack: Stack, paths: list[Path], reading: Reading) -> Stack:
+    if not paths:
+        return stack
+    try:
+        inventory = read_inventory(paths, beside=reading.attachments.folder)
+    except InputError as error:
+        if error.line is not None:
+            raise
+        raise InputError(f"{error.file or 'it'} {error.cause}", where=("inventory",)) from None
+    for section, names in (("nodes", inventory.nodes), ("groups", inventory.groups)):
+        for name in names:
+            reading.lines.setdefault((section, name), reading.lines["inventory",])
+    nodes = inventory.nodes | {
+        name: _over(inventory.nodes.get(name), node) for name, node in stack.nodes.items()
+    }
+    return replace(stack, nodes=nodes, groups=dict.fromkeys(inventory.groups, Group()) | stack.groups)
+
+
+def _over(host: Node | None, node: Node) -> Node:
+    if host is None:
+        return node
+    return replace(node, groups=tuple(dict.fromkeys(node.groups + host.groups)), vars=host.vars | node.vars)
+
+
+def _with_overrides(stack: Stack, overrides: Mapping[str, Any]) -> Stack:
+    """An override that the stack neither declares nor reads would do nothing, so it is a slip."""
+    if overrides.keys() - stack.vars.keys():
+        known = stack.vars.keys() | _variables_read(stack)
+        for name in overrides:
+            if name not in known:
+                raise unknown("variable", name, known, where=("vars",))
+    return replace(stack, vars={**stack.vars, **overrides})
+
+
+def _variables_read(stack: Stack) -> set[str]:
+    names: set[str] = set()
+
+    def note(text: str) -> str:
+        for indexed, dotted in _VARIABLE.findall(text):
+            # `vars.a-b` is one name or a subtraction.
+            names.update((indexed,) if indexed else (dotted, dotted.partition("-")[0]))
+        return text
+
+    map_text((stack.steps, stack.groups), note)
+    return names
