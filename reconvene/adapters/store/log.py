@@ -1,0 +1,195 @@
+"""The `Store` port: all that does not depend on which database holds the log."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+import anyio
+
+from reconvene.adapters.store.rows import DamageError, Row, damaged, to_events, to_rows
+from reconvene.domain.errors import StoreError
+from reconvene.domain.events import Event
+
+TURN_WAIT_SECONDS = 5.0
+STUCK_TURN_WAIT_SECONDS = 0.05
+"""The wait from when one has run out until a turn is had again, so that a frozen holder costs only once."""
+POLL_SECONDS = 0.025
+FAILED_POLL_SECONDS = 0.25
+_LAST_POSITION = 2**62
+
+
+class Database(Protocol):
+    """What a log needs of its database. Methods named like those of `Store` keep its contracts."""
+
+    name: str
+    """Where it is, without any password."""
+
+    async def open(self, create: bool) -> None: ...
+
+    async def close(self) -> None:
+        """Also called after a failed `open`."""
+
+    async def head(self) -> int:
+        """The recorded last position."""
+
+    async def select(self, after: int, until: int) -> tuple[int, Sequence[Row]]:
+        """The head, and the rows above `after` and up to `until` in order, as of one moment."""
+
+    async def insert(self, rows: Sequence[Row]) -> None:
+        """Commit the rows and move the head, if that stands just before them."""
+
+    async def take_turn(self, seconds: float) -> bool:
+        """Whether the turn was had in that time. One task at a time calls this, and then `end_turn`."""
+
+    def end_turn(self) -> None:
+        """Called however `take_turn` ended."""
+
+    def lead(self) -> AbstractAsyncContextManager[object]: ...
+
+    async def has_leader(self) -> bool: ...
+
+    async def put_notes(self, notes: Mapping[str, bytes]) -> None: ...
+
+    async def get_note(self, name: str) -> bytes | None: ...
+
+
+class _Bell:
+    """Wakes whoever waits for one log on one event loop, through whichever store they opened it."""
+
+    def __init__(self) -> None:
+        self.rings = 0
+        self._waiters: dict[asyncio.Future[None], None] = {}
+
+    def ring(self) -> None:
+        self.rings += 1
+        for waiter in self._waiters:
+            _wake(waiter)
+
+    async def wait(self, until: float) -> None:
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+        self._waiters[waiter] = None
+        timer = loop.call_at(until, _wake, waiter)
+        try:
+            await waiter
+        finally:
+            timer.cancel()
+            del self._waiters[waiter]
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+_bells: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], _Bell] = WeakValueDictionary()
+
+
+class Log:
+    def __init__(self, database: Database, read_only: bool) -> None:
+        self._database = database
+        self._read_only = read_only
+        self._bell = _bells.setdefault((asyncio.get_running_loop(), database.name), _Bell())
+        self._rings_heard = self._bell.rings
+        self._head = 0
+        self._next_poll = -math.inf
+        self._turn = anyio.Semaphore(1, fast_acquire=True)
+        self._turn_wait = TURN_WAIT_SECONDS
+
+    def __str__(self) -> str:
+        return self._database.name
+
+    async def read(self, after: int, limit: int) -> Sequence[Event]:
+        after = min(after, _LAST_POSITION)
+        until = min(after + limit, _LAST_POSITION)
+        try:
+            head, rows = await self._database.select(after, until)
+        except DamageError as error:
+            if limit <= 1:
+                raise damaged(str(self), after + 1, error) from error
+        else:
+            return to_events(str(self), rows, after, min(head, until))
+        # Halving finds the first event that cannot be read.
+        half = limit // 2
+        return [*await self.read(after, half), *await self.read(after + half, limit - half)]
+
+    async def append(self, events: Sequence[Event]) -> None:
+        self._require_writable()
+        if not events:
+            return
+        try:
+            await self._database.insert(to_rows(events))
+        except DamageError as error:
+            raise damaged(str(self), events[0].position, error) from error
+        self._head = max(self._head, events[-1].position)
+        self._rings_heard += 1  # this store need not look for what it wrote itself
+        self._bell.ring()
+
+    async def moved(self, past: int) -> None:
+        loop = asyncio.get_running_loop()
+        if self._head > past:
+            await anyio.lowlevel.checkpoint()
+        while self._head <= past:
+            if self._rings_heard == self._bell.rings and loop.time() < self._next_poll:
+                await self._bell.wait(self._next_poll)
+                continue
+            self._rings_heard = self._bell.rings
+            self._next_poll = loop.time() + POLL_SECONDS
+            try:
+                head = await self._database.head()
+            except StoreError:
+                self._next_poll = loop.time() + FAILED_POLL_SECONDS
+            except DamageError as error:
+                raise damaged(str(self), past + 1, error) from error
+            else:
+                if head > self._head:
+                    self._rings_heard += 1
+                    self._bell.ring()
+                self._head = head
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        deadline = anyio.current_time() + self._turn_wait
+        if self._read_only or not await self._queue_for_turn(deadline):
+            yield
+            return
+        try:
+            taken = False
+            with suppress(StoreError):  # the append that follows will report it
+                taken = await self._database.take_turn(deadline - anyio.current_time())
+            self._turn_wait = TURN_WAIT_SECONDS if taken else STUCK_TURN_WAIT_SECONDS
+            yield
+        finally:
+            self._database.end_turn()
+            self._turn.release()
+
+    async def _queue_for_turn(self, deadline: float) -> bool:
+        """Wait behind the other tasks that use this store."""
+        with suppress(anyio.WouldBlock):
+            self._turn.acquire_nowait()
+            return True
+        with anyio.CancelScope(deadline=deadline):
+            await self._turn.acquire()
+            return True
+        return False
+
+    def lead(self) -> AbstractAsyncContextManager[object]:
+        self._require_writable()
+        return self._database.lead()
+
+    async def has_leader(self) -> bool:
+        return await self._database.has_leader()
+
+    async def put_notes(self, notes: Mapping[str, bytes]) -> None:
+        self._require_writable()
+        await self._database.put_notes(dict(notes))
+
+    async def get_note(self, name: str) -> bytes | None:
+        return await self._database.get_note(name)
+
+    def _require_writable(self) -> None:
+        if self._read_only:
+            raise StoreError(f"the log {self} was opened read-only")

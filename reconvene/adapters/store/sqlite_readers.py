@@ -1,0 +1,124 @@
+"""Querying a SQLite log through aiosqlite."""
+
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+import anyio
+
+from reconvene.adapters.store.sqlite_files import BUSY_SECONDS, beside, uri
+from reconvene.adapters.store.sqlite_writer import connect
+
+_CHUNK_ROWS = 64
+
+
+async def _open(connector: Callable[[], sqlite3.Connection]) -> aiosqlite.Connection:
+    def connect_for_reading() -> sqlite3.Connection:
+        connection = connector()
+        # Damaged text has to reach the check that names its position.
+        connection.text_factory = lambda text: text.decode(errors="replace")
+        return connection
+
+    with anyio.CancelScope(shield=True):
+        connection = await aiosqlite.Connection(connect_for_reading, _CHUNK_ROWS)
+    return connection
+
+
+class Reader:
+    """One lasting connection, which takes part in SQLite's locking like any other."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._connection: aiosqlite.Connection | None = None
+
+    async def open(self) -> None:
+        self._connection = await _open(lambda: connect(uri(self._path, "mode=rw")))
+
+    async def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
+        if self._connection is None:
+            raise sqlite3.OperationalError("it is closed")
+        return list(await self._connection.execute_fetchall(statement, parameters))
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
+
+
+class TracelessReader:
+    """Changes nothing in the log's folder, where even SQLite's read-only mode would make a WAL and its index.
+
+    How to read depends on which of those exist, and writers come and go, so each query connects afresh.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    async def open(self) -> None:
+        pass
+
+    async def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
+        while True:
+            before = self._look()
+            try:
+                rows = await self._query_as_found(before, statement, parameters)
+            except (sqlite3.Error, OSError):
+                if self._look() == before:
+                    raise
+            else:
+                if before[0] == "shared" or self._look() == before:
+                    return rows
+
+    async def close(self) -> None:
+        if self._scratch:
+            self._scratch.cleanup()
+
+    def _look(self) -> tuple[str, int]:
+        """How the log can be read now, and, where no lock will protect the read, when it last changed."""
+        wal, index = beside(self._path, "wal"), beside(self._path, "shm")
+        try:
+            wal_bytes = wal.stat().st_size
+        except FileNotFoundError:
+            wal_bytes = 0
+        if wal_bytes and index.exists():
+            return "shared", 0
+        return "copied" if wal_bytes else "alone", self._path.stat().st_mtime_ns
+
+    async def _query_as_found(
+        self, found: tuple[str, int], statement: str, parameters: Sequence[object]
+    ) -> list[Any]:
+        match found:
+            case "shared", _:
+                database = uri(self._path, "mode=ro&readonly_shm=1")
+            case "alone", _:
+                database = uri(self._path, "mode=ro&immutable=1")
+            case _, changed:
+                database = uri(await anyio.to_thread.run_sync(self._copy, changed), "mode=ro")
+        connection = await _open(lambda: sqlite3.connect(database, uri=True, timeout=BUSY_SECONDS))
+        try:
+            return list(await connection.execute_fetchall(statement, parameters))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await connection.close()
+
+    def _copy(self, changed: int) -> Path:
+        """A WAL can be read only through an index, which must therefore be made somewhere else.
+
+        With no index nobody has the log open, so closing these files drops no lock of this process.
+        """
+        self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="reconvene-")
+        folder = Path(self._scratch.name, str(changed))
+        if not folder.exists():
+            draft = Path(tempfile.mkdtemp(dir=self._scratch.name))
+            shutil.copyfile(self._path, draft / "log.db")
+            shutil.copyfile(beside(self._path, "wal"), draft / "log.db-wal")
+            try:
+                draft.rename(folder)
+            except OSError:  # another query was quicker
+                shutil.rmtree(draft)
+        return folder / "log.db"

@@ -1,0 +1,123 @@
+"""Creating a SQLite log and appending to it, through eventsourcing's recorder. Every call blocks."""
+
+import fcntl
+import os
+import shutil
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from eventsourcing.persistence import StoredEvent
+from eventsourcing.sqlite import (
+    SQLiteApplicationRecorder,
+    SQLiteConnection,
+    SQLiteConnectionPool,
+    SQLiteCursor,
+    SQLiteDatastore,
+)
+
+from reconvene.adapters.store.rows import FORMAT, STREAM, Row
+from reconvene.adapters.store.sqlite_files import BUSY_SECONDS, beside, uri
+from reconvene.domain.errors import ConflictError, StoreError
+
+SYNCHRONOUS = "FULL"
+"""Set on every connection that may write. With anything less, a power cut loses acknowledged commits."""
+
+_ROWS_PER_INSERT = 200
+
+
+def connect(database: str) -> sqlite3.Connection:
+    """A connection that may write, if only by checkpointing when it closes."""
+    connection = sqlite3.connect(
+        database, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
+    try:
+        connection.execute(f"PRAGMA synchronous = {SYNCHRONOUS}")
+    except sqlite3.Error:
+        connection.close()
+        raise
+    return connection
+
+
+class _Pool(SQLiteConnectionPool):
+    def _create_connection(self) -> SQLiteConnection:
+        return SQLiteConnection(connect(self.db_name), max_age=None)
+
+
+class _Recorder(SQLiteApplicationRecorder):
+    def __init__(self, path: Path) -> None:
+        datastore = SQLiteDatastore(uri(path, "mode=rw"), originator_id_type="text")
+        datastore.pool = _Pool(db_name=datastore.pool.db_name, pool_size=1, max_overflow=0)
+        super().__init__(datastore)
+
+    def construct_create_table_statements(self) -> list[str]:
+        return [
+            *super().construct_create_table_statements(),
+            "CREATE TABLE head (format INTEGER NOT NULL, position INTEGER NOT NULL)",
+            f"INSERT INTO head VALUES ({FORMAT}, 0)",
+        ]
+
+    def _insert_events(self, c: SQLiteCursor, stored_events: Sequence[StoredEvent], **_: Any) -> None:
+        first, last = stored_events[0].originator_version, stored_events[-1].originator_version
+        c.execute("UPDATE head SET position = ? WHERE position = ?", (last, first - 1))
+        c.execute("SELECT changes()")
+        if c.fetchone() != (1,):
+            raise ConflictError(f"the log does not end at position {first - 1}")
+        # The thread must win the GIL back after each statement, so rows share one.
+        for start in range(0, len(stored_events), _ROWS_PER_INSERT):
+            chunk = stored_events[start : start + _ROWS_PER_INSERT]
+            c.execute(
+                self.insert_events_statement + ",(?,?,?,?)" * (len(chunk) - 1),
+                [field for e in chunk for field in (e.originator_id, e.originator_version, e.topic, e.state)],
+            )
+
+
+class Writer:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = path.stat()
+        self._recorder: _Recorder | None = None
+
+    def insert(self, rows: Sequence[Row]) -> None:
+        # SQLite would go on committing to a file that has lost its name.
+        if not os.path.samestat(self._file, self._path.stat()):
+            raise StoreError(f"the log {self._path} was replaced while it was open")
+        self._recorder = self._recorder or _Recorder(self._path)
+        try:
+            self._recorder.insert_events([StoredEvent(STREAM, *row) for row in rows])
+        except ConflictError:
+            raise
+        except Exception:
+            self.close()  # a failed commit can leave its transaction open
+            raise
+
+    def close(self) -> None:
+        recorder, self._recorder = self._recorder, None
+        if recorder:
+            recorder.datastore.close()
+
+
+def create(path: Path) -> None:
+    """Put an empty log at `path` unless something is there. It appears whole or not at all."""
+    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    draft = beside(path, "new")
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        if path.exists():
+            return
+        # What a deleted log or an interrupted creation left behind would be taken for part of this one.
+        for stale in (draft, *(beside(file, end) for file in (draft, path) for end in ("wal", "shm"))):
+            stale.unlink(missing_ok=True)
+        shutil.rmtree(beside(path, "notes"), ignore_errors=True)
+        draft.touch(0o600)
+        recorder = _Recorder(draft)
+        with closing(recorder.datastore):
+            recorder.create_table()
+        with closing(connect(uri(draft, "mode=rw"))) as connection:
+            connection.execute("PRAGMA journal_mode = WAL")
+        draft.rename(path)
+        os.fsync(folder)
+    finally:
+        os.close(folder)
