@@ -47,7 +47,7 @@ class Roster:
         self._spent += size
         if self._spent > EXPANDED_BYTES:
             raise InputError(
-                f"its hosts, with their groups and variables, pass the limit of {EXPANDED_BYTES // MIB} MiB"
+                f"expands, with groups and variables, past the limit of {EXPANDED_BYTES // MIB} MiB"
             )
 
     def add_group(self, name: str) -> HostGroup:

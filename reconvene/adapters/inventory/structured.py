@@ -25,13 +25,18 @@ def read_structured(text: str, file: str, roster: Roster) -> None:
             line=plugin.line,
         )
     for name, group in root.items.items():
-        if name != "_meta":
+        if name != "_meta" and not _holds_anchors(name, group):
             _group(name, group, file, roster)
     if isinstance(meta := root.items.get("_meta"), Table) and "hostvars" in meta.items:
         for name, line, item in _entries(meta.items["hostvars"]):
             if name in roster.hosts:
                 with _on(line):
                     roster.add_hosts([name], None, "all", variables(item))
+
+
+def _holds_anchors(name: str, item: Item) -> bool:
+    is_group = is_null(item) or (isinstance(item, Table) and not item.items.keys().isdisjoint(_KEYS))
+    return name.startswith(("x-", ".", "_")) and not is_group
 
 
 def _group(name: str, item: Item, file: str, roster: Roster) -> None:

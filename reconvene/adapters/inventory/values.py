@@ -8,7 +8,7 @@ from typing import Any
 
 from reconvene.adapters.stackfile.scalars import scalar
 from reconvene.adapters.stackfile.syntax import vault_error
-from reconvene.adapters.stackfile.tree import NULLS, Item, Table, is_null, to_data
+from reconvene.adapters.stackfile.tree import NULLS, TOO_DEEP, Item, Table, is_null, to_data
 from reconvene.domain.errors import InputError
 from reconvene.domain.limits import NESTING_LEVELS
 
@@ -80,7 +80,7 @@ def from_ini(text: str) -> Any:
 
 def _literal(node: ast.expr | None, source: bytes, depth: int) -> Any:
     if depth > NESTING_LEVELS:
-        raise InputError(f"nested deeper than the limit of {NESTING_LEVELS} levels")
+        raise InputError(TOO_DEEP)
     match node:
         case ast.Constant(value=bool() | None as value):
             return value

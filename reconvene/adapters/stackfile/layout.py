@@ -1,10 +1,10 @@
 """The keys of a stack file: those of the domain types, but for the differences that are spelled out here."""
 
 from collections.abc import Collection
-from copy import deepcopy
 from typing import Any
 
 from reconvene.adapters.stackfile import scalars
+from reconvene.adapters.stackfile.descriptions import described
 from reconvene.adapters.stackfile.shapes import (
     DATA,
     MODE,
@@ -51,8 +51,10 @@ _STORED_AS = {"script": "run", "template": "content", "source": "base64"}
 
 def _attached(*, verbatim: bool) -> Shape:
     def read(item: Item, where: Where, reading: Reading) -> str:
-        if not isinstance(item, Scalar) or not item.text or "\n" in item.text:
+        if not isinstance(item, Scalar) or not item.text:
             raise mismatch(item, "the path of a file", where)
+        if "\n" in item.text:
+            raise InputError("expected the path of a file; text goes under `run` or `content`", where=where)
         if "${{" in item.text:
             raise InputError("this path is read with the stack file, so it holds no expression", where=where)
         return reading.attachments.read(item.text, where, verbatim=verbatim)
@@ -154,6 +156,6 @@ def json_schema() -> Schema:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "Reconvene stack file",
-        **deepcopy(STACK_FILE.schema),
+        **described(STACK_FILE.schema),
         "patternProperties": {IGNORED_KEYS: {}},
     }

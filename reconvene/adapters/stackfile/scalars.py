@@ -5,7 +5,7 @@ import re
 from reconvene.domain.errors import InputError
 
 INTEGER = r"0|-?[1-9][0-9]{0,18}"
-COUNT = r"[-+]?[0-9]{1,18}"
+COUNT = r"([-+]?[0-9]{1,18})(?:\.0+)?"
 PERCENT = r"[0-9]{1,9}(?:\.[0-9]{1,9})? ?%"
 MODE = r"(?:0o|0)?([0-7]{1,4})"
 TRUTH = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
@@ -13,7 +13,7 @@ TRUTH = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(
 )
 
 _NUMBER = r"(?:[0-9]{1,12}(?:\.[0-9]{1,18})?|\.[0-9]{1,18})"
-DURATION = rf"{_NUMBER}|(?:{_NUMBER} *[A-Za-z]+ *)+"
+DURATION = rf"{_NUMBER}|(?:{_NUMBER} *[A-Za-z]+ *){{1,6}}"
 _MILLISECONDS = {
     spelling: size
     for size, spellings in {
@@ -57,14 +57,14 @@ def truth(text: str) -> bool:
 
 
 def count(text: str) -> int:
-    if not re.fullmatch(COUNT, text):
+    if not (match := re.fullmatch(COUNT, text)):
         raise _not(text, "a whole number")
-    return int(text)
+    return int(match[1])
 
 
 def amount(text: str) -> int | str:
     if re.fullmatch(COUNT, text):
-        return int(text)
+        return count(text)
     if not re.fullmatch(PERCENT, text):
         raise _not(text, "a number of nodes, or a percentage such as 10%")
     return text.replace(" ", "")

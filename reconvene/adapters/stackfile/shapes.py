@@ -1,5 +1,6 @@
 """Shapes: each reads one kind of value from a tree and gives its JSON Schema, so the two cannot drift."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, get_args, get_origin
 
@@ -52,7 +53,7 @@ def leaf(wanted: str, meaning: Callable[[str], Any], schema: Schema) -> Shape:
 def choice(*words: str) -> Shape:
     def pick(text: str) -> str:
         if text not in words:
-            raise unknown("value", text, words)
+            raise unknown("value", text[:60], words)
         return text
 
     return leaf(" or ".join(words), pick, {"enum": list(words)})
@@ -106,6 +107,9 @@ def named(each: Shape) -> Shape:
         values = {}
         for name, value in table.items.items():
             reading.lines[path := (*where, name)] = table.lines[name]
+            # In `{port:80}` and `{port=80}`, YAML sees one key that has no value.
+            if is_null(value) and (run_on := re.fullmatch(r"([\w-]+)[:=]\s*([^:].*)", name)):
+                raise InputError(f"write '{run_on[1]}: {run_on[2]}', with a colon and a space", where=path)
             values[name] = each.read(value, path, reading)
         return values
 

@@ -5,7 +5,7 @@ import re
 import msgspec
 import yaml
 
-from reconvene.adapters.stackfile.tree import Builder, Item
+from reconvene.adapters.stackfile.tree import TOO_DEEP, Builder, Item
 from reconvene.domain.errors import InputError
 
 _STANDARD = "tag:yaml.org,2002:"
@@ -16,13 +16,14 @@ _JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\n{}\[\]]|[^\s,:{}\[\]"]
 # The first pattern that matches the line of a syntax error gives its hint.
 _HINTS = (
     (r"^ *\t", "indent with spaces, not tabs"),
+    (r"^\s*```", "take out the Markdown fence"),
     (r"^(<{7}|={7}|>{7})", "this is a merge conflict marker"),
     (r"^ *[\xa0\u2000-\u200b\u3000]|:\xa0", "this line has a no-break space where a plain one belongs"),
     (
         r"""(^|[:\-] +)[\[{](.*[\[{,:])?[^"'\[{,:]*\$\{""",
         'inside [...] or {...}, put quotes around a value that holds an expression: "${{ ... }}"',
     ),
-    (r"^\s*//|^\s*/\*", "a comment begins with #, and JSON has none"),
+    (r"(^|[,{\[])\s*/[/*]", "a comment begins with #, and JSON has none"),
     (r'"[^"]*\\[^"\\/nrt]', "a backslash is special between double quotes: use single quotes or a | block"),
     (r""": +[^\s"'\[{].*:( |$)""", "put quotes around text that holds ': ', or write it as a | block"),
     (
@@ -69,7 +70,7 @@ def _parse_json(text: str, builder: Builder) -> None:
         elif token in "}]":
             builder.close()
         else:
-            builder.scalar(line, token, True)
+            builder.scalar(line, "" if token == "null" else token, True)
 
 
 def _parse_yaml(text: str, builder: Builder) -> None:
@@ -122,8 +123,11 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> InputError:
     lines = text.removesuffix("\n").split("\n")
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     numbers = [min(mark.line + 1, len(lines)) for mark in marks] or [1]
+    if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may meet its own limit first
+        return InputError(TOO_DEEP, line=numbers[0])
     cause = f"not valid YAML: {error.problem}"
-    for number in numbers:
+    # A slip often makes text that runs on, and so surfaces on the next line.
+    for number in (*numbers, max(numbers[0] - 1, 1)):
         for pattern, hint in _HINTS:
             if re.search(pattern, lines[number - 1][:300]):
                 return InputError(f"{cause}; {hint}", line=number)

@@ -14,7 +14,10 @@ from reconvene.domain.limits import FILE_BYTES, MIB, NESTING_LEVELS, YAML_VALUES
 
 EXPANDED_BYTES = 4 * FILE_BYTES
 """Text that aliases, attached files or inherited inventory variables may multiply up to."""
+KEY_CHARS = 1024
+"""YAML's own limit on an ordinary key, held for JSON too."""
 
+TOO_DEEP = f"nested deeper than the limit of {NESTING_LEVELS} levels"
 NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 
 
@@ -136,7 +139,7 @@ class Builder:
 
     def _reach(self, height: int, line: int) -> None:
         if len(self._outer) + height > NESTING_LEVELS:
-            raise InputError(f"nested deeper than the limit of {NESTING_LEVELS} levels", line=line)
+            raise InputError(TOO_DEEP, line=line)
 
 
 def _table(line: int, flat: list[Item]) -> Table:
@@ -149,6 +152,8 @@ def _table(line: int, flat: list[Item]) -> Table:
                 "a key must be text; quote a value that begins with {{, and write expressions as ${{ ... }}",
                 line=key.line,
             )
+        if len(key.text) > KEY_CHARS:
+            raise InputError(f"a key is longer than the limit of {KEY_CHARS} characters", line=key.line)
         if key.text in items:
             hint = "; to merge several, write <<: [*a, *b]" if key.text == "<<" else ""
             raise InputError(
