@@ -1,0 +1,82 @@
+"""Other accounts: finding them, becoming them, and letting them into the agent's folder."""
+
+import errno
+import grp
+import os
+import pwd
+import stat
+import struct
+from pathlib import Path
+from shutil import which
+
+from reconvene.domain.errors import ActionError
+
+_ACL = "system.posix_acl_access"
+_ENTRY = struct.Struct("<HHI")
+_OWNER, _USER, _GROUP, _MASK, _OTHERS = 0x01, 0x02, 0x04, 0x10, 0x20
+_UNNAMED = 0xFFFFFFFF
+
+
+def find_account(user: str) -> pwd.struct_passwd:
+    try:
+        return pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
+    except (KeyError, OverflowError):
+        raise ActionError(f"there is no user {user!r} on this node") from None
+
+
+def owner_ids(owner: str) -> tuple[int, int]:
+    """The ids for `user` or `user:group`. Without a group, the user's own; -1 leaves one as it is."""
+    user, _, group = owner.partition(":")
+    if user.isdecimal() and group:
+        uid, gid = int(user), -1
+    else:
+        uid, gid = find_account(user)[2:4] if user else (-1, -1)
+    if group:
+        try:
+            gid = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
+        except KeyError:
+            raise ActionError(f"there is no group {group!r} on this node") from None
+    if max(uid, gid) >= _UNNAMED:
+        raise ActionError(f"the owner {owner!r} is out of range")
+    return uid, gid
+
+
+def become(account: pwd.struct_passwd) -> list[str]:
+    """The words that make the command after them run as `account`, with its groups."""
+    if os.geteuid() != 0:
+        raise ActionError(f"cannot run as {account.pw_name!r}: the agent is not root")
+    if (setpriv := which("setpriv")) is None:
+        raise ActionError(f"cannot run as {account.pw_name!r}: setpriv (util-linux) is not installed")
+    return [setpriv, f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--init-groups", "--"]
+
+
+def let_through(folder: Path) -> None:
+    """Let anyone reach what is in `folder` by name, as far as its own mode allows."""
+    folder.chmod(stat.S_IMODE(folder.stat().st_mode) | 0o011)
+
+
+def let_write(folder: Path, account: pwd.struct_passwd) -> None:
+    """Let `account` use `folder`, through an access control list, or else through the folder's group."""
+    mode = stat.S_IMODE(folder.stat().st_mode)
+    try:
+        entries = {(tag, who): bits for tag, bits, who in _ENTRY.iter_unpack(os.getxattr(folder, _ACL)[4:])}
+    except OSError as error:
+        if error.errno == errno.EOPNOTSUPP:
+            os.chown(folder, -1, account.pw_gid)
+            folder.chmod(mode | 0o070)
+            return
+        if error.errno != errno.ENODATA:
+            raise
+        entries = {(tag, _UNNAMED): mode >> at & 7 for tag, at in ((_OWNER, 6), (_GROUP, 3), (_OTHERS, 0))}
+    entries |= {(_USER, account.pw_uid): 7, (_MASK, _UNNAMED): 7}
+    packed = b"".join(_ENTRY.pack(tag, bits, who) for (tag, who), bits in sorted(entries.items()))
+    os.setxattr(folder, _ACL, struct.pack("<I", 2) + packed)
+
+
+def can_reach(folder: Path, account: pwd.struct_passwd) -> bool:
+    """Whether the modes of `folder` and all above it let `account` through."""
+    groups = os.getgrouplist(account.pw_name, account.pw_gid)
+    return all(
+        each.st_mode & (0o100 if each.st_uid == account.pw_uid else 0o010 if each.st_gid in groups else 0o001)
+        for each in map(os.stat, (folder, *folder.parents))
+    )

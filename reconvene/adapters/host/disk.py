@@ -1,0 +1,81 @@
+"""Writing to a disk so that a crash leaves the old state or the new one."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+
+from reconvene.domain.errors import ActionError
+
+
+@contextmanager
+def as_action_error(doing: str) -> Iterator[None]:
+    """Report what the system refused, or text that it cannot take (a NUL), as "cannot `doing`: why"."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise ActionError(f"cannot {doing}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def sync_path(path: str | Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def make_folders(path: Path, *, sync: bool, mode: int = 0o755) -> None:
+    """Create `path` with `mode`, and any missing parents."""
+    if not path.is_dir():
+        make_folders(path.parent, sync=sync)
+        path.mkdir(mode, exist_ok=True)
+        if sync:
+            sync_path(path.parent)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(fd, rest) :]
+
+
+class Draft:
+    """The next content of `path`, readable by its owner alone until `fd` is given another mode.
+
+    It has no name until the moment before it is published, so a crash leaves nothing behind. Where it must
+    have one, that is always the same for one path, and the next try clears it away.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._name = path.parent / f".reconvene-{sha256(os.fsencode(path.name)).hexdigest()[:16]}"
+        self._name.unlink(missing_ok=True)
+        self._named = False
+        try:
+            self.fd = os.open(path.parent, os.O_TMPFILE | os.O_RDWR, 0o600)
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR):
+                raise
+            self.fd = os.open(self._name, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+            self._named = True
+
+    def publish(self, *, sync: bool) -> None:
+        if sync:
+            os.fsync(self.fd)
+        if not self._named:
+            # The descriptor is unused, but makes Python call linkat(), which can follow the link.
+            os.link(f"/proc/self/fd/{self.fd}", self._name, src_dir_fd=self.fd)
+            self._named = True
+        self._name.replace(self._path)
+        self._named = False
+        if sync:
+            sync_path(self._path.parent)
+
+    def close(self) -> None:
+        os.close(self.fd)
+        if self._named:
+            with suppress(OSError):
+                self._name.unlink()

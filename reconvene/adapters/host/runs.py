@@ -1,0 +1,246 @@
+"""Commands that outlive the agent, each with a folder of its own. Scripts and services are both runs."""
+
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from shutil import rmtree, which
+from typing import Literal
+
+import anyio
+
+from reconvene.adapters.host import accounts, processes
+from reconvene.adapters.host.disk import as_action_error, write_all
+from reconvene.adapters.host.layout import Layout
+from reconvene.adapters.host.machine import boot_id
+from reconvene.adapters.host.processes import POLL_SECONDS, Process
+from reconvene.adapters.host.wrapper import FOLDER_FD, Record, Wrapper, read_output, read_record, spawn
+from reconvene.domain.errors import ActionError
+from reconvene.domain.limits import OUTPUTS_BYTES
+from reconvene.reconciler.ports import Context, Exit
+
+SCRIPT_GRACE_SECONDS = 2.0
+"""From SIGTERM to SIGKILL."""
+DRAIN_SECONDS = 0.2
+DRAIN_ROUNDS = 15
+"""The pump gets this many times `DRAIN_SECONDS` to catch up with a background child that never pauses."""
+
+
+def _interpreter(script: str) -> list[str]:
+    """Reads `#!` as the kernel would, so that the folder may be on a `noexec` mount."""
+    words = script.partition("\n")[0][2:].strip().split(maxsplit=1) if script.startswith("#!") else []
+    return words or ["/bin/sh", "-e"]
+
+
+def _create(path: str, data: bytes, uid: int | None) -> None:
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700 if data else 0o600)
+    try:
+        write_all(fd, data)
+        if uid is not None:
+            os.fchown(fd, uid, -1)
+    finally:
+        os.close(fd)
+
+
+class Runs:
+    """The `Scripts` port, over the runs kept in `folder`."""
+
+    def __init__(self, layout: Layout, folder: Path, grace: float = SCRIPT_GRACE_SECONDS) -> None:
+        self._layout = layout
+        self._folder = folder
+        self._grace = grace
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith("RECONVENE_")}
+        self._wrappers: dict[str, Wrapper] = {}
+
+    def _at(self, run: str) -> str:
+        return f"{self._folder}/{run}"
+
+    async def start(self, run: str, script: str | Sequence[str], context: Context) -> None:
+        """Start shell text, or a program with its arguments."""
+        with as_action_error("start the command"):
+            if self.is_running(run):
+                raise ActionError("cannot start the command: its last run has not ended")
+            self._discard(run)
+            try:
+                self._wrappers[run] = self._launch(self._at(run), script, context)
+            except BaseException:
+                self._discard(run)
+                raise
+
+    def _launch(self, folder: str, script: str | Sequence[str], context: Context) -> Wrapper:
+        account = accounts.find_account(context.user) if context.user else None
+        env = dict(self._env)
+        if account:
+            env.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
+        env.update(context.env)
+        try:
+            os.mkdir(folder, 0o700)
+        except FileNotFoundError:
+            self._layout.create()
+            os.mkdir(folder, 0o700)
+        uid, prefix, seen_as = None, [], folder
+        if account and account.pw_uid != os.geteuid():
+            uid, prefix = account.pw_uid, accounts.become(account)
+            self._layout.admit(account)
+            accounts.let_through(Path(folder))
+            if not accounts.can_reach(Path(folder), account):  # what lies above is not ours to open up
+                seen_as = f"/proc/self/fd/{FOLDER_FD}"
+        if isinstance(script, str):
+            _create(f"{folder}/script", script.encode(), uid)
+            command = [*_interpreter(script), f"{seen_as}/script"]
+        else:
+            command = list(script)
+            self._check_program(command, env)
+        _create(f"{folder}/outputs", b"", uid)
+        env["RECONVENE_OUTPUTS"] = f"{seen_as}/outputs"
+        if not os.path.isdir(self._layout.work):
+            self._layout.create()
+        return spawn(
+            folder,
+            str(self._layout.work),
+            prefix + command,
+            env,
+            boot=boot_id(),
+            sync=context.sync,
+            uid=uid,
+            pass_folder=seen_as != folder,
+        )
+
+    def _check_program(self, command: Sequence[str], env: dict[str, str]) -> None:
+        program = command[0] if command else ""
+        work = self._layout.work
+        path = os.pathsep.join(str(work / each) for each in os.get_exec_path(env))
+        if not which(work / program if "/" in program else program, path=path):
+            raise ActionError(f"cannot start {program!r}: there is no such executable program")
+
+    async def find(self, run: str) -> Literal["absent", "present"]:
+        record = read_record(self._at(run))
+        return "present" if record.locked or record.command else "absent"
+
+    def is_running(self, run: str) -> bool:
+        if (wrapper := self._wrappers.get(run)) and wrapper.is_alive():
+            return True
+        record = read_record(self._at(run))
+        return record.code is None and (record.locked or self._survivor(record) is not None)
+
+    @staticmethod
+    def _survivor(record: Record) -> Process | None:
+        """The command, if it lives. That says nothing of its wrapper."""
+        command = record.command
+        return command if command and record.boot == boot_id() and command.is_alive() else None
+
+    async def _begun(self, run: str) -> Record:
+        """The record, once it names the command's process or never will."""
+        while (record := read_record(self._at(run))).locked and record.command is None:
+            await anyio.sleep(POLL_SECONDS)
+        return record
+
+    async def wait(self, run: str) -> Exit | None:
+        folder = self._at(run)
+        if wrapper := self._wrappers.get(run):
+            await processes.await_exit(wrapper.pid, wrapper.is_alive)
+        record = await self._begun(run)
+        if record.code is None and record.locked and record.command:
+            await processes.await_exit(record.command.session, lambda: read_record(folder).locked)
+            record = read_record(folder)
+        if record.code is None and (survivor := self._survivor(record)):
+            await processes.await_exit(survivor.pid, survivor.is_alive)
+        if wrapper:
+            wrapper.release_pump()
+        if not (wrapper and wrapper.silent):
+            await self._drained(record)
+        return None if record.code is None else Exit(record.code, self._outputs(folder))
+
+    @staticmethod
+    async def _drained(record: Record) -> None:
+        """Wait until all that the command printed is in its files."""
+        pump = processes.look_up(record.pump) if record.boot == boot_id() else None
+        if not (pump and record.command and pump.session == record.command.session):
+            return
+        for _ in range(DRAIN_ROUNDS):
+            with anyio.move_on_after(DRAIN_SECONDS):
+                await processes.await_exit(pump.pid, pump.is_alive)
+                return
+            # A background child holds the pipe open. `dd` sleeps interruptibly only when that is empty.
+            if any((p.parent, p.name, p.state) == (pump.pid, b"dd", b"S") for p in processes.table()):
+                return
+
+    @staticmethod
+    def _outputs(folder: str) -> bytes:
+        try:
+            fd = os.open(f"{folder}/outputs", os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                return os.read(fd, OUTPUTS_BYTES + 1)
+            finally:
+                os.close(fd)
+        except OSError:  # the script removed or replaced it
+            return b""
+
+    async def stop(self, run: str) -> None:
+        await self.end(run)
+
+    async def end(self, run: str, *, kill: bool = False) -> bool:
+        """Stop the run, which then has no exit unless it had one already. Returns whether all of it went."""
+        record = await self._begun(run)
+        if (command := record.command) is None or record.boot != boot_id():
+            return True
+        mark = f"RECONVENE_MARK={record.mark}".encode()
+
+        def select(everyone: list[Process]) -> list[Process]:
+            session = [p for p in everyone if p.session == command.session]
+            marked = [
+                p
+                for p in everyone
+                if p.identity == command.identity
+                or ((p.started >= command.started or p in session) and p.has_in_environment(mark))
+            ]
+            # Once a session has emptied, its id may be a stranger's; one known member vouches for it.
+            return marked + session if any(p in session for p in marked) else marked
+
+        if (
+            record.locked
+            and (leader := processes.look_up(command.session))
+            and leader.has_in_environment(mark)
+        ):
+            processes.send(leader.pid, signal.SIGKILL)
+        gone = await processes.end(select, 0.0 if kill else self._grace)
+        if gone and (wrapper := self._wrappers.get(run)):
+            await processes.await_exit(wrapper.pid, wrapper.is_alive)
+        return gone
+
+    async def tail(self, run: str, size: int) -> tuple[int, bytes]:
+        return read_output(self._at(run), size)
+
+    async def forget(self, run: str) -> None:
+        with suppress(OSError):  # what a refusing disk keeps is still listed by `runs`
+            self._discard(run)
+
+    def _discard(self, run: str) -> None:
+        if wrapper := self._wrappers.pop(run, None):
+            wrapper.release_pump()
+            wrapper.is_alive()
+        folder = self._at(run)
+        if not os.path.isdir(folder):
+            return
+        # The record goes first: a crash then leaves no exit without its outputs, and the pump adds no file.
+        for name in ("record", "script", "outputs"):
+            with suppress(FileNotFoundError, IsADirectoryError):
+                os.unlink(f"{folder}/{name}")
+        try:
+            os.rmdir(folder)
+        except OSError:
+            rmtree(folder, ignore_errors=True)
+
+    async def runs(self) -> Sequence[str]:
+        try:
+            return sorted(os.listdir(self._folder))
+        except FileNotFoundError:
+            return []
+
+    def detach(self) -> None:
+        """Leave every run to itself, as the agent's death would."""
+        while self._wrappers:
+            _, wrapper = self._wrappers.popitem()
+            wrapper.release_pump()
+            wrapper.is_alive()
