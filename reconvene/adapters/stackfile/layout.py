@@ -9,6 +9,7 @@ from reconvene.adapters.stackfile.shapes import (
     DATA,
     MODE,
     TEXT,
+    TEXT_OR_EMPTY,
     TRUTH,
     Reading,
     Schema,
@@ -80,7 +81,7 @@ def _reboot(wanted: bool) -> Reboot:
     return Reboot()
 
 
-_FILE_KEYS = keys_of(File, content=TEXT, base64=None, mode=optional(MODE)) | {
+_FILE_KEYS = keys_of(File, content=TEXT_OR_EMPTY, base64=None, mode=optional(MODE)) | {
     "template": optional(_attached(verbatim=False)),
     "source": optional(_attached(verbatim=True)),
 }

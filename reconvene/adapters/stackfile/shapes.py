@@ -78,7 +78,15 @@ def optional(shape: Shape) -> Shape:
     def read(item: Item, where: Where, reading: Reading) -> Any:
         return None if is_null(item) else shape.read(item, where, reading)
 
-    return Shape(read, {"anyOf": [shape.schema, {"type": "null"}]})
+    return Shape(read, _or_null(shape.schema))
+
+
+def _or_null(schema: Schema) -> Schema:
+    """Widened rather than wrapped, so that an editor can point at the very key that is wrong."""
+    for word, null in (("type", "null"), ("enum", None), ("anyOf", {"type": "null"})):
+        if word in schema:
+            return schema if null in schema[word] else {**schema, word: [*schema[word], null]}
+    return schema
 
 
 def one_or_list(one: Shape, each: Shape) -> Shape:
@@ -137,7 +145,7 @@ def record(keys: Mapping[str, Shape], required: Collection[str] = ()) -> Shape:
         return values
 
     schema: Schema = {
-        "type": "object" if required else ["object", "null"],
+        "type": ["object"] if required else ["object", "null"],
         "properties": {key: shape.schema for key, shape in keys.items()},
         "additionalProperties": False,
     }
@@ -157,6 +165,7 @@ def _spelled(json_type: str, pattern: str) -> Schema:
 
 
 TEXT = leaf("text", str, {"type": ["string", "number", "boolean"]})
+TEXT_OR_EMPTY = Shape(TEXT.read, _or_null(TEXT.schema))
 DATA = Shape(lambda item, _where, _reading: to_data(item, scalars.scalar), {})
 TRUTH = leaf("true or false", scalars.truth, {"enum": [True, False, 0, 1, *scalars.TRUTH]})
 COUNT = leaf("a whole number", scalars.count, _spelled("integer", scalars.COUNT))
@@ -174,7 +183,7 @@ _BY_TYPE: dict[frozenset[object], Shape] = {
     frozenset({int, str}): AMOUNT,
     frozenset({tuple[str, ...]}): several(TEXT),
     frozenset({tuple[str, ...], str}): one_or_list(TEXT, TEXT),
-    frozenset({dict[str, str]}): named(TEXT),
+    frozenset({dict[str, str]}): named(TEXT_OR_EMPTY),
     frozenset({dict[str, Any]}): named(DATA),
 }
 

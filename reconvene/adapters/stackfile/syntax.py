@@ -13,6 +13,7 @@ _TEXT_TAGS = {_STANDARD + "str", "!unsafe"}
 _PLAIN_TAGS = {_STANDARD + name for name in ("int", "bool", "float", "null", "timestamp", "map", "seq")}
 _JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\n{}\[\]]|[^\s,:{}\[\]"]+')
 
+_NO_COMMENTS = "a comment begins with #, and JSON has none"
 # The first pattern that matches the line of a syntax error gives its hint.
 _HINTS = (
     (r"^ *\t", "indent with spaces, not tabs"),
@@ -23,7 +24,7 @@ _HINTS = (
         r"""(^|[:\-] +)[\[{](.*[\[{,:])?[^"'\[{,:]*\$\{""",
         'inside [...] or {...}, put quotes around a value that holds an expression: "${{ ... }}"',
     ),
-    (r"(^|[,{\[])\s*/[/*]", "a comment begins with #, and JSON has none"),
+    (r"(^|[,{\[])\s*/[/*]", _NO_COMMENTS),
     (r'"[^"]*\\[^"\\/nrt]', "a backslash is special between double quotes: use single quotes or a | block"),
     (r""": +[^\s"'\[{].*:( |$)""", "put quotes around text that holds ': ', or write it as a | block"),
     (
@@ -126,6 +127,8 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> InputError:
     if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may meet its own limit first
         return InputError(TOO_DEEP, line=numbers[0])
     cause = f"not valid YAML: {error.problem}"
+    if text.startswith(("//", "/*")):
+        return InputError(f"{cause}; {_NO_COMMENTS}", line=1)
     # A slip often makes text that runs on, and so surfaces on the next line.
     for number in (*numbers, max(numbers[0] - 1, 1)):
         for pattern, hint in _HINTS:

@@ -35,6 +35,7 @@ STEP = "stack: s\nsteps:\n  a:\n    group: all\n    "
         ("stack:\xa0s\nvars: {}", 1, "no-break space"),
         ("stack:s\nvars: {}", 1, "a space after the colon"),
         ('{\n// mine\n"stack": "s"}', 2, "JSON has none"),
+        ('// mine\n{\n"stack": "s"}', 1, "JSON has none"),
         ("stack: s\n<<<<<<< HEAD\nvars: {}", 2, "merge conflict"),
         ("stack: s\nvars:\n\ta: 1", 3, "not tabs"),
         ("stack: s\nvars:\n    a: 1\n  b: 2", 4, "check the indentation"),
