@@ -143,6 +143,7 @@ class _Client(aiomqtt.Client):
 
     async def _wait_for(self, fut: Awaitable[T], timeout: float | None) -> T:
         with anyio.move_on_after(HANDSHAKE_SECONDS) as self._handshake:
+            self._flush()
             if self._broken:
                 self._handshake.cancel()
             return await fut
