@@ -21,6 +21,7 @@ SYNCHRONOUS = "FULL"
 CHECKPOINT_PAGES = 128
 """A short WAL is soon overwritten in place, and a commit that does not grow it is cheaper to sync."""
 
+_WAL_VERSIONS = b"\x02\x02"
 _APPLICATION_ID = int.from_bytes(b"RcvJ")
 # The trigger lets one statement set and delete records, so a write is atomic in one trip to SQLite's thread.
 _SCHEMA = (
@@ -139,8 +140,8 @@ class _SqliteJournal:
         return db
 
     async def _read(self) -> tuple[dict[str, bytes], str]:
-        if self._path.stat().st_size == 0:
-            raise _DamageError("the file is empty")
+        if self._db is None:  # closing the file would drop the locks of an open connection
+            _check_header(self._path)
         try:
             return await _read_checked(self._db or await self._connect(), self._path)
         except Exception as error:
@@ -186,6 +187,14 @@ class _SqliteJournal:
     def _aside(self) -> Path:
         names = (Path(f"{self._path}.damaged-{number}") for number in count(1))
         return next(name for name in names if not name.exists())
+
+
+def _check_header(path: Path) -> None:
+    """SQLite would take an empty file for a new database, and another write version for a read-only one."""
+    with path.open("rb") as file:
+        header = file.read(20)
+    if header[18:] != _WAL_VERSIONS:
+        raise _DamageError("its header is wrong" if header else "the file is empty")
 
 
 async def _read_checked(db: aiosqlite.Connection, path: Path) -> tuple[dict[str, bytes], str]:

@@ -1,7 +1,8 @@
 """Asking a service, once, whether it is ready."""
 
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
+from urllib.parse import urlsplit
 
 import anyio
 from msgspec.structs import replace
@@ -18,17 +19,24 @@ SCRIPT_SECONDS = 30.0
 async def probe(ready: Ready, context: Context, runs: Runs) -> bool:
     if ready.run is not None:
         return await _exits_zero(ready.run, replace(context, sync=False), runs)
-    with anyio.move_on_after(NETWORK_SECONDS), suppress(OSError):
-        try:
+    try:
+        with anyio.move_on_after(NETWORK_SECONDS), suppress(OSError):
             if ready.tcp is not None:
-                host, _, port = ready.tcp.rpartition(":")
-                await (await anyio.connect_tcp(host.strip("[]") or "localhost", int(port))).aclose()
+                await (await anyio.connect_tcp(*_address(ready.tcp))).aclose()
             elif ready.http is not None:
                 return await anyio.to_thread.run_sync(_answers_well, ready.http, abandon_on_cancel=True)
-        except (ValueError, OverflowError, ExceptionGroup) as error:
-            raise ActionError(f"cannot probe {ready.tcp or ready.http!r}: it is not an address") from error
-        return True
+            return True
+    except ValueError as error:
+        raise ActionError(f"cannot probe {ready.tcp or ready.http!r}: it is not an address") from error
     return False
+
+
+def _address(text: str) -> tuple[str, int]:
+    """`HOST:PORT`, or a port of this machine's."""
+    host, _, port = text.rpartition(":")
+    if not 0 < int(port) < 2**16:
+        raise ValueError(text)
+    return host.strip("[]") or "localhost", int(port)
 
 
 def _answers_well(url: str) -> bool:
@@ -38,17 +46,16 @@ def _answers_well(url: str) -> bool:
     from reconvene.adapters.host.download import request_for
 
     request = request_for(url if "://" in url else f"http://{url}")
-    kind = HTTPSConnection if request.type == "https" else HTTPConnection
-    connection = None
-    try:
-        connection = kind(request.host, timeout=NETWORK_SECONDS)
+    parts = urlsplit(request.full_url)
+    if not parts.hostname or parts.scheme not in ("http", "https"):
+        raise ValueError(url)
+    kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    port = parts.port or kind.default_port
+    with suppress(HTTPException), closing(kind(parts.hostname, port, timeout=NETWORK_SECONDS)) as connection:
         connection.request("GET", request.selector or "/", headers=dict(request.header_items()))
-        return 200 <= connection.getresponse().status < 400
-    except (OSError, HTTPException):
-        return False
-    finally:
-        if connection:
-            connection.close()
+        with connection.getresponse() as response:
+            return 200 <= response.status < 400
+    return False
 
 
 async def _exits_zero(script: str, context: Context, runs: Runs) -> bool:

@@ -19,29 +19,27 @@ async def _systemctl(verb: str, unit: str, *options: str) -> str:
     return await administer(["systemctl", _scope(), "--no-ask-password", *options, verb, "--", unit])
 
 
-async def _properties(unit: str) -> dict[str, str]:
-    printed = await _systemctl("show", unit, "--property=ActiveState,LoadState,NeedDaemonReload")
-    return dict(line.partition("=")[::2] for line in printed.splitlines())
+async def _state(unit: str) -> str:
+    """The last line, since warnings may come before it."""
+    return (await _systemctl("show", unit, "--property=ActiveState", "--value")).rpartition("\n")[2]
 
 
 async def restart(unit: str) -> None:
-    # NeedDaemonReload goes by modification times, and stays "no" for a unit whose file has only now appeared.
-    state = await _properties(unit)
-    if state.get("NeedDaemonReload") == "yes" or state.get("LoadState") != "loaded":
-        await administer(["systemctl", _scope(), "--no-ask-password", "daemon-reload"])
+    # systemd's NeedDaemonReload misses a changed file whose time is not newer, so it is not asked.
+    await administer(["systemctl", _scope(), "--no-ask-password", "daemon-reload"])
     with suppress(ActionError):  # a bad release may have used up the unit's start limit
         await _systemctl("reset-failed", unit)
     await _systemctl("restart", unit)
 
 
 async def stop(unit: str) -> None:
-    if (await _properties(unit)).get("ActiveState") not in ("inactive", "failed"):
+    if await _state(unit) not in ("inactive", "failed"):
         await _systemctl("stop", unit)
 
 
 async def is_active(unit: str) -> bool:
     try:
-        return (await _properties(unit)).get("ActiveState") in ("active", "reloading")
+        return await _state(unit) in ("active", "reloading")
     except ActionError:
         return False
 

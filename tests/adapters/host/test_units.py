@@ -1,0 +1,130 @@
+"""Units, on a real systemd that can see nothing of this machine's.
+
+It runs as a user manager in new process, mount, network and cgroup namespaces, with an empty /run, no
+generators, and the test's folder as its only source of units. `systemctl` is the real one, run in there.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from reconvene.domain.errors import ActionError
+from reconvene.domain.spec import Service
+from reconvene.reconciler.ports import Context
+from tests.support.programs import require
+from tests.support.waiting import until, until_async
+
+PLAIN = Context({})
+NAMESPACES = ["--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--cgroup", "--ipc", "--uts"]
+INSIDE = """
+mount -t tmpfs run /run
+mount -t tmpfs hide /sys/fs/cgroup
+mount -t cgroup2 own /sys/fs/cgroup
+mkdir -p /run/systemd/system /run/manager
+ln -s /run/manager/systemd/private /run/systemd/private
+"$0" --user &
+wait
+"""
+
+
+@pytest.fixture
+def cgroup():
+    """An empty cgroup of the test's own, below the one that it runs in."""
+    mounts = [each.mountpoint for each in psutil.disk_partitions(all=True) if each.fstype == "cgroup2"]
+    ours = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
+    try:
+        (path := Path(mounts[0], ours, f"reconvene-test-{os.getpid()}")).mkdir()
+    except (IndexError, OSError):
+        pytest.skip("systemd needs a cgroup of its own, and none can be made")
+    yield path
+
+    def removed():
+        with suppress(OSError):
+            for folder, _, _ in os.walk(path, topdown=False):
+                os.rmdir(folder)
+        return not path.exists()
+
+    until(removed)
+
+
+@pytest.fixture
+def units(as_root, cgroup, tmp_path, stand_in):
+    """The folder of unit files."""
+    systemctl, nsenter = require("systemctl"), require("nsenter")
+    unshare = [require("unshare"), *NAMESPACES, "--propagation=private"]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("namespaces cannot be made")
+    (folder := tmp_path / "units").mkdir()
+    (folder / "default.target").write_text("[Unit]\nDefaultDependencies=no\n")
+    env = {
+        "PATH": "/usr/bin:/bin",
+        "HOME": str(tmp_path),
+        "XDG_RUNTIME_DIR": "/run/manager",
+        "SYSTEMD_UNIT_PATH": str(folder),
+        "SYSTEMD_GENERATOR_PATH": "/run/none",
+        "SYSTEMD_ENVIRONMENT_GENERATOR_PATH": "/run/none",
+        "SYSTEMD_LOG_TARGET": "console",
+    }
+    join = ["sh", "-ec", 'echo 0 > "$0/cgroup.procs"; exec "$@"', cgroup]
+    command = [*join, *unshare, "sh", "-ec", INSIDE, Path(systemctl).parents[1] / "lib/systemd/systemd"]
+    with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL) as outer:
+        try:
+            [init] = until(psutil.Process(outer.pid).children)
+            until(Path(f"/proc/{init.pid}/root/run/manager/systemd/private").exists)
+            enter = shlex.join([nsenter, f"--target={init.pid}", "--mount", "--pid", "--net", systemctl])
+            program = stand_in("systemctl", f'exec {enter} "$@"')
+            assert shutil.which("systemctl") == str(program)
+            yield folder
+        finally:
+            outer.kill()
+
+
+def define(units, command):
+    (units / "app.service").write_text(f"[Unit]\nDefaultDependencies=no\n[Service]\n{command}\n")
+
+
+async def test_a_unit_is_restarted_on_its_new_file_and_stopped(host, units, tmp_path):
+    service = Service("app", unit="app")
+    log = tmp_path / "starts"
+    log.touch()
+    assert not await host.services.is_running(service)
+    await host.services.stop(service)
+    for version in ("one", "two", "three"):
+        define(units, f"ExecStart=/bin/sh -c 'echo {version} >> {log}; exec sleep 600'")
+        os.utime(units / "app.service", (0, 0))  # as an archive or a wrong clock would leave it
+        await host.services.start(service, PLAIN)
+        await until_async(lambda version=version: version in log.read_text())
+        assert await host.services.is_running(service)
+    await host.services.stop(service)
+    assert not await host.services.is_running(service)
+    assert log.read_text().split() == ["one", "two", "three"]
+
+
+async def test_a_corrected_unit_starts_after_a_bad_one_used_up_its_starts(host, units):
+    service = Service("app", unit="app.service")
+    limit = "[Unit]\nStartLimitBurst=1\nStartLimitIntervalSec=1h"
+    define(units, f"Type=exec\nExecStart=/no/such/program\n{limit}")
+    with pytest.raises(ActionError, match=r"app\.service"):
+        await host.services.start(service, PLAIN)
+    assert not await host.services.is_running(service)
+    define(units, f"Type=exec\nExecStart=/bin/sleep 600\n{limit}")
+    await host.services.start(service, PLAIN)
+    assert await host.services.is_running(service)
+
+
+@pytest.mark.parametrize("name", ["missing", "--version", "a b; c", "app*"])
+async def test_a_name_is_never_an_option_or_a_pattern(host, units, name):
+    with pytest.raises(ActionError, match=r"not found|not the name of one unit"):
+        await host.services.start(Service("app", unit=name), PLAIN)
+
+
+async def test_the_tail_of_a_unit_comes_from_the_system_journal(host, stand_in):
+    program = stand_in("journalctl", 'echo "asked for $*"')
+    assert shutil.which("journalctl") == str(program)
+    assert await host.services.tail(Service("app", unit="my app"), 11) == b"unit=my app"
