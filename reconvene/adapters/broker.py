@@ -4,6 +4,9 @@ It lets anyone in, delivers at QoS 0, and keeps nothing: no retained message, an
 connection. Messages are signed, so access to it gives no control over a node.
 """
 
+# amqtt does not publish its types.
+# mypy: disable-error-code="import-untyped, misc, no-any-return"
+
 import asyncio
 import logging
 import socket
@@ -149,6 +152,11 @@ class _Broker(Broker):
                 await self._cleanup_session(client)
             self._wildcards &= self.subscriptions.keys()
 
+    async def _client_message_loop(self, client_session: Session, handler: Any) -> None:
+        # amqtt would wait for ever for the end of a connection that ended during the handshake.
+        if not handler.writer.transport.is_closing():
+            await super()._client_message_loop(client_session, handler)
+
     async def add_subscription(self, subscription: tuple[str, int], session: Session) -> int:
         topic_filter = subscription[0]
         granted = await super().add_subscription((topic_filter, 0), session)
@@ -164,7 +172,7 @@ class _Broker(Broker):
         force_qos: Any = None,
     ) -> None:
         """Deliver at once. amqtt would try every node's filter on every message, and queue without bound."""
-        if not topic or "+" in topic or "#" in topic:
+        if not topic:
             return
         packet = PublishPacket.build(topic, bytes(data or b""), None, False, 0, False).to_bytes()
         for topic_filter in (topic, *(each for each in self._wildcards if self._matches(topic, each))):

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 _LOWEST_PORT = 10_000
-_reservations = []
 
 
 def require(name):
@@ -40,7 +39,7 @@ def free_port():
         except OSError:
             reservation.close()
         else:
-            _reservations.append(reservation)
+            reservation.detach()  # held until this process ends
             return port
     raise RuntimeError("no free port")
 

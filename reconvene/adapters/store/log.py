@@ -18,6 +18,8 @@ STUCK_TURN_WAIT_SECONDS = 0.05
 """The wait from when one has run out until a turn is had again, so that a frozen holder costs only once."""
 POLL_SECONDS = 0.025
 FAILED_POLL_SECONDS = 0.25
+QUIET_POLL_SECONDS = 1.0
+"""How often the database is asked even though it gives no sign of an append."""
 _LAST_POSITION = 2**62
 
 
@@ -34,6 +36,9 @@ class Database(Protocol):
 
     async def head(self) -> int:
         """The recorded last position."""
+
+    def stirs(self) -> bool:
+        """A cheap guess, made without blocking, at whether `head` would now give something new."""
 
     async def select(self, after: int, until: int) -> tuple[int, Sequence[Row]]:
         """The head, and the rows above `after` and up to `until` in order, as of one moment."""
@@ -95,7 +100,7 @@ class Log:
         self._bell = _bells.setdefault((asyncio.get_running_loop(), database.name), _Bell())
         self._rings_heard = self._bell.rings
         self._head = 0
-        self._next_poll = -math.inf
+        self._next_poll = self._next_query = -math.inf
         self._turn = anyio.Semaphore(1, fast_acquire=True)
         self._turn_wait = TURN_WAIT_SECONDS
 
@@ -124,31 +129,37 @@ class Log:
             await self._database.insert(to_rows(events))
         except DamageError as error:
             raise damaged(str(self), events[0].position, error) from error
-        self._head = max(self._head, events[-1].position)
-        self._rings_heard += 1  # this store need not look for what it wrote itself
-        self._bell.ring()
+        self._learn(max(self._head, events[-1].position))
 
     async def moved(self, past: int) -> None:
         loop = asyncio.get_running_loop()
         if self._head > past:
             await anyio.lowlevel.checkpoint()
         while self._head <= past:
-            if self._rings_heard == self._bell.rings and loop.time() < self._next_poll:
+            now = loop.time()
+            rung = self._rings_heard != self._bell.rings
+            if not rung and now < self._next_poll:
                 await self._bell.wait(self._next_poll)
                 continue
-            self._rings_heard = self._bell.rings
-            self._next_poll = loop.time() + POLL_SECONDS
-            try:
-                head = await self._database.head()
-            except StoreError:
-                self._next_poll = loop.time() + FAILED_POLL_SECONDS
-            except DamageError as error:
-                raise damaged(str(self), past + 1, error) from error
-            else:
-                if head > self._head:
-                    self._rings_heard += 1
-                    self._bell.ring()
-                self._head = head
+            self._next_poll = now + POLL_SECONDS
+            if rung or self._database.stirs() or now >= self._next_query:
+                self._rings_heard = self._bell.rings
+                self._next_query = now  # until it is answered: this task may be cancelled first
+                try:
+                    known, head = self._head, await self._database.head()
+                    # The answer may be older than what this store has appended meanwhile.
+                    self._learn(head if self._head == known else max(head, self._head))
+                    self._next_query = now + QUIET_POLL_SECONDS
+                except StoreError:
+                    self._next_poll = loop.time() + FAILED_POLL_SECONDS
+                except DamageError as error:
+                    raise damaged(str(self), past + 1, error) from error
+
+    def _learn(self, head: int) -> None:
+        if head > self._head:
+            self._rings_heard += 1  # this store need not look for what it knows
+            self._bell.ring()
+        self._head = head
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:

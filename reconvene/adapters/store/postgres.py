@@ -12,8 +12,9 @@ from reconvene.adapters.store.rows import DamageError, Row, check_format, note_c
 from reconvene.domain.errors import InputError
 
 _SELECT = f"{postgres_writer.ROWS} UNION ALL SELECT -1, position::text, NULL FROM reconvene.head"
-_PUT_NOTE = """
-    INSERT INTO reconvene.notes VALUES (%b, %b, %b)
+# One statement, so that a frozen writer keeps no row locked.
+_PUT_NOTES = """
+    INSERT INTO reconvene.notes SELECT * FROM unnest(%b::bytea[], %b::bytea[], %b::bytea[]) ORDER BY 1
     ON CONFLICT (name) DO UPDATE SET checksum = excluded.checksum, data = excluded.data
 """
 _NO_HEAD = "the record of where it ends is missing"
@@ -43,9 +44,16 @@ class Postgres:
             await session.close()
 
     async def head(self) -> int:
-        for (position,) in await self._reads.query("SELECT position FROM reconvene.head"):
-            return int(position)
-        raise DamageError(_NO_HEAD)
+        def ask(connection: Connection) -> int:
+            self._reads.listen(connection)
+            for (position,) in connection.execute("SELECT position FROM reconvene.head"):
+                return int(position)
+            raise DamageError(_NO_HEAD)
+
+        return await self._reads.run(ask)
+
+    def stirs(self) -> bool:
+        return self._reads.is_notified()
 
     async def select(self, after: int, until: int) -> tuple[int, Sequence[Row]]:
         rows = sorted(await self._reads.query(_SELECT, (after, until)), key=itemgetter(0))
@@ -72,10 +80,11 @@ class Postgres:
 
     async def put_notes(self, notes: Mapping[str, bytes]) -> None:
         def put(connection: Connection) -> None:
-            rows = [(name.encode(), note_checksum(data), data) for name, data in sorted(notes.items())]
-            connection.cursor().executemany(_PUT_NOTE, rows)
+            names, data = [name.encode() for name in notes], list(notes.values())
+            connection.execute(_PUT_NOTES, (names, list(map(note_checksum, data)), data))
 
-        await self._notes.run(put)
+        if notes:
+            await self._notes.run(put)
 
     async def get_note(self, name: str) -> bytes | None:
         statement = "SELECT checksum, data FROM reconvene.notes WHERE name = %b"

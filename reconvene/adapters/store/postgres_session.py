@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -15,6 +16,9 @@ from reconvene.domain.errors import InputError, StoreError
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]
+
+CHANNEL = "reconvene"
+"""Notified of every append."""
 
 _OLDEST_SERVER = 14
 """The first with `idle_session_timeout`."""
@@ -70,6 +74,8 @@ class Session:
         self._address = address
         self._lane = Lane(address.name)
         self._connection: Connection | None = None
+        self._listening = False
+        self._notified = False
 
     async def run(self, work: Callable[[Connection], T], *, shield: bool = False) -> T:
         """`work` is repeated on a new connection if the old one turns out to be lost."""
@@ -77,6 +83,29 @@ class Session:
 
     async def query(self, statement: str, parameters: Sequence[object] | None = None) -> list[Any]:
         return await self.run(lambda c: c.execute(statement, parameters, binary=True).fetchall())
+
+    def listen(self, connection: Connection) -> None:
+        """For use within `run`: have `is_notified` tell of the appends from now on."""
+        self._notified = False
+        if not self._listening:
+            self._listening = True
+            connection.add_notify_handler(self._note_notification)
+            with suppress(psycopg.errors.ReadOnlySqlTransaction):  # a replica can only be polled
+                connection.execute(f"LISTEN {CHANNEL}")
+
+    def is_notified(self) -> bool:
+        connection = self._connection
+        if self._notified or not self._listening or connection is None:
+            return True
+        unread = select.poll()
+        try:
+            unread.register(connection.fileno(), select.POLLIN)
+        except psycopg.Error:
+            return True
+        return bool(unread.poll(0))
+
+    def _note_notification(self, _: psycopg.Notify) -> None:
+        self._notified = True
 
     def unlock(self) -> None:
         """Give up every advisory lock, once the calls made so far have ended."""
@@ -113,5 +142,6 @@ class Session:
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
+        self._listening = False
         if connection:
             connection.close()

@@ -8,7 +8,7 @@ from eventsourcing.persistence import StoredEvent
 from eventsourcing.postgres import PostgresAggregateRecorder, PostgresDatastore
 
 from reconvene.adapters.store.postgres_locks import CREATION, SPACE
-from reconvene.adapters.store.postgres_session import Connection
+from reconvene.adapters.store.postgres_session import CHANNEL, Connection
 from reconvene.adapters.store.rows import FORMAT, STREAM, Row
 from reconvene.domain.errors import ConflictError
 
@@ -23,6 +23,7 @@ _SCHEMA = f"""
         UPDATE reconvene.head SET position = (SELECT max(originator_version) FROM added)
         WHERE position = (SELECT min(originator_version) - 1 FROM added);
         IF NOT FOUND THEN RAISE integrity_constraint_violation; END IF;
+        NOTIFY {CHANNEL};
         RETURN NULL;
     END $$;
     CREATE TRIGGER move_head AFTER INSERT ON reconvene.stored_events REFERENCING NEW TABLE AS added
@@ -37,7 +38,7 @@ ROWS = f"""
 
 
 class _Datastore(PostgresDatastore):
-    """Lends the recorder one connection. Its own pool drops a URL's options and hides why it cannot connect."""
+    """Lends the recorder one connection. Its own pool drops a URL's options and hides why it fails."""
 
     def __init__(self, connection: Connection) -> None:
         super().__init__("", "", "", "", "", schema="reconvene", originator_id_type="text")

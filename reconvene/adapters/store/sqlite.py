@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
@@ -21,6 +22,8 @@ _SELECT = f"""
 """
 # The statements are fixed, so a plain error means a broken schema; and the head guards the only constraint.
 _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT}
+_COMMIT_SECONDS = 0.5
+"""How long after its write to the WAL a commit is expected to show."""
 
 
 class Sqlite:
@@ -33,6 +36,9 @@ class Sqlite:
         self._notes = sqlite_files.Notes(self._path)
         self._append_lane = Lane(self.name)
         self._note_lane = Lane(self.name)
+        self._wal = str(sqlite_files.beside(self._path, "wal"))
+        self._wal_written = 0
+        self._stirs_until = 0.0
 
     async def open(self, create: bool) -> None:
         try:
@@ -61,6 +67,15 @@ class Sqlite:
     async def head(self) -> int:
         with self._errors("read"):
             return _head(await self._reader.query("SELECT position, NULL, NULL FROM head"))
+
+    def stirs(self) -> bool:
+        try:
+            written = os.stat(self._wal).st_mtime_ns
+        except OSError:
+            written = 0
+        if written != self._wal_written:
+            self._wal_written, self._stirs_until = written, time.monotonic() + _COMMIT_SECONDS
+        return time.monotonic() < self._stirs_until
 
     async def select(self, after: int, until: int) -> tuple[int, Sequence[Row]]:
         with self._errors("read"):

@@ -23,8 +23,9 @@ async def _open(connector: Callable[[], sqlite3.Connection]) -> aiosqlite.Connec
         connection.text_factory = lambda text: text.decode(errors="replace")
         return connection
 
+    connection = aiosqlite.Connection(connect_for_reading, _CHUNK_ROWS)
     with anyio.CancelScope(shield=True):
-        connection = await aiosqlite.Connection(connect_for_reading, _CHUNK_ROWS)
+        await connection
     return connection
 
 
