@@ -59,9 +59,10 @@ class Runs:
     async def start(self, run: str, script: str | Sequence[str], context: Context) -> None:
         """Start shell text, or a program with its arguments."""
         with as_action_error("start the command"):
-            if self.is_running(run):
-                raise ActionError("cannot start the command: its last run has not ended")
-            self._discard(run)
+            if run in self._wrappers or os.access(self._at(run), os.F_OK):
+                if self.is_running(run):
+                    raise ActionError("cannot start the command: its last run has not ended")
+                self._discard(run)
             try:
                 self._wrappers[run] = self._launch(self._at(run), script, context)
             except BaseException:
@@ -210,7 +211,8 @@ class Runs:
         return gone
 
     async def tail(self, run: str, size: int) -> tuple[int, bytes]:
-        return read_output(self._at(run), size)
+        wrapper = self._wrappers.get(run)
+        return (0, b"") if wrapper and wrapper.silent else read_output(self._at(run), size)
 
     async def forget(self, run: str) -> None:
         with suppress(OSError):  # what a refusing disk keeps is still listed by `runs`
