@@ -203,7 +203,9 @@ class _Client(aiomqtt.Client):
                 self._changed.set()
 
     def _keep_alive(self) -> None:
-        self._timer = self._loop.call_later(_KEEPALIVE_CHECK_SECONDS, self._keep_alive)
+        # All the connections of a process check at the same moments, and so share one wake-up.
+        beat = round(self._loop.time() / _KEEPALIVE_CHECK_SECONDS) + 1
+        self._timer = self._loop.call_at(beat * _KEEPALIVE_CHECK_SECONDS, self._keep_alive)
         self._client.loop_misc()
         if self._client.want_write():
             self._flush()

@@ -122,7 +122,8 @@ class Sqlite:
             cause = error.__cause__ if isinstance(error, PersistenceError) and error.__cause__ else error
             if getattr(cause, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
                 raise DamageError(str(cause)) from error
-            raise StoreError(f"cannot {verb} the log {self.name}: {cause}{self._space()}") from error
+            hint = self._space() if "I/O error" in str(cause) or "unable to open" in str(cause) else ""
+            raise StoreError(f"cannot {verb} the log {self.name}: {cause}{hint}") from error
 
     def _space(self) -> str:
         """SQLite reports some of the ways in which a disk fills up as a mere I/O error."""

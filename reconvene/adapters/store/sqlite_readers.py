@@ -3,28 +3,26 @@
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import aiosqlite
 import anyio
 
-from reconvene.adapters.store.sqlite_files import BUSY_SECONDS, beside, uri
+from reconvene.adapters.store.sqlite_files import beside, uri
 from reconvene.adapters.store.sqlite_writer import connect
 
 _CHUNK_ROWS = 64
 
 
-async def _open(connector: Callable[[], sqlite3.Connection]) -> aiosqlite.Connection:
-    def connect_for_reading() -> sqlite3.Connection:
-        connection = connector()
-        # Damaged text has to reach the check that names its position.
-        connection.text_factory = lambda text: text.decode(errors="replace")
-        return connection
-
-    connection = aiosqlite.Connection(connect_for_reading, _CHUNK_ROWS)
+async def _open(database: str) -> aiosqlite.Connection:
     with anyio.CancelScope(shield=True):
+        # If aiosqlite itself fails to connect, its thread outlives the event loop and prints a traceback.
+        opened = await anyio.to_thread.run_sync(connect, database)
+        # Damaged text has to reach the check that names its position.
+        opened.text_factory = lambda text: text.decode(errors="replace")
+        connection = aiosqlite.Connection(lambda: opened, _CHUNK_ROWS)
         await connection
     return connection
 
@@ -37,7 +35,7 @@ class Reader:
         self._connection: aiosqlite.Connection | None = None
 
     async def open(self) -> None:
-        self._connection = await _open(lambda: connect(uri(self._path, "mode=rw")))
+        self._connection = await _open(uri(self._path, "mode=rw"))
 
     async def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
         if self._connection is None:
@@ -100,7 +98,7 @@ class TracelessReader:
                 database = uri(self._path, "mode=ro&immutable=1")
             case _, changed:
                 database = uri(await anyio.to_thread.run_sync(self._copy, changed), "mode=ro")
-        connection = await _open(lambda: sqlite3.connect(database, uri=True, timeout=BUSY_SECONDS))
+        connection = await _open(database)
         try:
             return list(await connection.execute_fetchall(statement, parameters))
         finally:

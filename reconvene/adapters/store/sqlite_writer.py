@@ -23,13 +23,13 @@ from reconvene.adapters.store.sqlite_files import BUSY_SECONDS, beside, uri
 from reconvene.domain.errors import ConflictError, StoreError
 
 SYNCHRONOUS = "FULL"
-"""Set on every connection that may write. With anything less, a power cut loses acknowledged commits."""
+"""Set on every connection. With anything less, a power cut loses acknowledged commits."""
 
 _ROWS_PER_INSERT = 200
 
 
 def connect(database: str) -> sqlite3.Connection:
-    """A connection that may write, if only by checkpointing when it closes."""
+    """Readers connect this way too, since the last connection to close writes a checkpoint."""
     connection = sqlite3.connect(
         database, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
     )
