@@ -19,6 +19,11 @@ ONCE = ""
 """The slot of a `once` task. Any other task's slot is its node's name."""
 
 
+_UNSAID = re.compile(
+    "kind|position|time|actor|cause|text|sealed|output|end|work|fingerprint|incarnation|guards|kept|nodes|admissions"
+)
+
+
 def _tag(class_name: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", class_name).lower()
 
@@ -37,6 +42,19 @@ class Event(Value, kw_only=True, tag=_tag, tag_field="kind", frozen=True):
     @property
     def kind(self) -> str:
         return cast(str, self.__struct_config__.tag)
+
+    def summary(self) -> str:
+        """One line for a person: the kind, what it is about, and its short fields."""
+        fields = msgspec.to_builtins(self)
+        fields |= fields.pop("result", {})
+        about = [fields.pop(name) for name in ("stack", "step", "group", "node") if name in fields]
+        shown = {
+            name: value
+            for name, value in fields.items()
+            if not _UNSAID.fullmatch(name) and not isinstance(value, dict)
+        }
+        details = [f"{name}={msgspec.json.encode(value).decode()[:200]}" for name, value in shown.items()]
+        return " ".join([self.kind, *filter(None, ["/".join(about)]), *details])
 
     def to_dict(self) -> dict[str, Any]:
         """The event as `reconvene events --json` prints it."""
@@ -176,6 +194,7 @@ class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     repeatable: bool = True
     waits: int = 0
     holds: tuple[str, ...] = ()
+    touches: tuple[str, ...] = ()
     guards: tuple[Guard, ...] = ()
     trial: bool = False
     """A canary's attempt: its failure halts the step, and its success must outlast the soak."""

@@ -5,6 +5,9 @@ from typing import Literal
 from reconvene.domain.spec import Value
 from reconvene.domain.work import Guard, Halt, Kept, Result, Signal, Work
 
+HEARTBEAT_SECONDS = 2.0
+"""In a small fleet. The controller asks a large one for fewer."""
+
 
 class Message(Value, tag_field="type", tag=str.lower, frozen=True):
     pass
@@ -17,6 +20,7 @@ class Challenge(Message, frozen=True):
     """Asks for a report that echoes `nonce`, which proves that the report is not a recording."""
 
     nonce: str
+    heartbeat: float = HEARTBEAT_SECONDS
 
 
 class Refusal(Message, frozen=True):
@@ -38,6 +42,7 @@ class Order(Value, frozen=True):
     signals: tuple[Signal, ...] = ()
     secrets: dict[str, str] = {}
     guards: tuple[Guard, ...] = ()
+    holds: tuple[str, ...] = ()
 
 
 class Keep(Value, frozen=True):
@@ -58,8 +63,8 @@ class Assignment(Message, frozen=True):
     position: int
     mark: str
     """Opaque. Echoed with `position`, it shows which history the node has followed."""
-    changed: int
-    """The controller resends until a report shows a position at least this high."""
+    confirm: bool
+    """It has news, and is resent until a report shows its position."""
     heard: int
     """The `sequence` of the latest report that is wholly in the log."""
     heartbeat: float
@@ -113,6 +118,8 @@ class Report(Message, frozen=True):
     position: int = 0
     mark: str = ""
     version: str = ""
+    heartbeat: float = HEARTBEAT_SECONDS
+    """The longest that it means to stay silent."""
     attempts: tuple[Progress, ...] = ()
     drift: tuple[Drift, ...] = ()
     signals: tuple[Signal, ...] = ()

@@ -10,7 +10,7 @@ Amount = int | str
 """A count of nodes, or a share of them such as `"10%"`."""
 
 
-class Value(Struct, frozen=True, omit_defaults=True):
+class Value(Struct, frozen=True, omit_defaults=True, gc=False):
     """An immutable record. Defaults are left out of its JSON, so adding a field changes no fingerprint."""
 
 
@@ -155,6 +155,8 @@ class Origin:
     def __init__(self, file: str, lines: dict[Where, int]) -> None:
         self.file = file
         self.lines = lines
+        self.empty_inventory = False
+        """It names an inventory that has no hosts, which is more likely a mishap than an empty fleet."""
 
     def locate(self, error: InputError) -> None:
         """Give `error` the file, and the line of the nearest known part around `error.where`."""

@@ -4,6 +4,7 @@ Packing replaces each long string in a value with a reference: `@sha256:` and th
 A string that merely looks like a reference is replaced too, so no text is ever mistaken for one.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from hashlib import sha256
@@ -15,6 +16,7 @@ from reconvene.domain.limits import INLINE_CHARS
 
 T = TypeVar("T")
 PREFIX = "@sha256:"
+_REFERENCE = re.compile(rf'"({PREFIX}[0-9a-f]{{64}})"(?!:)(?<!\\".{{73}})')
 
 _canonical = msgspec.json.Encoder(order="deterministic")
 
@@ -70,13 +72,9 @@ def unpack(value: T, values: Mapping[str, str]) -> T:
 
 def references(value: object) -> list[str]:
     """The references in a packed value."""
-    found: list[str] = []
+    return references_in(msgspec.json.encode(value).decode())
 
-    def note(text: str) -> str:
-        if text.startswith(PREFIX):
-            found.append(text)
-        return text
 
-    if PREFIX.encode() in msgspec.json.encode(value):
-        map_text(value, note)
-    return found
+def references_in(json: str) -> list[str]:
+    """The references in a packed value's JSON. A quote inside a string is escaped, and a key ends in `:`."""
+    return _REFERENCE.findall(json)

@@ -28,6 +28,11 @@ def derive(key: bytes, purpose: str) -> bytes:
     return hmac.digest(key, purpose.encode(), "sha256")
 
 
+def sealing_key(key: bytes) -> bytes:
+    """Seals secrets: the fleet's for the log, and a node's for their way to it."""
+    return derive(key, "secrets")
+
+
 def fleet_id(fleet_key: bytes) -> str:
     """Names the fleet in topics and in its log, and reveals nothing of the key."""
     return derive(fleet_key, "fleet").hex()[:16]
@@ -53,6 +58,10 @@ class Token(Value, frozen=True):
         if not (match := _TOKEN.fullmatch(text.lstrip("\ufeff").strip())):
             raise InputError("this is not a node token; `reconvene node token NAME` prints one")
         return cls(match[1], bytes.fromhex(match[2]), match[3])
+
+    @property
+    def sealing_key(self) -> bytes:
+        return sealing_key(self.key)
 
     @property
     def text(self) -> str:

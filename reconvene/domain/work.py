@@ -12,8 +12,10 @@ While open it can be halted, and a halt only ever tightens: `go`, then `hold` (d
 if started), then `stop` (do not start, and end it if started).
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from reconvene.domain.limits import OUTPUTS_BYTES
 from reconvene.domain.quorum import Change, Cluster, Observation
 from reconvene.domain.spec import Action, Reboot, Service, Value
 
@@ -22,6 +24,11 @@ Halt = Literal["go", "hold", "stop"]
 Purpose = Literal["run", "undo", "release", "retake", "probe", "change"]
 """`release` and `retake` are an owner's undo and run around a step that touches what it owns.
 `probe` and `change` look at a quorum group and alter its membership."""
+
+TRUNCATED = "[output truncated: only its end is kept]\n"
+
+WAITING_FOR_SIGNAL = "waiting for a signal"
+"""The note of an attempt that has reached its `wait`."""
 
 SECRET_MARK = "\0"
 """Stands on both sides of a secret's name in rendered text. No other rendered text may contain it."""
@@ -76,6 +83,8 @@ class Result(Value, frozen=True):
     exit_code: int | None = None
     error: str = ""
     output: str = ""
+    end: int = 0
+    """How many characters of output there were in all."""
     observed: dict[str, Observation] = {}
 
 
@@ -97,4 +106,17 @@ class Kept(Value, frozen=True):
     fingerprint: str
     result: Result
     work: Work
+    holds: tuple[str, ...] = ()
+    position: int = 0
+    """Of the assignment that brought it."""
     undone: bool = False
+
+
+def outputs_problem(outputs: Mapping[str, str], declared: Sequence[str]) -> str | None:
+    if missing := [name for name in declared if name not in outputs]:
+        return f"it did not give its output {', '.join(missing)}"
+    if sum(len(name.encode()) + len(value.encode()) + 2 for name, value in outputs.items()) > OUTPUTS_BYTES:
+        return f"its outputs are larger than {OUTPUTS_BYTES:,} bytes"
+    if any("\0" in value for value in outputs.values()):
+        return "an output holds a NUL character"
+    return None

@@ -1,0 +1,133 @@
+"""Every reason for which a task can be anything but done, and the command that would clear it.
+
+A reason's stance says what it means for its stack:
+
+    passing   it clears by itself, so the stack is converging
+    outside   it needs something from outside, so the stack is blocked
+    behind    it follows another task, whose own reason decides
+    excused   it holds up nobody
+    failed    it is a failure
+"""
+
+from typing import Literal
+
+from reconvene.domain.spec import Value
+
+Stance = Literal["passing", "outside", "behind", "excused", "failed"]
+Link = tuple[str, str, str | None]
+"""A stack, a step, and a slot of it if only that one matters."""
+
+_RESOLVE = "reconvene resolve {stack} {step} {node} --done|--again"
+_RETRY = "reconvene retry {stack}"
+_APPLY = "reconvene apply FILE"
+_FORCE = "start its agent, or: reconvene node lock {node}, or: reconvene node remove {node} --force"
+
+KINDS: dict[str, tuple[Stance, str, str]] = {
+    # The stack and the order of its steps
+    "next": ("passing", "nothing is in its way; the controller starts it next", ""),
+    "paused": ("outside", "the stack is paused", "reconvene resume {stack}"),
+    "cancelled": ("outside", "the stack is cancelled", "reconvene resume {stack}"),
+    "after": ("behind", "waits for step {other}", ""),
+    "after_failure": ("excused", "an earlier step failed on this node", _RETRY),
+    "undo_order": ("behind", "waits for step {other} to be undone", ""),
+    "unrenderable": ("outside", "cannot be rendered: {error}", _APPLY),
+    "output": ("outside", "needs output {name} of step {other}, which does not exist", _APPLY),
+    "secret": ("outside", "needs secret {name}, which is not set", "reconvene secret set {name}"),
+    "unsettled": ("passing", "waits for group {group} to stop changing", ""),
+    "unconfirmed": (
+        "outside",
+        "the log was restored, and {who} has not confirmed what it has done since",
+        "start its agent, or: reconvene node accept {who}",
+    ),
+    # The node
+    "locked": ("excused", "the node is locked", "reconvene node unlock {node}"),
+    "unheard": (
+        "passing",
+        "the node's agent has not been heard from yet",
+        "start the controller and its agent",
+    ),
+    "offline": ("outside", "the node is offline", _FORCE),
+    "deferred": ("excused", "the node is offline, and catches up when it returns", "start its agent"),
+    "departed": ("excused", "the node is leaving, but is offline", "reconvene node remove {node} --force"),
+    "conflict": ("outside", "two agents answer to the node's name", "stop one of the two agents"),
+    "ahead": ("outside", "the node is ahead of this log, which was restored", "reconvene node accept {node}"),
+    "trouble": ("outside", "the node's agent cannot work: {trouble}", "mend that on the node"),
+    "node_full": ("passing", "the node already has {limit} open attempts", ""),
+    "no_node": ("outside", "no node of the group is unlocked and online", "start an agent, or unlock a node"),
+    # The rollout
+    "batch": ("behind", "waits for a place in the batch of {size}", ""),
+    "zone": ("behind", "waits until {by}={value} is finished", ""),
+    "canary": ("behind", "waits for the canary", ""),
+    "soaking": ("passing", "the canary must stay healthy for {seconds:g}s", ""),
+    "approval": ("outside", "waits for approval", "reconvene approve {stack} {step}"),
+    "halted": ("behind", "the step is halted: {count} failed or silent, {tolerate} tolerated", ""),
+    "disrupted": ("behind", "group {group} allows {limit} in flight at once", ""),
+    # An attempt
+    "silent": ("outside", "the node went silent in mid-attempt", _FORCE),
+    "noted": ("outside", "{note}", ""),
+    "signal": ("outside", "waiting for a signal", "reconvene signal {attempt}"),
+    "stopping": ("passing", "asked to stop; the node has not confirmed it yet", ""),
+    "finishing": ("passing", "left to finish, if it has started", "reconvene cancel {stack} --force"),
+    "resting": ("passing", "failed, and is tried again shortly: {error}", ""),
+    "failed": ("failed", "{error}", _RETRY),
+    "undo_failed": (
+        "failed",
+        "its undo failed: {error}",
+        f"{_RETRY}, or: {_RESOLVE.removesuffix('|--again')}",
+    ),
+    "interrupted": ("outside", "it was cut short and is not repeatable, so what it did is unknown", _RESOLVE),
+    "damaged": ("outside", "the node's journal was damaged, and the step is not repeatable", _RESOLVE),
+    "drift": ("outside", "not repaired, as it keeps drifting or is not repeatable ({detail})", _RESOLVE),
+    "rollback": ("outside", "a rollback would run it again, and it is not repeatable", _RESOLVE),
+    # Ownership
+    "contested": ("outside", "{resource} is also owned by {other}", _APPLY),
+    "in_use": ("behind", "{resource} is in use by {other}", ""),
+    "releasing": ("behind", "waits for {other} to let go of {resource}", ""),
+    "lent": ("behind", "has let go for {other}, and takes over again afterwards", ""),
+    "owner_stuck": ("outside", "{other} cannot let go of {resource}: {why}", f"{_APPLY}, or: {_RETRY}"),
+    # Quorum groups
+    "admission": ("behind", "waits to be admitted to the cluster of group {group}", ""),
+    "leaving": ("behind", "waits to leave the cluster of group {group}", ""),
+    "cluster": ("behind", "waits for the membership of group {group} to settle", ""),
+    "cluster_busy": ("behind", "group {group} takes one change or restart at a time", ""),
+    "observing": ("passing", "looking at the cluster of group {group}", ""),
+    "newcomer": ("outside", "{who} cannot join until its agent is online", "start its agent"),
+    "learner": ("behind", "{who} is being made ready", ""),
+    "catching_up": ("outside", "learner {who} is deployed, but does not answer", "mend its service"),
+    "quorum_risk": (
+        "outside",
+        "{action} is not safe: {healthy} of {voters} voters are healthy, and {needed} must stay so",
+        "bring back the unhealthy member, or remove its node",
+    ),
+    "quorum_lost": (
+        "outside",
+        "quorum is lost: {healthy} of {voters} voters are healthy, and {needed} are needed{error}",
+        "bring back enough members",
+    ),
+    "last_member": (
+        "outside",
+        "{who} is the cluster's last voter",
+        "add a node, or: reconvene delete {stack}",
+    ),
+    "mismatch": ("outside", "the cluster lists no member at {url}, but has others that are unknown", _APPLY),
+}
+
+
+class Reason(Value, frozen=True):
+    """`remedy` still holds `{stack}`, `{step}`, `{node}` and `{attempt}`, so one reason serves many tasks."""
+
+    kind: str
+    stance: Stance
+    text: str
+    remedy: str = ""
+    on: Link | None = None
+
+
+class _KeepMissing(dict[str, object]):
+    def __missing__(self, name: str) -> str:
+        return f"{{{name}}}"
+
+
+def reason(kind: str, on: Link | None = None, stance: Stance | None = None, **facts: object) -> Reason:
+    usual, text, remedy = KINDS[kind]
+    return Reason(kind, stance or usual, text.format_map(facts), remedy.format_map(_KeepMissing(facts)), on)

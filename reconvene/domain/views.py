@@ -1,0 +1,173 @@
+"""What the API returns. Their fields are the JSON of the matching commands."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+StackState = Literal[
+    "converging", "blocked", "paused", "converged", "degraded", "failed", "cancelled", "deleted"
+]
+TaskState = Literal["waiting", "running", "done", "failed", "held"]
+
+FINAL = ("converged", "degraded", "failed", "cancelled", "deleted")
+
+
+class TaskStatus(Struct, frozen=True, gc=False):
+    """`attempt` is the open attempt, or else the last one. `node` is `None` for a `once` task not yet placed."""
+
+    step: str
+    node: str | None
+    state: TaskState
+    attempt: str | None = None
+    reason: str | None = None
+    outputs: dict[str, str] = {}
+    remedy: str | None = None
+    attention: bool = False
+    """It has failed, or needs something from outside."""
+    purpose: str = "run"
+    exit_code: int | None = None
+    output: str | None = None
+    """The end of the output of a task that failed or is held."""
+
+
+class StepStatus(Struct, frozen=True):
+    after: tuple[str, ...]
+    counts: dict[TaskState, int]
+
+
+class StackStatus(Struct, frozen=True):
+    name: str
+    revision: int
+    state: StackState
+    reason: str | None = None
+    steps: dict[str, StepStatus] = {}
+    tasks: tuple[TaskStatus, ...] = ()
+    locked: tuple[str, ...] = ()
+    deferred: tuple[str, ...] = ()
+    """Offline nodes that have yet to catch up, or to be undone."""
+    restores: int | None = None
+    """For a rollback, the revision that it returns to."""
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL
+
+
+class NodeStatus(Struct, frozen=True):
+    state: Literal["active", "locked", "leaving"]
+    online: bool
+    groups: tuple[str, ...]
+    vars: dict[str, Any]
+    link: Literal["unknown", "online", "offline", "conflict", "ahead"] = "unknown"
+    problem: str | None = None
+    last_seen: float | None = None
+    version: str | None = None
+    incarnation: str | None = None
+
+
+class FleetStatus(Struct, frozen=True):
+    position: int
+    stacks: dict[str, StackStatus]
+    nodes: dict[str, NodeStatus]
+    controller: bool | None = None
+    """Whether one is running; `None` for a look at the past."""
+
+
+class Applied(Struct, frozen=True):
+    stack: str
+    revision: int
+    changed: bool
+    """Whether this made a new revision."""
+    position: int
+
+
+class OpenAttempt(Struct, frozen=True):
+    step: str
+    node: str
+    attempt: str
+    stopping: bool
+    """False if it is not repeatable, and so is left to finish."""
+
+
+class Cause(Struct, frozen=True):
+    """One link of the chain from a waiting task down to the root of its wait."""
+
+    stack: str
+    step: str
+    node: str | None
+    state: TaskState
+    kind: str
+    reason: str
+    remedy: str | None = None
+
+
+class Explanation(Struct, frozen=True):
+    """Why these tasks of one step stand as they do, and what made their latest attempt run."""
+
+    step: str
+    nodes: tuple[str, ...]
+    state: TaskState
+    chain: tuple[Cause, ...] = ()
+    remedy: str | None = None
+    revision: int | None = None
+    actor: str | None = None
+    because: tuple[str, ...] = ()
+
+
+class Refused(Struct, frozen=True):
+    """A signal or a result that was rejected."""
+
+    position: int
+    kind: str
+    step: str
+    attempt: str
+    reason: str
+
+
+class Why(Struct, frozen=True):
+    stack: str
+    state: StackState
+    tasks: tuple[Explanation, ...]
+    rejected: tuple[Refused, ...] = ()
+    controller: bool | None = None
+
+
+class FileDiff(Struct, frozen=True):
+    path: str
+    nodes: tuple[str, ...]
+    diff: str
+
+
+class PlannedTasks(Struct, frozen=True):
+    """`maybe` depends on something that does not exist yet; `retake` lets go for another step and runs again.
+
+    `nodes` is empty for a `once` step that is not yet placed. `later` tasks are on locked or deferred nodes.
+    """
+
+    stack: str
+    step: str
+    action: Literal["run", "undo", "retake", "maybe", "later", "held"]
+    nodes: tuple[str, ...]
+    because: tuple[str, ...]
+    batch: int
+    once: bool = False
+    canary: int = 0
+    approve: str | None = None
+    diffs: tuple[FileDiff, ...] = ()
+
+
+class Plan(Struct, frozen=True):
+    stack: str
+    revision: int
+    changed: bool
+    tasks: tuple[PlannedTasks, ...] = ()
+    added: tuple[str, ...] = ()
+    updated: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Changes to clusters, and downtime that cannot be avoided."""
+
+
+class Verification(Struct, frozen=True):
+    events: int
+    problems: tuple[str, ...]

@@ -1,0 +1,60 @@
+"""What the state asks of one node, and whether a node has followed this log or another."""
+
+from collections.abc import Callable
+
+from reconvene.domain.events import ONCE
+from reconvene.domain.messages import Keep, Order
+from reconvene.projections.render.want import upkeep, work_of
+from reconvene.projections.state import State
+
+
+def orders(state: State, node: str, seal: Callable[[str], str]) -> tuple[Order, ...]:
+    """`seal` turns a secret as the log holds it into one that only the node can open."""
+    found = []
+    for current in state.open_on(node):
+        issued = current.issued
+        work = work_of(state, issued)
+        secrets = {name: seal(state.secrets[name][1]) for name in work.secrets if name in state.secrets}
+        found.append(
+            Order(
+                issued.attempt,
+                issued.stack,
+                issued.step,
+                work,
+                issued.fingerprint,
+                current.halt,
+                current.signals,
+                secrets,
+                issued.guards,
+                issued.holds,
+            )
+        )
+    return tuple(found)
+
+
+def keeps(state: State, node: str) -> tuple[Keep, ...]:
+    found = []
+    for stack in state.stacks.values():
+        for tasks in stack.tasks.values():
+            task = tasks.get(node) or tasks.get(ONCE)
+            if task and task.fingerprint and not (task.open or task.borrower) and task.last:
+                last, step = task.last, upkeep(stack, task.last)
+                if last.node == node and (last.holds or step.check):
+                    found.append(
+                        Keep(last.stack, last.step, last.attempt, step.check, step.check_every, task.soaking)
+                    )
+    return tuple(found)
+
+
+def mark(state: State) -> str:
+    """Names this history: the term, and the last event that its controller wrote."""
+    return f"{state.term}:{state.terms[state.term][0]}"
+
+
+def lies_within(state: State, node_mark: str, position: int) -> bool:
+    """Whether an assignment with this mark and position can have come from this log."""
+    term, _, written = node_mark.rpartition(":")
+    if term not in state.terms or not (written.isascii() and written.isdigit() and len(written) < 20):
+        return False
+    last_written, end = state.terms[term]
+    return int(written) <= last_written and position <= (end or state.position)

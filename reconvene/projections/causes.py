@@ -1,0 +1,29 @@
+"""Why a task runs, in words."""
+
+from reconvene.domain.work import Purpose, Steer
+from reconvene.projections.render.want import Want
+from reconvene.projections.state import Task
+
+
+def because(task: Task, want: Want, purpose: Purpose = "run", borrower: str = "") -> tuple[str, ...]:
+    if isinstance(action := want.work.actions[0], Steer):
+        return (f"{action.change.operation} {action.change.node}",) if action.change else ()
+    if purpose == "undo":
+        return ("it is no longer wanted",)
+    if purpose == "release":
+        return (f"it lets go for {borrower}",)
+    if purpose == "retake":
+        return (f"it takes over again from {task.borrower}",)
+    if task.last is None:
+        return ("it is new",)
+    if task.last.fingerprint == want.fingerprint:
+        return (task.voided or "it declares an output that it has not given",)
+    before = task.last.inputs
+    changed = [name for name, value in want.inputs.items() if name in before and before[name] != value]
+    return tuple(map(_changed, changed)) or (_changed("definition"),)
+
+
+def _changed(name: str) -> str:
+    if name.startswith("watch."):
+        return f"watched step {name.removeprefix('watch.')} changed"
+    return "the step's definition changed" if name == "definition" else f"{name} changed"

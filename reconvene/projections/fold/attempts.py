@@ -1,0 +1,127 @@
+"""Folds what happens to an open attempt, and what its closing does to its task."""
+
+from msgspec.structs import replace
+
+from reconvene.domain import events as e
+from reconvene.domain.work import Halt, Result, tighter
+from reconvene.projections.fold.records import notify, put_task, remember
+from reconvene.projections.state import NO_TASK, Open, State, Task, TaskKey
+
+REJECTIONS_KEPT = 20
+
+
+def fold_attempt(state: State, event: e.AttemptEvent) -> None:
+    key = state.attempts[event.node][event.attempt]
+    task = state.task(key)
+    if not (current := task.open):
+        raise KeyError(event.attempt)
+    match event:
+        case e.AttemptClosed():
+            presence = state.presence[event.node]
+            floor = max(presence.floor, current.issued.position)
+            state.presence[event.node] = replace(presence, floor=floor, rejections=0)
+            close(state, key, event.result)
+        case e.AttemptHalted():
+            halt(state, current, event.halt)
+        case e.AttemptNoted():
+            put_task(
+                state, key, replace(task, open=replace(current, note=event.note, notes=current.notes + 1))
+            )
+        case e.SignalReceived():
+            put_task(
+                state, key, replace(task, open=replace(current, signals=(*current.signals, event.signal)))
+            )
+            remember(state, event.node, event.signal.id)
+            notify(state, event.node)
+        case e.AttemptAbandoned():
+            close(state, key, Result("withdrawn"))
+            notify(state, event.node)
+
+
+def fold_rejection(state: State, event: e.Rejection) -> None:
+    if stack := state.stacks.get(event.stack):
+        stack.rejected = (*stack.rejected, event.position)[-REJECTIONS_KEPT:]
+    if presence := state.presence.get(event.node):
+        rejected = dict([*presence.rejected.items(), (event.id, event.reason)][-REJECTIONS_KEPT:])
+        state.presence[event.node] = replace(presence, rejected=rejected, rejections=presence.rejections + 1)
+        remember(state, event.node, event.id)
+
+
+def key_of(issued: e.AttemptIssued) -> TaskKey:
+    return TaskKey(issued.stack, issued.step, issued.slot)
+
+
+def halt(state: State, current: Open, level: Halt) -> None:
+    if (level := tighter(current.halt, level)) != current.halt:
+        key = key_of(current.issued)
+        put_task(state, key, replace(state.task(key), open=replace(current, halt=level)))
+        notify(state, current.issued.node)
+
+
+def close(state: State, key: TaskKey, result: Result) -> None:
+    """Close the task's open attempt, if it has one."""
+    task = state.task(key)
+    if not task.open:
+        return
+    issued = task.open.issued
+    _observe(state, issued, result)
+    after = _after(replace(task, open=None), issued, result, state.position)
+    put_task(state, key, after)
+    if after.closed != issued.attempt:
+        remember(state, issued.node, issued.attempt)
+
+
+def cut_off(state: State, node: str) -> None:
+    """Close a node's attempts when it can no longer say how they ended."""
+    for key in list(state.attempts.get(node, {}).values()):
+        close(state, key, Result("interrupted", error=f"{node} can no longer say how it ended"))
+
+
+def _observe(state: State, issued: e.AttemptIssued, result: Result) -> None:
+    """An attempt that may have disturbed a cluster outdates its observation, unless it brings a new one."""
+    groups = [guard.cluster.group for guard in issued.guards]
+    if issued.purpose == "change" or (issued.purpose == "probe" and result.observed):
+        groups.append(issued.step.partition(":")[2])
+    for group in groups:
+        if cluster := state.clusters.get(group):
+            state.clusters[group] = replace(cluster, observed=result.observed.get(group))
+
+
+def _after(task: Task, issued: e.AttemptIssued, result: Result, position: int) -> Task:
+    if result.outcome == "withdrawn" or issued.purpose in ("probe", "change"):
+        return task
+    succeeded = result.outcome == "succeeded"
+    if issued.purpose == "release":
+        stuck = (result.error or "its undo failed") if result.outcome == "failed" else ""
+        return replace(
+            task,
+            closed=issued.attempt,
+            closed_at=position,
+            borrower=issued.borrower,
+            released=succeeded,
+            stuck=stuck,
+        )
+    if issued.purpose == "undo" and succeeded:
+        return NO_TASK
+    same = task.purpose == issued.purpose and (
+        issued.purpose == "undo" or (task.last is not None and task.last.fingerprint == issued.fingerprint)
+    )
+    failed = result.outcome == "failed"
+    unknown = not (succeeded or failed or issued.repeatable)
+    return Task(
+        last=task.last if issued.purpose == "undo" else issued,
+        fingerprint=issued.fingerprint if succeeded else "",
+        voided="" if succeeded else f"the last attempt {'failed' if failed else 'was ' + result.outcome}",
+        outputs=result.outputs if succeeded else task.outputs,
+        ever_done=task.ever_done or succeeded,
+        closed=issued.attempt,
+        closed_at=position,
+        purpose=issued.purpose,
+        failure=result if failed or unknown else None,
+        failures=(task.failures if same else 0) + 1 if failed else 0,
+        resting=failed,
+        hold="interrupted" if unknown else "",
+        repairs=task.repairs if same else 0,
+        soaking=succeeded and issued.trial,
+        stuck=task.stuck if issued.purpose == "retake" else "",
+    )

@@ -1,0 +1,40 @@
+"""Folds the founding of clusters, and who is admitted to them."""
+
+from msgspec.structs import replace
+
+from reconvene.domain import events as e
+from reconvene.projections.state import ClusterRecord, State
+
+
+def fold_cluster(
+    state: State, event: e.ClusterFounded | e.MemberAdmitted | e.MemberLeft | e.ClusterDissolved
+) -> None:
+    state.roster_at = state.position
+    match event:
+        case e.ClusterFounded():
+            admissions = {admission.endpoint.node: admission for admission in event.admissions}
+            state.clusters[event.group] = ClusterRecord(event.stack, admissions)
+        case e.MemberAdmitted():
+            cluster = state.clusters[event.group]
+            state.clusters[event.group] = replace(
+                cluster,
+                admissions={**cluster.admissions, event.node: event.admission},
+                left=tuple(node for node in cluster.left if node != event.node),
+            )
+        case e.MemberLeft():
+            cluster = state.clusters[event.group]
+            state.clusters[event.group] = replace(
+                cluster,
+                admissions={node: each for node, each in cluster.admissions.items() if node != event.node},
+                left=tuple(node for node in (*cluster.left, event.node) if node in state.nodes),
+            )
+        case e.ClusterDissolved():
+            del state.clusters[event.group]
+
+
+def readmit(state: State, node: str, old: str, new: str) -> None:
+    """A damaged journal leaves the rest of the disk as it was, so the member keeps its place."""
+    for group, cluster in state.clusters.items():
+        if (admission := cluster.admissions.get(node)) and admission.incarnation == old:
+            admissions = {**cluster.admissions, node: replace(admission, incarnation=new)}
+            state.clusters[group] = replace(cluster, admissions=admissions)

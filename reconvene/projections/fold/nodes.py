@@ -1,0 +1,176 @@
+"""Folds membership, and what is heard from each node's agent."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from reconvene.domain import events as e
+from reconvene.domain.values import canonical, reference
+from reconvene.domain.work import Kept, Result
+from reconvene.projections.fold.attempts import close, cut_off
+from reconvene.projections.fold.clusters import readmit
+from reconvene.projections.fold.records import notify, put_task, remember, unsettle, unsettle_around
+from reconvene.projections.state import NO_TASK, NodeRecord, Open, Presence, State, TaskKey
+
+
+def fold_node(state: State, event: e.NodeEvent) -> None:
+    node = event.node
+    match event:
+        case e.NodeOnline():
+            _online(state, event)
+        case e.NodeOffline():
+            _link(state, node, link="offline")
+        case e.NodeConflicted():
+            _link(state, node, link="conflict")
+        case e.NodeTroubled():
+            state.presence[node] = replace(state.presence[node], trouble=event.trouble)
+        case e.NodeLost():
+            presence = state.presence[node]
+            state.presence[node] = replace(presence, lost=(*presence.lost, event.group))
+            unsettle(state, (event.group,))
+        case e.NodeAhead():
+            state.ahead[node] = event
+            state.unconfirmed[node] = event.position
+            _link(state, node, link="ahead")
+        case e.NodeAccepted():
+            _accept(state, node)
+        case e.TokenRotated():
+            _revoke(state, node)
+        case _:
+            _membership(state, event)
+    state.presence_at = state.position
+
+
+def _membership(state: State, event: e.NodeEvent) -> None:
+    node = event.node
+    state.roster_at = state.position
+    if isinstance(event, e.NodeAdded):
+        state.nodes[node] = NodeRecord(node, event.groups, event.vars, "locked" if event.locked else "active")
+        state.presence[node] = Presence(link_at=event.position)
+        notify(state, node)
+    unsettle_around(state, node)
+    record = state.nodes[node]
+    match event:
+        case e.NodeUpdated():
+            stays = "active" if record.state == "leaving" else record.state
+            state.nodes[node] = replace(record, groups=event.groups, vars=event.vars, state=stays)
+            unsettle_around(state, node)
+        case e.NodeLocked():
+            state.nodes[node] = replace(record, state="locked")
+        case e.NodeUnlocked():
+            state.nodes[node] = replace(record, state="active")
+            state.presence[node] = replace(state.presence[node], heard=False)
+            notify(state, node)
+        case e.NodeLeaving():
+            state.nodes[node] = replace(record, state="leaving")
+        case e.NodeRemoved():
+            cut_off(state, node)
+            for key, _ in list(state.slots_of(node)):
+                put_task(state, key, NO_TASK)
+            _revoke(state, node)
+            for index in (state.nodes, state.presence, state.ahead, state.unconfirmed, state.ordered_at):
+                index.pop(node, None)
+            for stack in state.stacks.values():
+                stack.listed.pop(node, None)
+
+
+def _revoke(state: State, node: str) -> None:
+    state.generations[node] = state.generations.get(node, 0) + 1
+    notify(state, node)
+
+
+def _link(state: State, node: str, **changes: Any) -> None:
+    state.presence[node] = replace(
+        state.presence[node], link_at=state.position, link_time=state.time, **changes
+    )
+
+
+def _online(state: State, event: e.NodeOnline) -> None:
+    before = state.presence[event.node]
+    if event.incarnation != before.incarnation:
+        _reincarnate(state, event.node, event.incarnation, event.damaged)
+    if before.lost or not before.heard:
+        unsettle_around(state, event.node)
+    state.unconfirmed.pop(event.node, None)
+    state.ahead.pop(event.node, None)
+    _link(state, event.node, link="online", session=event.session, version=event.version, heard=True, lost=())
+    notify(state, event.node)
+
+
+def _reincarnate(state: State, node: str, incarnation: str, damaged: str) -> None:
+    """The node is deployed afresh, but what may not be repeated on a disk that has seen it is held."""
+    old = state.presence[node].incarnation
+    if old:
+        cut_off(state, node)
+        for key, task in list(state.slots_of(node)):
+            if task.hold == "interrupted":
+                continue
+            if not (damaged and task.last):
+                put_task(state, key, NO_TASK)
+                continue
+            hold = task.hold if task.last.repeatable else "damaged"
+            put_task(
+                state,
+                key,
+                replace(task, fingerprint="", voided="its journal was damaged", hold=hold, soaking=False),
+            )
+        if damaged:
+            readmit(state, node, old, incarnation)
+    if old or state.clusters:
+        state.roster_at = state.position
+    state.presence[node] = replace(state.presence[node], incarnation=incarnation, damaged=damaged, floor=0)
+
+
+def _accept(state: State, node: str) -> None:
+    state.unconfirmed.pop(node, None)
+    if not (ahead := state.ahead.pop(node, None)):
+        return
+    if ahead.incarnation != state.presence[node].incarnation:
+        _reincarnate(state, node, ahead.incarnation, "")
+    # The node has seen past this log's end, so what it kept is the whole truth about its attempts.
+    for key in list(state.attempts.get(node, {}).values()):
+        close(state, key, Result("withdrawn"))
+    for kept in ahead.kept:
+        _adopt(state, node, ahead.incarnation, kept)
+    remember(state, node, *(kept.attempt for kept in ahead.kept if kept.undone))
+    _link(state, node, link="unknown", accepted=ahead.mark, floor=0)
+    notify(state, node)
+
+
+def _adopt(state: State, node: str, incarnation: str, kept: Kept) -> None:
+    stack = state.stacks.get(kept.stack)
+    if stack is None or kept.step not in stack.defined:
+        return
+    revision = stack.revisions[stack.defined[kept.step]]
+    once = revision.steps[kept.step].once
+    key = TaskKey(kept.stack, kept.step, e.ONCE if once else node)
+    task = state.task(key)
+    if (
+        task.open
+        or task.closed == kept.attempt
+        or (once and task.last and kept.position < task.last.position)
+    ):
+        return
+    if kept.undone:
+        put_task(state, key, NO_TASK)
+        return
+    work = canonical(kept.work).decode()
+    state.values[reference(work)] = work
+    issued = e.AttemptIssued(
+        kept.stack,
+        kept.step,
+        node,
+        once,
+        position=state.position,
+        time=state.time,
+        attempt=kept.attempt,
+        incarnation=incarnation,
+        revision=revision.revision,
+        work=reference(work),
+        fingerprint=kept.fingerprint,
+        because=("it was adopted when its node was accepted",),
+        repeatable=kept.work.repeatable,
+        holds=kept.holds,
+    )
+    put_task(state, key, replace(task, open=Open(issued)))
+    close(state, key, kept.result)

@@ -1,0 +1,57 @@
+"""The few ways in which the fold writes a record, each keeping the indexes and positions in step."""
+
+from msgspec.structs import replace
+
+from reconvene.domain.events import ONCE
+from reconvene.projections.state import ALL, NO_TASK, State, Task, TaskKey
+
+ANSWERS_KEPT = 128
+
+
+def put_task(state: State, key: TaskKey, task: Task) -> None:
+    """Store a task; one that has never run and owes nothing leaves no record."""
+    stack = state.stacks[key.stack]
+    tasks = stack.tasks.setdefault(key.step, {})
+    before = tasks.get(key.slot, NO_TASK)
+    if before.open and not task.open:
+        issued = before.open.issued
+        del state.attempts[issued.node][issued.attempt]
+        if not state.attempts[issued.node]:
+            del state.attempts[issued.node]
+    if task.open:
+        state.attempts.setdefault(task.open.issued.node, {})[task.open.issued.attempt] = key
+    if task.open or task.last:
+        tasks[key.slot] = task
+    else:
+        tasks.pop(key.slot, None)
+        if not tasks:
+            del stack.tasks[key.step]
+    stack.tasks_at[key.step] = state.position
+    if task.ever_done != before.ever_done and key.slot != ONCE:
+        for group, settings in stack.current.groups.items():
+            if settings.ready_after == key.step:
+                unsettle(state, (group,))
+
+
+def notify(state: State, node: str) -> None:
+    """The node's assignment has changed in a way that it must confirm."""
+    if node in state.nodes:
+        state.ordered_at.pop(node, None)
+        state.ordered_at[node] = state.position
+
+
+def unsettle(state: State, groups: tuple[str, ...]) -> None:
+    state.available_at = state.position
+    for group in groups:
+        first, _ = state.unsettled.get(group, (state.position, 0))
+        state.unsettled[group] = (first, state.position)
+
+
+def unsettle_around(state: State, node: str) -> None:
+    unsettle(state, (*state.nodes[node].groups, ALL))
+
+
+def remember(state: State, node: str, *ids: str) -> None:
+    """Note that these attempts or signals are dealt with, so that a repeat of one is not a stray."""
+    if presence := state.presence.get(node):
+        state.presence[node] = replace(presence, answered=(*presence.answered, *ids)[-ANSWERS_KEPT:])

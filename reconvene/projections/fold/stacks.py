@@ -1,0 +1,107 @@
+"""Folds revisions, and the commands that steer a whole stack or step."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from reconvene.domain import events as e
+from reconvene.domain.values import references, references_in
+from reconvene.projections.fold.attempts import halt
+from reconvene.projections.fold.records import notify, put_task
+from reconvene.projections.fold.tasks import unfailed
+from reconvene.projections.state import StackRecord, State, Task, TaskKey
+
+
+def fold_stack(state: State, event: e.Event) -> None:
+    match event:
+        case e.RevisionApplied():
+            _revise(state, event)
+        case e.RevisionConverged():
+            stack = state.stacks[event.stack]
+            stack.good = (*stack.good, event.revision)[-2:]
+            _sweep(state)
+        case e.StackPaused():
+            state.stacks[event.stack].paused = True
+            _halt_all(state, event.stack, lambda _: False)
+        case e.StackCancelled():
+            stack = state.stacks[event.stack]
+            stack.cancelled, stack.paused = True, False
+            _halt_all(state, event.stack, lambda issued: event.force or issued.repeatable)
+        case e.StackResumed():
+            stack = state.stacks[event.stack]
+            stack.paused = stack.cancelled = False
+        case e.StackRetried():
+            _retry(state, event.stack)
+        case e.StepApproved():
+            stack = state.stacks[event.stack]
+            stack.approvals[event.step] = (event.basis, stack.current.revision)
+        case e.StepSoaked():
+            for slot, task in list(state.stacks[event.stack].tasks.get(event.step, {}).items()):
+                if task.soaking and task.last:
+                    put_task(state, TaskKey(event.stack, event.step, slot), replace(task, soaking=False))
+                    notify(state, task.last.node)
+
+
+def _revise(state: State, revision: e.RevisionApplied) -> None:
+    stack = state.stacks.setdefault(revision.stack, StackRecord(revision))
+    for name, before in stack.current.steps.items():
+        after = revision.steps.get(name)
+        if after and (before.check, before.check_every) != (after.check, after.check_every):
+            for task in stack.tasks.get(name, {}).values():
+                if task.last:
+                    notify(state, task.last.node)
+    stack.current = stack.revisions[revision.revision] = revision
+    stack.defined.update(dict.fromkeys(revision.steps, revision.revision))
+    stack.listed.update(dict.fromkeys(node for node in revision.nodes if node in state.nodes))
+    state.available_at = state.position
+    _retry(state, revision.stack)
+    _sweep(state)
+
+
+def _halt_all(state: State, stack: str, stops: Callable[[e.AttemptIssued], bool]) -> None:
+    for current in list(state.open_attempts()):
+        if current.issued.stack == stack:
+            halt(state, current, "stop" if stops(current.issued) else "hold")
+
+
+def _retry(state: State, name: str) -> None:
+    """Forget the stack's failures; and any owner's failure to let go, which may have blocked it."""
+    state.stacks[name].cancelled = False
+    for key, task in _troubled(state):
+        if key.stack == name and task.failure and not task.hold:
+            put_task(state, key, unfailed(task))
+        elif task.stuck:
+            put_task(state, key, replace(task, stuck=""))
+
+
+def _troubled(state: State) -> list[tuple[TaskKey, Task]]:
+    return [
+        (TaskKey(name, step, slot), task)
+        for name, stack in state.stacks.items()
+        for step, tasks in stack.tasks.items()
+        for slot, task in tasks.items()
+        if task.failure or task.stuck
+    ]
+
+
+def _sweep(state: State) -> None:
+    """Drop the revisions and values that nothing refers to, so that state does not grow with history."""
+    works: set[str] = set()
+    live: set[str] = set()
+    for stack in state.stacks.values():
+        for step in [name for name in stack.defined if name not in stack.current.steps]:
+            if step not in stack.tasks:
+                del stack.defined[step]
+                stack.approvals.pop(step, None)
+        numbers = {stack.current.revision, *stack.good, *stack.defined.values()}
+        for tasks in stack.tasks.values():
+            for task in tasks.values():
+                for issued in (task.last, task.open and task.open.issued):
+                    if issued:
+                        numbers.add(issued.revision)
+                        works.add(issued.work)
+        stack.revisions = {number: each for number, each in stack.revisions.items() if number in numbers}
+        live.update(references(list(stack.revisions.values())))
+    for work in works:
+        live.update(references_in(state.values[work]))
+    state.values = {ref: text for ref, text in state.values.items() if ref in works or ref in live}

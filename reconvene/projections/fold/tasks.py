@@ -1,0 +1,67 @@
+"""Folds the events that name a task."""
+
+from msgspec.structs import replace
+
+from reconvene.domain import events as e
+from reconvene.domain.limits import REPAIRS_IN_A_ROW
+from reconvene.domain.work import Result
+from reconvene.projections.fold.attempts import close
+from reconvene.projections.fold.records import notify, put_task
+from reconvene.projections.state import NO_TASK, Open, State, Task, TaskKey
+
+
+def fold_task(state: State, event: e.TaskEvent) -> None:
+    key = TaskKey(event.stack, event.step, event.slot)
+    if isinstance(event, e.TaskResolved):
+        close(state, key, Result("interrupted"))
+    task = state.task(key)
+    match event:
+        case e.AttemptIssued():
+            task = replace(task, open=Open(event))
+        case e.RetryDue():
+            task = replace(task, resting=False)
+        case e.RerunRequested():
+            task = _again(task, "a rerun was requested")
+        case e.TaskResolved(done=True):
+            task = Task(
+                last=task.last,
+                fingerprint=event.fingerprint,
+                outputs=event.outputs,
+                ever_done=True,
+                closed=task.closed,
+                closed_at=task.closed_at,
+            )
+        case e.TaskResolved():
+            task = _again(task, "it was resolved to run again")
+        case e.TaskForgotten():
+            close(state, key, Result("withdrawn"))
+            task = NO_TASK
+        case e.DriftDetected():
+            task = _drifted(task, event)
+    put_task(state, key, task)
+    if not isinstance(event, e.RetryDue):
+        notify(state, event.node)
+
+
+def unfailed(task: Task) -> Task:
+    return replace(task, failure=None, failures=0, resting=False, stuck="")
+
+
+def _again(task: Task, why: str) -> Task:
+    return replace(
+        unfailed(task), fingerprint="", voided=why, hold="", allowed=True, repairs=0, soaking=False
+    )
+
+
+def _drifted(task: Task, event: e.DriftDetected) -> Task:
+    task = replace(task, fingerprint="", voided=f"drift: {event.detail}")
+    if task.soaking:
+        failure = Result("failed", error=f"the canary did not stay healthy: {event.detail}")
+        return replace(task, soaking=False, failure=failure, failures=_NO_MORE_TRIES)
+    repairs = task.repairs + 1 if event.recurring else 1
+    held = repairs > REPAIRS_IN_A_ROW or (task.last is not None and not task.last.repeatable)
+    return replace(task, repairs=repairs, hold="drift" if held else "")
+
+
+# Each success resets the count of failures, so retrying a canary that fails its soak would never end.
+_NO_MORE_TRIES = 2**31

@@ -1,0 +1,110 @@
+"""Checks that whatever a revision's expressions and settings name exists, and may be used there."""
+
+from graphlib import CycleError, TopologicalSorter
+
+from reconvene.domain.errors import InputError, Where, unknown
+from reconvene.domain.names import check_name
+from reconvene.projections.render.program import CompiledStep, Program, located
+from reconvene.projections.render.templates import Path, Template
+from reconvene.projections.render.want import owned_by, resources
+from reconvene.projections.state import ALL
+
+_PARTS = {
+    "node": ("name", "vars", "groups"),
+    "groups": ("members", "available"),
+    "steps": ("outputs", "by_node"),
+    "quorum": ("initial_cluster", "state"),
+}
+
+
+def check_references(program: Program) -> None:
+    for group, settings in program.revision.groups.items():
+        where = ("groups", group)
+        if settings.ready_after:
+            _check_member_step(program, group, settings.ready_after, (*where, "ready_after"))
+        if quorum := settings.quorum:
+            _check_member_step(program, group, quorum.step, (*where, "quorum", "step"))
+            step = program.steps[quorum.step].step
+            if step.groups != (group,) or step.when is not None:
+                cause = f"the step that starts the members of {group!r} must run on all of that group and no other"
+                raise InputError(cause, where=("steps", quorum.step, "group"))
+            for key in ("client_url", "peer_url"):
+                template = located(getattr(quorum, key), "text", at := (*where, "quorum", key))
+                for path in template.paths:
+                    if path[0] not in ("vars", "node"):
+                        raise InputError("a member's address may read only `vars` and `node`", where=at)
+                    _check_path(program, template, path, at)
+    for each in program.steps.values():
+        for inner, template in each.templates.items():
+            for path in template.paths:
+                _check_path(program, template, path, ("steps", each.name, *inner))
+                _check_use(program, each, path, inner)
+    _check_touches(program)
+
+
+def _check_member_step(program: Program, group: str, name: str, where: Where) -> None:
+    if name not in program.steps:
+        raise unknown("step", name, program.steps, where=where)
+    if program.steps[name].step.once:
+        raise InputError(f"step {name!r} is `once`, but must run on each node of {group!r}", where=where)
+
+
+def _check_path(program: Program, template: Template, path: Path, where: Where) -> None:
+    root = path[0]
+    depth = 2 if root in ("groups", "steps") else 1
+    if root == "vars":
+        if path[1:] and path[1] not in program.revision.vars and path not in template.optional:
+            raise unknown("variable", path[1], program.revision.vars, where=where)
+    elif root == "secrets":
+        check_name("secret", path[1], where)
+    elif len(path) > depth:
+        if path[depth] not in _PARTS[root]:
+            raise unknown(f"part of `{'.'.join(path[:depth])}`", path[depth], _PARTS[root], where=where)
+    elif root != "node":
+        forms = " or ".join(f"{root}.{'NAME.' if depth == 2 else ''}{part}" for part in _PARTS[root])
+        raise InputError(f"`{root}` is read as {forms}, with every name written out", where=where)
+
+
+def _check_use(program: Program, step: CompiledStep, path: Path, inner: Where) -> None:
+    where = ("steps", step.name, *inner)
+    if step.step.once and path[0] in ("node", "quorum"):
+        raise InputError(f"a `once` step may run on any node, so it cannot read `{path[0]}`", where=where)
+    if path[0] == "quorum" and not program.quorum_of(step):
+        raise InputError("`quorum` can be read only by a step of a quorum group", where=where)
+    if path[0] == "secrets" and not (inner[0] == "env" or inner[-2:] == ("file", "content")):
+        raise InputError("a secret can be used only in `env` and in a file's content", where=where)
+    if path[0] == "steps" and path[2] == "outputs":
+        source = program.steps[path[1]].step
+        if path[3:] and path[3] not in source.outputs:
+            raise unknown(f"output of step {path[1]}", path[3], source.outputs, where=where)
+        if step.step.once and not source.once:
+            raise InputError(f"step {path[1]} runs on each node: read steps.{path[1]}.by_node", where=where)
+
+
+def _check_touches(program: Program) -> None:
+    """A toucher first runs before its owner, so it cannot also come after it."""
+    order = {name: set(step.after) for name, step in program.steps.items()}
+    for toucher in program.steps.values():
+        for owner in program.steps.values() if toucher.step.touches else ():
+            owned = resources(
+                [*owner.step.owns, *(name for action in owner.step.do for name in owned_by(action))]
+            )
+            groups = {*toucher.step.groups}, {*owner.step.groups}
+            meet = groups[0] & groups[1] or ALL in groups[0] | groups[1]
+            for name in resources(toucher.step.touches) if meet else ():
+                if name in owned:
+                    order[owner.name].add(toucher.name)
+                    try:
+                        TopologicalSorter(order).prepare()
+                    except CycleError:
+                        raise touch_order_error(toucher.name, owner.name, name) from None
+
+
+def touch_order_error(toucher: str, owner: str, resource: str) -> InputError:
+    cause = (
+        f"it touches {resource}, so it must run before its owner, step {owner}, but it comes after that step"
+    )
+    return InputError(
+        f"it both owns and touches {resource}" if toucher == owner else cause,
+        where=("steps", toucher, "touches"),
+    )

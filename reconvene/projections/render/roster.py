@@ -1,0 +1,50 @@
+"""Who is in each group, as steps and expressions see it."""
+
+from typing import Any
+
+from reconvene.domain.values import digest
+from reconvene.projections.state import ALL, NodeRecord, State, TaskKey
+
+
+def view(node: NodeRecord) -> dict[str, Any]:
+    return {"name": node.name, "vars": node.vars, "groups": list(node.groups)}
+
+
+class Roster:
+    """The members of each group at one position. Nodes that are leaving are members of none."""
+
+    def __init__(self, state: State) -> None:
+        self.at = state.roster_at
+        self.locked = {name for name, node in state.nodes.items() if node.state == "locked"}
+        self.leaving = [name for name, node in state.nodes.items() if node.state == "leaving"]
+        self._groups: dict[str, list[str]] = {}
+        for name in sorted(state.nodes):
+            if state.nodes[name].state != "leaving":
+                for group in (*state.nodes[name].groups, ALL):
+                    self._groups.setdefault(group, []).append(name)
+        self._lists: dict[tuple[str, str], tuple[int, list[dict[str, Any]], str]] = {}
+
+    def members(self, *groups: str) -> list[str]:
+        if len(groups) == 1:
+            return self._groups.get(groups[0], [])
+        return sorted({name for group in groups for name in self._groups.get(group, ())})
+
+    def listing(self, state: State, group: str, which: str) -> tuple[list[dict[str, Any]], str]:
+        """`groups.G.members` or `groups.G.available`, and its digest."""
+        at = state.available_at if which == "available" else 0
+        if (known := self._lists.get((group, which))) is None or known[0] != at:
+            names = self._available(state, group) if which == "available" else self.members(group)
+            views = [view(state.nodes[name]) for name in names]
+            known = self._lists[group, which] = (at, views, digest(views, 16))
+        return known[1:]
+
+    def _available(self, state: State, group: str) -> list[str]:
+        stack, settings = state.declaration(group)
+        return [
+            name
+            for name in self.members(group)
+            if name not in self.locked
+            and state.presence[name].heard
+            and not (settings.lost_after is not None and group in state.presence[name].lost)
+            and (not settings.ready_after or state.task(TaskKey(stack, settings.ready_after, name)).ever_done)
+        ]

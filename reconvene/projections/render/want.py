@@ -1,0 +1,105 @@
+"""A want: what one task should be, and the work that would make it so."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from reconvene.domain.errors import InputError
+from reconvene.domain.events import AttemptIssued
+from reconvene.domain.limits import WORK_BYTES
+from reconvene.domain.spec import Action, File, Run, Service, Step, Value
+from reconvene.domain.values import canonical, digest, pack
+from reconvene.domain.work import SECRET_MARK, Release, Work
+from reconvene.projections.state import StackRecord, State
+
+_work = msgspec.json.Decoder(Work)
+
+
+class Want(Value, frozen=True):
+    """`work` is packed, and `values` has the text that the log may not hold yet."""
+
+    work: Work
+    fingerprint: str = ""
+    values: dict[str, str] = {}
+    inputs: dict[str, str] = {}
+    holds: tuple[str, ...] = ()
+    touches: tuple[str, ...] = ()
+
+
+def want_of(
+    step: Step, secrets: Mapping[str, int], watched: list[str], key: object, inputs: dict[str, str]
+) -> Want:
+    """The want of a rendered step. `key`, if the step has one, stands in for all else in the fingerprint."""
+    values: dict[str, str] = {}
+    work = Work(
+        actions=tuple(map(_checked, step.do)),
+        env=step.env,
+        user=step.user,
+        secrets=tuple(secrets),
+        outputs=step.outputs,
+        timeout=step.timeout,
+        repeatable=step.repeatable,
+        sync=step.sync,
+    )
+    work = pack(work, values)
+    if len(canonical(work)) > WORK_BYTES:
+        raise InputError(f"its actions and environment are larger than {WORK_BYTES:,} bytes")
+    untimed = [
+        replace(action, ready=replace(action.ready, timeout=0.0))
+        if isinstance(action, Service) and action.ready
+        else action
+        for action in work.actions
+    ]
+    covered = {"key": key} if step.key is not None else [untimed, work.env, work.user, secrets, watched]
+    holds = resources([*step.owns, *(name for action in step.do for name in owned_by(action))])
+    return Want(work, digest(covered), values, inputs, holds, resources(step.touches))
+
+
+def owned_by(action: Action) -> tuple[str, ...]:
+    if isinstance(action, Service):
+        unit = [f"unit:{action.unit.removesuffix('.service')}"] if action.unit else []
+        return (f"service:{action.name}", *unit)
+    return (f"file:{action.path}",) if isinstance(action, File) else ()
+
+
+def resources(names: Iterable[str]) -> tuple[str, ...]:
+    tidy = (f"file:{posixpath.normpath(name[5:])}" if name.startswith("file:") else name for name in names)
+    return tuple(dict.fromkeys(tidy))
+
+
+def _checked(action: Action) -> Action:
+    """Refuse what only shows once a value is in place, and keep a file with a secret private."""
+    if isinstance(action, Service) and not action.name:
+        raise InputError("the service's name is empty")
+    if not isinstance(action, File):
+        return action
+    if not action.path or action.path.endswith("/"):
+        raise InputError(f"{action.path!r} is not the path of a file")
+    if action.url is not None and not re.match(r"(?i)https?://", action.url):
+        raise InputError(f"{action.url!r} is not an http or https URL")
+    if action.sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", action.sha256):
+        raise InputError(f"{action.sha256!r} is not a SHA-256, which has 64 hex digits")
+    private = action.mode is None and SECRET_MARK in (action.content or "")
+    return replace(action, mode=0o600) if private else action
+
+
+def work_of(state: State, issued: AttemptIssued) -> Work:
+    return _work.decode(state.values[issued.work])
+
+
+def upkeep(stack: StackRecord, last: AttemptIssued) -> Step:
+    """The packed step whose `check` and `undo` fit what `last` did: the newest with the same actions."""
+    ran = stack.revisions[last.revision].steps[last.step]
+    newest = stack.revisions[stack.defined[last.step]].steps[last.step]
+    return newest if newest.do == ran.do else ran
+
+
+def undo_of(state: State, last: AttemptIssued) -> Want:
+    """Stop the services, then run the undo script, in the environment that the step ran in."""
+    step = upkeep(state.stacks[last.stack], last)
+    actions = (Release(), Run(step.undo)) if step.undo else (Release(),)
+    work = replace(work_of(state, last), actions=actions, outputs=(), timeout=step.timeout)
+    return Want(replace(work, repeatable=step.repeatable or not step.undo), holds=last.holds)

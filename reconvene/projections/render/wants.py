@@ -1,0 +1,234 @@
+"""Renders a step for each of its slots. A template is rendered again only when an input it names changes."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from reconvene.domain.errors import InputError, Where
+from reconvene.domain.events import ONCE
+from reconvene.domain.reasons import Reason, reason
+from reconvene.domain.values import digest
+from reconvene.projections.render.program import CompiledStep, Program, fill_step
+from reconvene.projections.render.roster import Roster, view
+from reconvene.projections.render.sandbox import Secret
+from reconvene.projections.render.templates import Mode, Path
+from reconvene.projections.render.want import Want, want_of
+from reconvene.projections.state import NO_TASK, State
+
+_FALSE = ("", "false", "no", "off", "0")
+
+
+class Wants:
+    """A step's wants, by slot. A reason stands for one that cannot be known yet; unwanted slots are absent."""
+
+    def __init__(self) -> None:
+        self.slots: dict[str, Want | Reason] = {}
+        self.error: InputError | None = None
+        """The first failure to render that no later output or arrival could mend."""
+        self.by_inputs: dict[tuple[str, ...], Want | Reason | None] = {}
+
+    @cached_property
+    def overall(self) -> str | None:
+        """What a watcher elsewhere sees of the step: one digest of its distinct fingerprints."""
+        known = {want.fingerprint if isinstance(want, Want) else "" for want in self.slots.values()}
+        return None if "" in known else digest(sorted(known), 16)
+
+
+def stamp(state: State, program: Program, step: CompiledStep, earlier: Mapping[str, Wants]) -> list[object]:
+    """Everything that the step's wants depend on, cheap to compare."""
+    parts: list[object] = [program, state.roster_at]
+    if step.paths or step.step.watch or program.quorums:
+        stack = state.stacks[program.revision.stack]
+        parts += [stack.tasks_at.get(name) for name in step.reads_steps]
+        parts += [earlier[name] for name in step.step.watch]
+        parts += [state.secrets.get(path[1]) for path in step.paths if path[0] == "secrets"]
+        parts.append(step.reads_groups and state.available_at)
+        parts.append(program.quorum_of(step) and stack.tasks_at.get(step.name))
+    return parts
+
+
+class Renderer:
+    def __init__(
+        self, state: State, roster: Roster, program: Program, step: CompiledStep, earlier: Mapping[str, Wants]
+    ) -> None:
+        self._state, self._roster, self._program, self._step = state, roster, program, step
+        self._stack = program.revision.stack
+        self._tasks = state.stacks[self._stack].tasks
+        self._watched = {name: earlier[name] for name in step.step.watch}
+        self._quorum = program.quorum_of(step)
+        self._names: dict[str, Any] = {
+            "vars": program.revision.vars,
+            "groups": {},
+            "secrets": {},
+            "steps": {},
+        }
+        self._secrets: dict[str, int] = {}
+        self._digests: dict[Path, str] = {}
+        self._texts: dict[tuple[object, ...], Any] = {}
+        self._local = [path for path in step.paths if self._is_local(path)]
+        for path in step.paths:
+            if path not in self._local:
+                self._digests[path] = self._share(path)
+
+    def wants(self, before: Wants | None) -> Wants:
+        """`before` must come from the same revision."""
+        wants = Wants()
+        step = self._step.step
+        members = self._roster.members(*step.groups)
+        slots = members if not step.once else [ONCE] if members or self._tasks.get(self._step.name) else []
+        shared = tuple(self._digests.values())
+        if not (self._local or self._watched or self._quorum):
+            if slots and (want := self._memoised(wants, before, shared, slots[0])):
+                wants.slots = dict.fromkeys(slots, want)
+            return wants
+        for slot in slots:
+            if (standing := self._standing(slot)) is not True:
+                want = standing or None
+            elif isinstance(local := self._localise(slot), Reason):
+                want = local
+            else:
+                want = self._memoised(wants, before, (*shared, *local), slot)
+            if want:
+                wants.slots[slot] = want
+        if self._quorum:
+            self._keep_leavers(wants, self._quorum)
+        return wants
+
+    def _memoised(
+        self, wants: Wants, before: Wants | None, key: tuple[str, ...], slot: str
+    ) -> Want | Reason | None:
+        if key not in wants.by_inputs:
+            known = before is not None and key in before.by_inputs
+            wants.by_inputs[key] = before.by_inputs[key] if before and known else self._render(wants, slot)
+        return wants.by_inputs[key]
+
+    def _is_local(self, path: Path) -> bool:
+        if path[0] == "steps":
+            return path[2] == "outputs" and not self._program.steps[path[1]].step.once
+        return path[0] in ("node", "quorum")
+
+    def _share(self, path: Path) -> str:
+        """Put an input that is the same for every node among the names, and return its digest."""
+        match path:
+            case ("groups", group, which):
+                listed, known = self._roster.listing(self._state, group, which)
+                self._names["groups"].setdefault(group, {})[which] = listed
+                return known
+            case ("secrets", name):
+                self._names["secrets"][name] = Secret(name)
+                self._secrets[name] = self._state.secrets.get(name, (0, ""))[0]
+                return str(self._secrets[name])
+            case ("steps", name, "by_node"):
+                source = self._program.steps[name].step
+                tasks = self._tasks.get(name, {})
+                slots = [ONCE] if source.once else self._roster.members(*source.groups)
+                done = [task for slot in slots if (task := tasks.get(slot, NO_TASK)).ever_done]
+                by_node = {task.last.node: task.outputs for task in done if task.last}
+                self._names["steps"].setdefault(name, {})["by_node"] = by_node
+            case ("steps", name, *_):
+                self._put_outputs(name, ONCE)
+        return digest(self._look_up(path), 16)
+
+    def _put_outputs(self, step: str, slot: str) -> None:
+        task = self._tasks.get(step, {}).get(slot, NO_TASK)
+        self._names["steps"].setdefault(step, {})["outputs"] = task.outputs if task.ever_done else {}
+
+    def _look_up(self, path: Path) -> list[Any]:
+        """The input's value in a list, which is empty if there is none."""
+        value: Any = self._names
+        for key in path:
+            if not isinstance(value, dict) or key not in value:
+                return []
+            value = value[key]
+        return [value]
+
+    def _localise(self, slot: str) -> list[str] | Reason:
+        """Put the slot's own inputs among the names, and return their digests."""
+        if self._local:
+            self._names["node"] = view(self._state.nodes[slot])
+        for path in self._local:
+            if path[0] == "steps":
+                self._put_outputs(path[1], slot)
+            self._digests[path] = digest(self._look_up(path), 16)
+        for name, watched in self._watched.items():
+            own = watched.slots.get(slot)
+            seen = watched.overall if own is None else own.fingerprint if isinstance(own, Want) else None
+            if seen is None:
+                return self._step.waits_for[name]
+            self._digests["watch", name] = seen
+        return [self._digests[path] for path in (*self._local, *(("watch", name) for name in self._watched))]
+
+    def _standing(self, node: str) -> Reason | bool | None:
+        """True if the node's place in the quorum group lets the step be rendered, else what stands instead."""
+        if not (group := self._quorum):
+            return True
+        cluster = self._state.clusters.get(group)
+        admission = cluster.admissions.get(node) if cluster else None
+        if admission and admission.phase != "joining":
+            if not self._program.is_seated(self._state, group, admission):
+                return self._waiting("leaving", group)
+            self._names["quorum"] = {"initial_cluster": admission.initial_cluster, "state": admission.state}
+            return True
+        owes_undo = cluster and node in cluster.left and node in self._tasks.get(self._step.name, ())
+        if owes_undo and self._program.quorums[group].step == self._step.name:
+            return None
+        return self._waiting("admission", group)
+
+    def _keep_leavers(self, wants: Wants, group: str) -> None:
+        """A member is not undone until it has left."""
+        cluster = self._state.clusters.get(group)
+        members = self._roster.members(group)
+        for node in cluster.admissions if cluster else ():
+            if node in self._tasks.get(self._step.name, ()) and node not in members:
+                wants.slots[node] = self._waiting("leaving", group)
+
+    def _waiting(self, kind: str, group: str) -> Reason:
+        return reason(kind, (self._stack, f"quorum:{group}", ONCE), group=group)
+
+    def _render(self, wants: Wants, slot: str) -> Want | Reason | None:
+        step = self._step.step
+        try:
+            if step.when is not None:
+                if missing := self._missing(self._step.templates["when",].paths):
+                    return missing
+                if not _holds(self._fill(step.when, "expression", ("when",))):
+                    return None
+            if missing := self._missing(self._step.paths):
+                return missing
+            key = step.key and self._fill(step.key, "expression", ("key",))
+            inputs = {".".join(path): known for path, known in self._digests.items()}
+            watched = [self._digests["watch", name] for name in self._watched]
+            inputs["definition"] = self._step.definition
+            return want_of(fill_step(step, self._fill), self._secrets, watched, key, inputs)
+        except InputError as error:
+            cause = f"on {slot}: {error.cause}" if self._local else error.cause
+            if not (self._step.reads_steps or any(path[-1] == "available" for path in self._step.paths)):
+                wants.error = wants.error or InputError(cause, where=("steps", self._step.name, *error.where))
+            return reason("unrenderable", error=InputError(error.cause, where=error.where))
+
+    def _missing(self, paths: list[Path]) -> Reason | None:
+        for path in paths:
+            if path[0] == "secrets" and not self._secrets[path[1]]:
+                return reason("secret", name=path[1])
+            needed = path[0] == "steps" and len(path) == 4 and not self._look_up(path)
+            if needed and any(
+                path in each.paths and path not in each.optional for each in self._step.templates.values()
+            ):
+                return reason("output", (self._stack, path[1], None), name=path[3], other=path[1])
+        return None
+
+    def _fill(self, source: str, mode: Mode, where: Where) -> Any:
+        if (template := self._step.templates.get(where)) is None:
+            return source
+        key = (where, *(self._digests[path] for path in template.paths))
+        if key not in self._texts:
+            try:
+                self._texts[key] = template.render(self._names)
+            except InputError as error:
+                raise InputError(error.cause, where=where) from None
+        return self._texts[key]
+
+
+def _holds(condition: object) -> bool:
+    """Variables and outputs are often text, so the usual spellings of no are false too."""
+    return condition.strip().lower() not in _FALSE if isinstance(condition, str) else bool(condition)

@@ -1,0 +1,198 @@
+"""The state of a fleet: dicts of frozen records, changed in place only by the fold.
+
+Fields that end in `_at` are log positions. Queries compare them to tell what has changed.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from reconvene.domain.events import AttemptIssued, NodeAhead, RevisionApplied
+from reconvene.domain.quorum import Admission, Observation
+from reconvene.domain.spec import Group, Value
+from reconvene.domain.work import Halt, Purpose, Result, Signal
+
+ALL = "all"
+
+
+class TaskKey(NamedTuple):
+    stack: str
+    step: str
+    slot: str
+
+
+class NodeRecord(Value, frozen=True):
+    name: str
+    groups: tuple[str, ...] = ()
+    vars: dict[str, Any] = {}
+    state: Literal["active", "locked", "leaving"] = "active"
+
+
+class Presence(Value, frozen=True):
+    """What the log knows of a node's agent. `unknown` lasts until a controller has listened for it."""
+
+    link: Literal["unknown", "online", "offline", "conflict", "ahead"] = "unknown"
+    link_at: int = 0
+    link_time: float = 0.0
+    session: str = ""
+    incarnation: str = ""
+    version: str = ""
+    heard: bool = False
+    """Since it was added or unlocked."""
+    lost: tuple[str, ...] = ()
+    trouble: str = ""
+    damaged: str = ""
+    floor: int = 0
+    """Its journal has reached this position; one that shows less has gone back in time."""
+    accepted: str = ""
+    """The mark that it held when the operator accepted it."""
+    answered: tuple[str, ...] = ()
+    """Recent ids that it may repeat, and that no task remembers."""
+    rejected: dict[str, str] = {}
+    rejections: int = 0
+
+
+class Open(Value, frozen=True):
+    issued: AttemptIssued
+    halt: Halt = "go"
+    note: str = ""
+    notes: int = 0
+    signals: tuple[Signal, ...] = ()
+
+
+class Task(Value, frozen=True):
+    """What one step has done in one slot."""
+
+    open: Open | None = None
+    last: AttemptIssued | None = None
+    """The have: the last run that started. Its undo is owed."""
+    fingerprint: str = ""
+    """What is in effect: empty unless the last run succeeded and nothing has voided it."""
+    voided: str = ""
+    outputs: dict[str, str] = {}
+    ever_done: bool = False
+    closed: str = ""
+    """The last attempt, of any purpose, that started and closed."""
+    closed_at: int = 0
+    purpose: Purpose = "run"
+    failure: Result | None = None
+    failures: int = 0
+    resting: bool = False
+    """The back-off after the failure has not run out."""
+    hold: Literal["", "interrupted", "damaged", "drift"] = ""
+    allowed: bool = False
+    """The operator asked for the next run."""
+    repairs: int = 0
+    soaking: bool = False
+    borrower: str = ""
+    """The `stack/step` for which it began to let go; it has not taken over again."""
+    released: bool = False
+    stuck: str = ""
+    """Why it could not let go."""
+
+
+NO_TASK = Task()
+
+
+class StackRecord(Struct):
+    current: RevisionApplied
+    revisions: dict[int, RevisionApplied] = {}
+    """Those still referred to."""
+    good: tuple[int, ...] = ()
+    """The last two that converged."""
+    defined: dict[str, int] = {}
+    """For each step that is current or still has tasks, the last revision that had it."""
+    tasks: dict[str, dict[str, Task]] = {}
+    tasks_at: dict[str, int] = {}
+    approvals: dict[str, tuple[str, int]] = {}
+    """The basis and the revision at which each step was last approved."""
+    listed: dict[str, None] = {}
+    """The fleet's nodes that any revision has listed: those that pruning may remove."""
+    paused: bool = False
+    cancelled: bool = False
+    rejected: tuple[int, ...] = ()
+    """Positions of the latest rejections."""
+
+
+class ClusterRecord(Value, frozen=True):
+    stack: str
+    admissions: dict[str, Admission] = {}
+    left: tuple[str, ...] = ()
+    observed: Observation | None = None
+
+
+class State(Struct):
+    position: int = 0
+    time: float = 0.0
+    fleet: str = ""
+    term: str = ""
+    terms: dict[str, tuple[int, int]] = {}
+    """For each term, its last own event, and its last position (0 while it lasts)."""
+    values: dict[str, str] = {}
+    secrets: dict[str, tuple[int, str]] = {}
+    """The position at which each was set, which is its version, and its sealed text."""
+    stacks: dict[str, StackRecord] = {}
+    nodes: dict[str, NodeRecord] = {}
+    presence: dict[str, Presence] = {}
+    generations: dict[str, int] = {}
+    """How often each name's token has been revoked."""
+    ahead: dict[str, NodeAhead] = {}
+    unconfirmed: dict[str, int] = {}
+    """Nodes that have not reported since the log was restored."""
+    unsettled: dict[str, tuple[int, int]] = {}
+    """The first and the last change of each group since it settled."""
+    clusters: dict[str, ClusterRecord] = {}
+    attempts: dict[str, dict[str, TaskKey]] = {}
+    """Open attempts, by node and id."""
+    ordered_at: dict[str, int] = {}
+    """When each node last had news, in order of position."""
+    roster_at: int = 0
+    available_at: int = 0
+    presence_at: int = 0
+
+    def task(self, key: TaskKey) -> Task:
+        stack = self.stacks.get(key.stack)
+        return stack.tasks.get(key.step, {}).get(key.slot, NO_TASK) if stack else NO_TASK
+
+    def open_on(self, node: str) -> Iterator[Open]:
+        for key in self.attempts.get(node, {}).values():
+            if current := self.task(key).open:
+                yield current
+
+    def open_attempts(self) -> Iterator[Open]:
+        for node in self.attempts:
+            yield from self.open_on(node)
+
+    def slots_of(self, node: str) -> Iterator[tuple[TaskKey, Task]]:
+        """The tasks in the node's own slot, which leaves out `once` tasks."""
+        for name, stack in self.stacks.items():
+            for step, tasks in stack.tasks.items():
+                if task := tasks.get(node):
+                    yield TaskKey(name, step, node), task
+
+    def declaration(self, group: str) -> tuple[str, Group]:
+        """The stack that gives `group` its settings, if any does, and the settings."""
+        for name, stack in self.stacks.items():
+            if (settings := stack.current.groups.get(group, _PLAIN)) != _PLAIN:
+                return name, settings
+        return "", _PLAIN
+
+    def copy(self) -> "State":
+        """A state that can be folded onwards without touching this one."""
+        stacks = {
+            name: replace(_copy_dicts(stack), tasks={step: dict(each) for step, each in stack.tasks.items()})
+            for name, stack in self.stacks.items()
+        }
+        attempts = {node: dict(each) for node, each in self.attempts.items()}
+        copied: State = replace(_copy_dicts(self), stacks=stacks, attempts=attempts)
+        return copied
+
+
+_PLAIN = Group()
+
+
+def _copy_dicts(record: Struct) -> Any:
+    fields = {name: getattr(record, name) for name in record.__struct_fields__}
+    return replace(record, **{name: dict(value) for name, value in fields.items() if isinstance(value, dict)})

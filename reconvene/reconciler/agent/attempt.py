@@ -1,0 +1,315 @@
+"""Takes one attempt from its order to its result, from wherever the journal says it had got to.
+
+One write marks an action as finished and the next as started. After a crash, an action that was started is
+therefore either found again (a script, a reboot, a wait), or cut short.
+"""
+
+import logging
+from math import inf
+from typing import Any
+
+import anyio
+from msgspec.structs import replace
+
+from reconvene.domain.errors import ActionError, FormatError
+from reconvene.domain.limits import RESUMES_PER_ATTEMPT
+from reconvene.domain.messages import Order, Progress
+from reconvene.domain.quorum import Observation
+from reconvene.domain.spec import Call, File, Reboot, Run, Service, WaitForSignal
+from reconvene.domain.values import references, unpack
+from reconvene.domain.work import (
+    DISRUPTIVE,
+    WAITING_FOR_SIGNAL,
+    Halt,
+    Job,
+    Kept,
+    Outcome,
+    Release,
+    Result,
+    Signal,
+    Steer,
+    outputs_problem,
+    tighter,
+)
+from reconvene.reconciler.agent import clusters
+from reconvene.reconciler.agent.actions import Actions, ScriptError, outputs_of
+from reconvene.reconciler.agent.records import Cursor, Installed
+from reconvene.reconciler.agent.services import Supervisor
+from reconvene.reconciler.agent.site import Site, task_name
+from reconvene.reconciler.agent.transcript import Masker, Transcript
+from reconvene.reconciler.pacing import Alarm, monotonic
+
+PRECIOUS = "-once"
+"""Ends the name of a run that must not be cut short, even by an agent that has lost its journal."""
+
+log = logging.getLogger("reconvene")
+
+
+class _InterruptedError(Exception):
+    pass
+
+
+class Attempt:
+    def __init__(self, site: Site, supervisor: Supervisor, order: Order) -> None:
+        self._site, self._supervisor, self._records = site, supervisor, site.records
+        self.order, self.task = order, task_name(order.stack, order.step)
+        self._begun = order.attempt in site.records.cursors
+        self._cursor = site.records.cursors.get(order.attempt) or Cursor(
+            position=site.records.identity.position
+        )
+        self.result = self._cursor.result
+        """Set only once it is durable."""
+        self.reported: int | None = None
+        """The first report that carried the result."""
+        self.signals = {signal.id: signal for signal in (*self._cursor.signals, *order.signals)}
+        self._halt, self._note = order.halt, ""
+        self._observed: dict[str, Observation] = {}
+        self._scope = anyio.CancelScope()
+        self._signalled = Alarm()
+        self._transcript = Transcript(Masker(()), self._cursor.output, self._cursor.end)
+        self._runs: list[str] = []
+        if self._begun and not self.result and self._cursor.phase != "pending":
+            site.floor.occupy(order.attempt)
+
+    @property
+    def run_name(self) -> str:
+        return f"{self.order.attempt}-{self._cursor.index}{'' if self.order.work.repeatable else PRECIOUS}"
+
+    @property
+    def wants_signal(self) -> bool:
+        waits = sum(isinstance(action, WaitForSignal) for action in self.order.work.actions)
+        return self._begun and not self._cursor.result and self._halt != "stop" and len(self.signals) < waits
+
+    def progress(self) -> Progress:
+        return Progress(self.order.attempt, self.order.stack, self.order.step, self._note, self.result)
+
+    def halt(self, level: Halt) -> None:
+        self._halt = tighter(self._halt, level)
+        if self._halt == "stop" or (self._halt == "hold" and not self._begun):
+            self._scope.cancel()
+
+    def signal(self, signal: Signal) -> None:
+        self.signals.setdefault(signal.id, signal)
+        self._signalled.ring()
+
+    async def keep_signal(self, signal: Signal) -> None:
+        """Take a signal that came from this machine, which the log does not hold yet."""
+        self.signal(signal)
+        await self._save()
+
+    async def run(self) -> None:
+        async with self._site.task_locks[self.task]:
+            try:
+                await self._finish(await self._outcome())
+            finally:
+                self._site.floor.leave(self.order.attempt)
+        for run in self._runs:
+            await self._site.host.scripts.forget(run)
+
+    async def _outcome(self) -> Result:
+        try:
+            with self._scope:
+                if (
+                    remaining := self._cursor.remaining if self._begun else self.order.work.timeout
+                ) is not None:
+                    self._scope.deadline = monotonic() + remaining
+                if not self._begun and not await self._prepare():
+                    return self._result("withdrawn")
+                self._transcript.mask = self._site.masker()
+                return await self._perform()
+        except _InterruptedError:
+            if self.order.work.repeatable:
+                return self._result("failed", f"it was cut short more than {RESUMES_PER_ATTEMPT} times")
+            return self._result("interrupted", "it was cut short, and is not repeatable")
+        except (ActionError, FormatError) as error:
+            return self._result("failed", str(error), error.code if isinstance(error, ScriptError) else None)
+        return await self._cut_short()
+
+    async def _cut_short(self) -> Result:
+        """A halt or the timeout has ended the attempt."""
+        scripts = self._site.host.scripts
+        if self._begun and await scripts.find(self.run_name) == "present":
+            await scripts.stop(self.run_name)
+            await self._actions().read_output(self.run_name, final=True)
+            self._runs.append(self.run_name)
+        if not self._begun and self._halt != "go":
+            return self._result("withdrawn")
+        if self._halt == "stop":
+            return self._result("stopped")
+        return self._result("failed", f"timed out after {self.order.work.timeout:g}s")
+
+    async def _prepare(self) -> bool:
+        """Gather what the attempt needs, and say whether it may start."""
+        if self._halt != "go":
+            return False
+        if refs := references(self.order.work):
+            values = {ref: await self._site.voice.fetch(ref) for ref in dict.fromkeys(refs)}
+            self.order = replace(self.order, work=unpack(self.order.work, values))
+        self._observed = await clusters.at_risk(self._site, self.order.guards)
+        self._records.orders.put(self.order.attempt, self.order)
+        return not self._observed
+
+    async def _perform(self) -> Result:
+        actions = self.order.work.actions
+        while self._cursor.index < len(actions):
+            action, resumed = actions[self._cursor.index], self._cursor.phase != "pending"
+            if not resumed:
+                await self._approach(action)
+            elif isinstance(action, WaitForSignal | Steer):
+                self._site.floor.leave(self.order.attempt)
+            if self._cursor.index == 0 and not isinstance(action, Steer):
+                await self._supervisor.release(
+                    self.task, [each.name for each in actions if isinstance(each, Service)]
+                )
+            outputs = self._cursor.outputs | await self._do(action, resumed)
+            self._advance(index=self._cursor.index + 1, phase="pending", outputs=outputs)
+        outputs = self._cursor.outputs
+        if problem := outputs_problem(outputs, self.order.work.outputs):
+            raise ActionError(problem)
+        if any(self._transcript.mask.reveals(f"{name}={value}") for name, value in outputs.items()):
+            raise ActionError("an output holds a secret, and outputs are kept in the log in clear")
+        return replace(self._result("succeeded"), outputs=outputs, action=max(len(actions) - 1, 0))
+
+    async def _approach(self, action: Job) -> None:
+        """Wait for whatever must come before the action, then record that it starts."""
+        floor, attempt = self._site.floor, self.order.attempt
+        guarded = self._begun and self.order.guards and isinstance(action, DISRUPTIVE)
+        idle = isinstance(action, WaitForSignal | Steer)
+        if self._begun and (guarded or idle or floor.is_contested or isinstance(action, Reboot)):
+            await self._save()
+            floor.leave(attempt)
+        while guarded and (risked := await clusters.at_risk(self._site, self.order.guards)):
+            self._say(f"group {', '.join(risked)} cannot spare this node without losing its majority")
+            await anyio.sleep(clusters.LOOK_SECONDS)
+        self._say("")
+        if not idle:
+            await floor.enter(attempt, alone=isinstance(action, Reboot))
+        if not self._begun:
+            await anyio.lowlevel.checkpoint_if_cancelled()
+            self._remember(Result("interrupted"), files={})
+        self._begun = True
+        await self._save(phase="started", boot=self._site.boot)
+
+    async def _do(self, action: Job, resumed: bool) -> dict[str, str]:
+        same_boot = self._cursor.boot == self._site.boot
+        actions = self._actions()
+        match action:
+            case Run():
+                return await self._script(actions, action.script, resumed)
+            case WaitForSignal():
+                return await self._wait()
+            case Steer():
+                self._observed = await clusters.steer(self._site, action, self._say)
+            case Release():
+                await self._supervisor.release(self.task)
+            case Reboot():
+                if same_boot:
+                    await self._site.floor.enter(self.order.attempt, alone=True)
+                    await self._site.host.machine.reboot()
+                    await anyio.sleep_forever()
+            case Service():
+                if self._cursor.phase != "launched":
+                    await self._resume(resumed)
+                    await actions.launch(action)
+                    await self._save(phase="launched")
+                await actions.await_ready(action)
+            case File():
+                await self._resume(resumed)
+                await actions.write(action)
+            case Call():
+                await self._resume(resumed)
+                return await actions.call(action)
+        return {}
+
+    async def _script(self, actions: Actions, script: str, resumed: bool) -> dict[str, str]:
+        scripts, run = self._site.host.scripts, self.run_name
+        if not resumed or (self._cursor.boot == self._site.boot and await scripts.find(run) == "absent"):
+            await actions.start_script(run, script)
+        while (ended := await actions.follow_script(run)) is None:
+            await self._resume(True)
+            await actions.start_script(run, script)
+        self._runs.append(run)
+        return outputs_of(ended)
+
+    async def _resume(self, cut_short: bool) -> None:
+        if cut_short:
+            if not self.order.work.repeatable or self._cursor.resumes >= RESUMES_PER_ATTEMPT:
+                raise _InterruptedError
+            await self._save(resumes=self._cursor.resumes + 1, boot=self._site.boot)
+
+    async def _wait(self) -> dict[str, str]:
+        earlier = sum(
+            isinstance(each, WaitForSignal) for each in self.order.work.actions[: self._cursor.index]
+        )
+        while len(self.signals) <= earlier:
+            self._say(WAITING_FOR_SIGNAL)
+            await self._signalled.wait()
+        self._say("")
+        if (signal := list(self.signals.values())[earlier]).failed:
+            said = ", ".join(f"{name}={value}" for name, value in signal.outputs.items())
+            raise ActionError("it was signalled to fail" + (f": {said}" if said else ""))
+        return signal.outputs
+
+    def _actions(self) -> Actions:
+        return Actions(self._site, self._supervisor, self.order, self._transcript)
+
+    def _say(self, note: str) -> None:
+        if note != self._note:
+            self._note = note
+            self._site.voice.news()
+
+    def _result(self, outcome: Outcome, error: str = "", code: int | None = None) -> Result:
+        transcript = self._transcript
+        return Result(
+            outcome,
+            {},
+            self._cursor.index,
+            code,
+            transcript.mask(error),
+            transcript.text,
+            transcript.end,
+            self._observed,
+        )
+
+    def _advance(self, **changes: Any) -> None:
+        self._cursor = replace(self._cursor, **changes)
+        if changes.get("phase") == "pending":
+            self._cursor = replace(self._cursor, output=self._transcript.text, end=self._transcript.end)
+
+    async def _save(self, **changes: Any) -> None:
+        left = None if self._scope.deadline == inf else self._scope.deadline - monotonic()
+        self._advance(remaining=left, signals=tuple(self.signals.values()), **changes)
+        self._records.cursors.put(self.order.attempt, self._cursor)
+        await self._records.flush()
+
+    def _remember(self, result: Result, files: dict[str, str] | None = None) -> None:
+        """Keep the task's last result, for the day when the log is restored from before it."""
+        order, work = self.order, self.order.work
+        if isinstance(work.actions[0], Steer):
+            return
+        undone = isinstance(work.actions[0], Release) and result.outcome == "succeeded"
+        brief, bare = replace(result, output=""), replace(work, actions=())
+        kept = Kept(
+            order.stack,
+            order.step,
+            order.attempt,
+            order.fingerprint,
+            brief,
+            bare,
+            order.holds,
+            self._cursor.position,
+            undone,
+        )
+        files = self._records.tasks[self.task].files if files is None else files
+        self._records.tasks.put(self.task, Installed(kept, order.secrets, files))
+
+    async def _finish(self, result: Result) -> None:
+        if self._begun:
+            self._remember(result)
+        self._records.orders.put(
+            self.order.attempt, replace(self.order, work=replace(self.order.work, actions=()))
+        )
+        await self._save(result=result, output="")
+        self.result, self._note = result, ""
+        self._site.voice.news()
+        log.info("%s: attempt %s %s %s", self.task, self.order.attempt, result.outcome, result.error)

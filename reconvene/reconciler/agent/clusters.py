@@ -1,0 +1,59 @@
+"""Looks at a cluster, and changes it, through a quorum driver."""
+
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from reconvene.domain.errors import ActionError
+from reconvene.domain.quorum import Cluster, Observation, may_disrupt
+from reconvene.domain.work import Guard, Steer
+from reconvene.reconciler.agent.site import Site
+from reconvene.reconciler.pacing import monotonic
+
+DRIVER_SECONDS = 30.0
+RETRY_SECONDS = 0.5
+LOOK_SECONDS = 1.0
+PATIENCE_SECONDS = 15.0
+"""A cluster refuses changes for a few seconds after the last one; only a longer refusal is worth a note."""
+
+
+async def observe(site: Site, cluster: Cluster) -> Observation:
+    """Raises `ActionError` if the driver itself does not work."""
+    if cluster.driver not in site.drivers:
+        raise ActionError(f"no quorum driver named {cluster.driver!r} is registered on {site.node}")
+    try:
+        with anyio.fail_after(DRIVER_SECONDS):
+            return await site.drivers[cluster.driver].observe(cluster)
+    except Exception as error:
+        raise ActionError(f"driver {cluster.driver} failed: {_describe(error)}") from error
+
+
+async def at_risk(site: Site, guards: Sequence[Guard]) -> dict[str, Observation]:
+    """The clusters that cannot spare this node just now."""
+    seen = [(guard, await observe(site, guard.cluster)) for guard in guards]
+    return {
+        guard.cluster.group: observed for guard, observed in seen if not may_disrupt(observed, guard.peer_url)
+    }
+
+
+async def steer(site: Site, action: Steer, note: Callable[[str], None]) -> dict[str, Observation]:
+    began = monotonic()
+    while True:
+        try:
+            observed = await observe(site, action.cluster)
+        except ActionError as error:
+            observed = Observation(error=str(error))
+        if observed != action.expected:
+            return {action.cluster.group: observed}
+        if change := action.change:
+            try:
+                with anyio.fail_after(DRIVER_SECONDS):
+                    await site.drivers[action.cluster.driver].apply(action.cluster, change)
+            except Exception as error:
+                if monotonic() > began + PATIENCE_SECONDS:
+                    note(f"the cluster refuses to {change.operation} {change.node}: {_describe(error)}")
+        await anyio.sleep(RETRY_SECONDS if action.change else LOOK_SECONDS)
+
+
+def _describe(error: Exception) -> str:
+    return str(error) or type(error).__name__

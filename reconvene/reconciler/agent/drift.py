@@ -1,0 +1,119 @@
+"""Watches what finished tasks have done, and notes when it no longer holds. It repairs nothing."""
+
+from collections.abc import Sequence
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
+
+from reconvene.domain.errors import ActionError, StoreError
+from reconvene.domain.messages import Drift, Keep
+from reconvene.domain.values import references, unpack
+from reconvene.reconciler.agent.records import Installed
+from reconvene.reconciler.agent.services import Supervisor
+from reconvene.reconciler.agent.site import Site, task_name
+from reconvene.reconciler.agent.transcript import Transcript
+from reconvene.reconciler.pacing import monotonic
+
+PROBATION_SECONDS = 0.5
+FIRST_LOOK_SECONDS = 60.0
+CHECK_SECONDS = 60.0
+DETAIL_BYTES = 500
+
+
+class Watcher:
+    def __init__(self, site: Site, supervisor: Supervisor, tasks: TaskGroup) -> None:
+        self._site, self._supervisor, self._tasks = site, supervisor, tasks
+        self._watched: dict[str, tuple[Keep, anyio.CancelScope]] = {}
+        self._since: dict[str, float] = {}
+        self.drift: dict[str, Drift] = {}
+        """By task. Each is reported until the controller stops asking for that task to be kept."""
+
+    def keep(self, keeps: Sequence[Keep]) -> None:
+        wanted = {task_name(keep.stack, keep.step): keep for keep in keeps}
+        for task, (keep, scope) in list(self._watched.items()):
+            if wanted.get(task) != keep:
+                scope.cancel()
+                del self._watched[task]
+                if task not in wanted or wanted[task].attempt != keep.attempt:
+                    self._forget(task, keep)
+        for task, keep in wanted.items():
+            if task not in self._watched:
+                self._since.setdefault(task, monotonic())
+                self._watched[task] = (keep, anyio.CancelScope())
+                self._tasks.start_soon(self._watch, task, *self._watched[task])
+        self.look_at_services()
+
+    def look_at_services(self) -> None:
+        for task, (keep, _) in self._watched.items():
+            if self._installed(task, keep) and (detail := self._supervisor.complaint(task, keep.probation)):
+                self._found(task, keep, detail)
+
+    def _forget(self, task: str, keep: Keep) -> None:
+        del self._since[task]
+        # The log has the drift now. If the operator calls the task done as it is, its files must not drift anew.
+        if self.drift.pop(task, None) and (installed := self._installed(task, keep)):
+            self._site.records.tasks.put(task, replace(installed, files={}))
+
+    def _installed(self, task: str, keep: Keep) -> Installed | None:
+        """The task's record, unless a later attempt has begun."""
+        installed = self._site.records.tasks.get(task)
+        return installed if installed and installed.kept.attempt == keep.attempt else None
+
+    async def _watch(self, task: str, keep: Keep, scope: anyio.CancelScope) -> None:
+        every = min(keep.every, PROBATION_SECONDS) if keep.probation else keep.every
+        with scope:
+            check = unpack(
+                keep.check, {ref: await self._site.voice.fetch(ref) for ref in references(keep.check)}
+            )
+            await anyio.sleep(0 if keep.probation else min(every, FIRST_LOOK_SECONDS))
+            while (
+                task not in self.drift
+                and (installed := self._installed(task, keep))
+                and (check or installed.files)
+            ):
+                detail = await self._files(task, installed) or (check and await self._check(check, installed))
+                if detail and self._installed(task, keep):
+                    self._found(task, keep, detail)
+                await anyio.sleep(every)
+
+    async def _files(self, task: str, installed: Installed) -> str | None:
+        for path, stamp in installed.files.items():
+            now = await self._site.host.files.stamp(path)
+            if now != stamp and path in self._site.records.tasks[task].files:
+                return f"file {path} " + ("is missing" if now is None else "was changed")
+        return None
+
+    async def _check(self, script: str, installed: Installed) -> str | None:
+        site, kept, scripts = self._site, installed.kept, self._site.host.scripts
+        run, ended = f"{kept.attempt}-check", None
+        async with site.task_locks[f"{task_name(kept.stack, kept.step)}:check"]:
+            try:
+                env = kept.work.env | site.names(kept.stack, kept.step, kept.attempt)
+                with anyio.move_on_after(CHECK_SECONDS) as limit:
+                    await scripts.start(run, script, site.context(env, kept.work.user, installed.secrets))
+                    ended = await scripts.wait(run)
+                if limit.cancelled_caught:
+                    return f"its check took more than {CHECK_SECONDS:g}s"
+                if ended is None or ended.code == 0:
+                    return None
+                transcript = Transcript(site.masker())
+                transcript.take(*await scripts.tail(run, DETAIL_BYTES), final=True)
+                said = transcript.text.strip().rpartition("\n")[2]
+                return f"its check exited with {ended.code}" + (f": {said}" if said else "")
+            except ActionError as error:
+                return site.masker()(f"its check did not start: {error}")
+            except StoreError:
+                return None
+            finally:
+                with anyio.CancelScope(shield=True):
+                    if ended is None:
+                        await scripts.stop(run)
+                    await scripts.forget(run)
+
+    def _found(self, task: str, keep: Keep, detail: str) -> None:
+        if task not in self.drift:
+            self.drift[task] = Drift(
+                keep.stack, keep.step, keep.attempt, detail, monotonic() - self._since[task]
+            )
+            self._site.voice.news()

@@ -1,0 +1,129 @@
+"""All that an agent's attempts share: the machine, the records, and what keeps them out of each other's way."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Protocol
+
+import anyio
+
+from reconvene.domain.errors import ActionError
+from reconvene.domain.messages import Message
+from reconvene.domain.spec import Value
+from reconvene.domain.work import SECRET_MARK
+from reconvene.reconciler.agent.records import Records
+from reconvene.reconciler.agent.transcript import Masker
+from reconvene.reconciler.ports import Cipher, Context, Host, QuorumDriver
+
+Handler = Callable[..., Awaitable[Mapping[str, Any] | None]]
+
+
+class Invocation(Value, frozen=True):
+    """What a handler is given if it has a parameter named `call`. `env` has the step's secrets filled in."""
+
+    node: str
+    stack: str
+    step: str
+    attempt: str
+    arguments: dict[str, Any]
+    env: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"Invocation({self.stack}/{self.step} on {self.node})"
+
+
+class Voice(Protocol):
+    """The way to the controller."""
+
+    heartbeat: float
+
+    def news(self) -> None:
+        """Report at once."""
+
+    async def send(self, message: Message) -> None: ...
+
+    async def fetch(self, ref: str) -> str: ...
+
+
+class Floor:
+    """Actions share the floor. A reboot waits until it has it alone, and nothing new starts meanwhile."""
+
+    def __init__(self) -> None:
+        self._users: set[str] = set()
+        self._rebooting: dict[str, None] = {}
+        self._changed = anyio.Event()
+
+    @property
+    def is_contested(self) -> bool:
+        return bool(self._rebooting)
+
+    def occupy(self, attempt: str) -> None:
+        self._users.add(attempt)
+
+    async def enter(self, attempt: str, alone: bool) -> None:
+        if alone:
+            self._rebooting[attempt] = None
+        while (self._users - {attempt}) if alone else self._rebooting:
+            await self._changed.wait()
+        if not alone:
+            self._users.add(attempt)
+
+    def leave(self, attempt: str) -> None:
+        self._users.discard(attempt)
+        if self._rebooting:
+            self._rebooting.pop(attempt, None)
+            self._changed.set()
+            self._changed = anyio.Event()
+
+
+class Site:
+    def __init__(
+        self,
+        node: str,
+        host: Host,
+        records: Records,
+        voice: Voice,
+        cipher: Cipher,
+        handlers: Mapping[str, Handler],
+        drivers: Mapping[str, QuorumDriver],
+    ) -> None:
+        self.node, self.host, self.records, self.voice, self.cipher = node, host, records, voice, cipher
+        self.handlers, self.drivers = handlers, drivers
+        self.boot = host.machine.boot_id()
+        self.floor = Floor()
+        self.task_locks: dict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
+        """Held by whatever is working on a task, so that it never runs twice at once."""
+
+    def fill(self, text: str, secrets: Mapping[str, str]) -> str:
+        """Put the secrets into rendered text."""
+        parts = text.split(SECRET_MARK)
+        for index in range(1, len(parts), 2):
+            if parts[index] not in secrets:
+                raise ActionError(f"secret {parts[index]} is not set")
+            parts[index] = self.cipher.unseal(self.records.identity.key, secrets[parts[index]])
+        return "".join(parts)
+
+    def context(
+        self, env: Mapping[str, str], user: str | None, secrets: Mapping[str, str], sync: bool = False
+    ) -> Context:
+        return Context({name: self.fill(value, secrets) for name, value in env.items()}, user, sync)
+
+    def names(self, stack: str, step: str, attempt: str) -> dict[str, str]:
+        return {
+            "RECONVENE_NODE": self.node,
+            "RECONVENE_STACK": stack,
+            "RECONVENE_STEP": step,
+            "RECONVENE_ATTEMPT": attempt,
+        }
+
+    def masker(self) -> Masker:
+        """Masks every secret on this node, since one step's script can print another step's file."""
+        records = self.records
+        held = [order.secrets for order in records.orders.values()]
+        held += [task.secrets for task in records.tasks.values()]
+        held += [service.secrets for service in records.services.values()]
+        sealed = {text for secrets in held for text in secrets.values()}
+        return Masker([self.cipher.unseal(records.identity.key, text) for text in sorted(sealed)])
+
+
+def task_name(stack: str, step: str) -> str:
+    return f"{stack}/{step}"

@@ -1,0 +1,87 @@
+"""Turns what scripts print into bounded, readable text with no secret in it."""
+
+import codecs
+import re
+from collections.abc import Collection
+
+from reconvene.domain.limits import OUTPUT_TAIL_BYTES
+from reconvene.domain.work import TRUNCATED
+
+MASK = "***"
+SHORTEST_PIECE = 4
+"""Lines and quoted stretches of a secret are masked on their own if they have this many characters."""
+
+
+class Masker:
+    def __init__(self, secrets: Collection[str]) -> None:
+        pieces = set()
+        for secret in filter(None, secrets):
+            # A shell that traces its commands breaks a value up at its quotes, and may escape the rest.
+            parts = [*secret.splitlines(), *re.split(r"""['"\\\r\n\t]|[^\0-\x7f]""", secret), secret.strip()]
+            pieces |= {secret, *(part for part in parts if len(part) >= SHORTEST_PIECE)}
+        self._pieces = sorted(pieces, key=lambda piece: (-len(piece), piece))
+        self._pattern = re.compile("|".join(map(re.escape, self._pieces))) if pieces else None
+        self._whole = [secret for secret in secrets if secret]
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub(MASK, text) if self._pattern else text
+
+    def reveals(self, text: str) -> bool:
+        return any(secret in text for secret in self._whole)
+
+    def unfinished(self, text: str) -> int:
+        """How many characters at the end of `text` may be the start of a secret."""
+        return max((_overlap(text, piece) for piece in self._pieces), default=0)
+
+    def after_cut(self, text: str) -> str:
+        """Masked text that was cut out of something longer, and so may begin inside a secret."""
+        skip = max((_overlap(text[: len(piece)][::-1], piece[::-1]) for piece in self._pieces), default=0)
+        return self(text[skip:])
+
+
+def _overlap(text: str, piece: str) -> int:
+    """The length of the longest end of `text` with which `piece` begins."""
+    at = text.find(piece[0], max(0, len(text) - len(piece)))
+    while at >= 0 and not piece.startswith(text[at:]):
+        at = text.find(piece[0], at + 1)
+    return len(text) - at if at >= 0 else 0
+
+
+class Transcript:
+    """The end of an attempt's output. `end` counts every character that has been part of it."""
+
+    def __init__(self, mask: Masker, text: str = "", end: int = 0) -> None:
+        self.mask, self._text, self.end = mask, text, end
+        self.begin()
+
+    def begin(self) -> None:
+        """Start on the output of another script."""
+        self._read, self._held = 0, ""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def take(self, total: int, tail: bytes, final: bool = False) -> None:
+        """Add what is new in `tail`, the last bytes of the `total` that the script has printed."""
+        new, self._read = total - self._read, total
+        if new > len(tail):
+            self._decoder.reset()
+            self._held = ""
+            self._add(f"\n[{new - len(tail):,} bytes of output left out]\n")
+            text = self._decoder.decode(tail.lstrip(bytes(range(0x80, 0xC0))), final)
+        else:
+            text = self._held + self._decoder.decode(tail[len(tail) - max(new, 0) :], final)
+        whole = self.mask.after_cut(text) if new > len(tail) else self.mask(text)
+        keep = 0 if final else self.mask.unfinished(whole)
+        self._held = whole[len(whole) - keep :]
+        self._add(whole[: len(whole) - keep])
+
+    def _add(self, text: str) -> None:
+        self._text = (self._text + text.replace("\0", "\ufffd"))[-OUTPUT_TAIL_BYTES:]
+        self.end += len(text)
+
+    @property
+    def text(self) -> str:
+        """At most `OUTPUT_TAIL_BYTES`, with a first line that says so if there was more."""
+        data = self._text.encode()
+        if len(data) <= OUTPUT_TAIL_BYTES and self.end == len(self._text):
+            return self._text
+        return TRUNCATED + data[len(TRUNCATED) - OUTPUT_TAIL_BYTES :].decode(errors="ignore")

@@ -1,0 +1,1 @@
+"""Deciders for what operators ask: each takes the state and returns events, or raises."""

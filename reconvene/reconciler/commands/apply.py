@@ -1,0 +1,182 @@
+"""New revisions of a stack. None is ever refused because an update is running."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from reconvene.domain import events as e
+from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
+from reconvene.domain.spec import Group, Stack
+from reconvene.domain.values import canonical
+from reconvene.domain.views import Plan
+from reconvene.projections.check import check_stack, revision_of
+from reconvene.projections.preview import cluster_notes, planned_tasks
+from reconvene.projections.state import State
+from reconvene.projections.survey import Survey, rollback_target, survey
+from reconvene.reconciler.commands.consistency import check_fleet, undone
+from reconvene.reconciler.commands.lookup import stack_named
+from reconvene.reconciler.commands.nodes import listed_by, matches
+from reconvene.reconciler.ledger import supposing
+from reconvene.reconciler.plan import milestones, rollback_to, store_values
+
+
+def apply(
+    state: State,
+    stack: Stack,
+    *,
+    prune: bool = False,
+    if_revision: int | None = None,
+    allow_undo: bool = True,
+) -> list[e.Event]:
+    record = state.stacks.get(stack.name)
+    if if_revision is not None and if_revision != (current := record.current.revision if record else 0):
+        raise RejectedError(
+            f"stack {stack.name} is at revision {current}, not {if_revision}; nothing was stored"
+        )
+    before = survey(state)
+    events, future, after = _propose(state, before, stack, prune)
+    if not allow_undo:
+        _confirm(undone(state, before), undone(future, after))
+    return events
+
+
+def preview(state: State, stack: Stack, *, prune: bool = False) -> Plan:
+    events, future, after = _propose(state, survey(state), stack, prune)
+    tasks = list(planned_tasks(future, after))
+
+    def nodes(kind: type[e.NodeEvent]) -> tuple[str, ...]:
+        return tuple(event.node for event in events if isinstance(event, kind))
+
+    paused = [f"stack {stack.name} is paused, so nothing starts until it is resumed"] * future.stacks[
+        stack.name
+    ].paused
+    return Plan(
+        stack.name,
+        future.stacks[stack.name].current.revision,
+        any(isinstance(event, e.RevisionApplied) for event in events),
+        tuple(tasks),
+        nodes(e.NodeAdded),
+        nodes(e.NodeUpdated),
+        nodes(e.NodeLeaving),
+        (*paused, *cluster_notes(after, tasks)),
+    )
+
+
+def delete(state: State, name: str) -> list[e.Event]:
+    record = stack_named(state, name)
+    if record.current.deleted:
+        return _retried(state, name)
+    resumed = [e.StackResumed(name)] if record.paused else []
+    return [
+        *milestones(state, survey(state)),
+        *resumed,
+        e.RevisionApplied(name, record.current.revision + 1, deleted=True),
+    ]
+
+
+def rollback(state: State, name: str) -> list[e.Event]:
+    stack_named(state, name)
+    marked = milestones(state, survey(state))
+    if (target := rollback_target(state, name)) is None:
+        raise RejectedError(f"stack {name} has no earlier revision that converged")
+    events = [*marked, rollback_to(state, name, target)]
+    future = supposing(state, events)
+    check_fleet(future, survey(future))
+    return events
+
+
+def _propose(state: State, before: Survey, stack: Stack, prune: bool) -> tuple[list[e.Event], State, Survey]:
+    try:
+        stack = check_stack(stack)
+        _check_agreement(state, stack)
+        events = _changes(state, before, stack, prune)
+        future = supposing(state, events)
+        after = survey(future)
+        check_fleet(future, after, stack.name)
+    except InputError as error:
+        if origin := getattr(stack, "origin", None):
+            origin.locate(error)
+        raise
+    return events, future, after
+
+
+def _changes(state: State, before: Survey, stack: Stack, prune: bool) -> list[e.Event]:
+    record = state.stacks.get(stack.name)
+    membership = list(_membership(state, stack, prune))
+    values: dict[str, str] = {}
+    revision = revision_of(stack, record.current.revision + 1 if record else 1, values)
+    if record and not membership and _content(revision) == _content(record.current):
+        return _retried(state, stack.name)
+    return [*milestones(state, before), *store_values(state, values), *membership, revision]
+
+
+def _content(revision: e.RevisionApplied) -> bytes:
+    return canonical(replace(revision, revision=0, restores=None, position=0, time=0.0, actor="", cause=0))
+
+
+def _retried(state: State, name: str) -> list[e.Event]:
+    record = state.stacks[name]
+    failed = any(task.failure and not task.hold for tasks in record.tasks.values() for task in tasks.values())
+    stuck = any(
+        task.stuck
+        for other in state.stacks.values()
+        for tasks in other.tasks.values()
+        for task in tasks.values()
+    )
+    return [e.StackRetried(name)] if record.cancelled or failed or stuck else []
+
+
+def _membership(state: State, stack: Stack, prune: bool) -> Iterator[e.Event]:
+    for name, node in stack.nodes.items():
+        if (known := state.nodes.get(name)) is None:
+            yield e.NodeAdded(name, node.groups, node.vars, node.locked)
+        elif known.state == "leaving" or not matches(known, node):
+            yield e.NodeUpdated(name, node.groups, node.vars)
+    if not (prune and (record := state.stacks.get(stack.name))):
+        return
+    others = {name for other in state.stacks.values() if other is not record for name in other.current.nodes}
+    gone = [name for name in record.listed if name not in stack.nodes and name not in others]
+    if (
+        (gone := [name for name in gone if state.nodes[name].state != "leaving"])
+        and stack.origin
+        and stack.origin.empty_inventory
+    ):
+        cause = (
+            f"the inventory has no hosts, so --prune would remove {len(gone)} node(s); nothing was removed"
+        )
+        raise InputError(cause, where=("inventory",))
+    yield from map(e.NodeLeaving, gone)
+
+
+def _check_agreement(state: State, stack: Stack) -> None:
+    for name, node in stack.nodes.items():
+        known = state.nodes.get(name)
+        if (
+            known
+            and not matches(known, node)
+            and (others := [s for s in listed_by(state, name) if s != stack.name])
+        ):
+            cause = f"stack {others[0]} lists {name} with other groups or variables; list a node in one stack only to change it"
+            raise InputError(cause, where=("nodes", name))
+    for group, settings in stack.groups.items():
+        for other, record in state.stacks.items():
+            theirs = record.current.groups.get(group, Group())
+            names_step = settings.quorum or settings.ready_after
+            if (
+                other != stack.name
+                and Group() not in (settings, theirs)
+                and (settings != theirs or names_step)
+            ):
+                raise InputError(
+                    f"stack {other} already gives group {group} its settings", where=("groups", group)
+                )
+
+
+def _confirm(before: dict[tuple[str, str], list[str]], after: dict[tuple[str, str], list[str]]) -> None:
+    lines = []
+    for (stack, step), nodes in after.items():
+        if new := sorted(set(nodes) - set(before.get((stack, step), ()))):
+            more = f" and {len(new) - 5:,} more" if len(new) > 5 else ""
+            lines.append(f"{stack}/{step} is undone on {', '.join(new[:5])}{more}")
+    if lines:
+        raise ConfirmationError(lines)

@@ -1,0 +1,130 @@
+"""Refuses a change that would leave the fleet unable to converge, by surveying the state it would make."""
+
+from collections.abc import Iterator
+
+from reconvene.domain.errors import InputError, unknown
+from reconvene.domain.events import ONCE
+from reconvene.domain.reasons import Reason
+from reconvene.projections.render.references import touch_order_error
+from reconvene.projections.render.want import Want, owned_by, resources, upkeep
+from reconvene.projections.state import ALL, State
+from reconvene.projections.survey import StackSurvey, Survey
+from reconvene.projections.survey.classify import owes_undo
+from reconvene.projections.survey.steps import StepSurvey
+
+
+def check_fleet(state: State, surveyed: Survey, applied: str | None = None) -> None:
+    """Errors in the stack being applied keep their place in its file; others name their stack."""
+    for name, stack in sorted(surveyed.stacks.items(), key=lambda item: item[0] != applied):
+        try:
+            if name == applied:
+                _check_names(state, stack)
+            _check_nodes(state, surveyed, stack)
+        except InputError as error:
+            if name == applied:
+                raise
+            raise InputError(f"this would break stack {name}: {error}") from None
+    _check_owners(surveyed, applied)
+
+
+def _check_names(state: State, stack: StackSurvey) -> None:
+    declared = {ALL, *(group for node in state.nodes.values() for group in node.groups)}
+    declared.update(group for other in state.stacks.values() for group in other.current.groups)
+    for step in stack.program.steps.values():
+        uses = [(group, ("group",)) for group in step.step.groups]
+        uses += [
+            (path[1], at) for at, each in step.templates.items() for path in each.paths if path[0] == "groups"
+        ]
+        for group, at in uses:
+            if group not in declared:
+                error = unknown("group", group, declared, where=("steps", step.name, *at))
+                raise InputError(
+                    f"{error.cause} (a group with no nodes is declared under `groups`)", where=error.where
+                )
+        for node in step.rollout.canary if isinstance(step.rollout.canary, tuple) else ():
+            if node not in state.nodes:
+                raise unknown("node", node, state.nodes, where=("steps", step.name, "rollout", "canary"))
+
+
+def _check_nodes(state: State, surveyed: Survey, stack: StackSurvey) -> None:
+    for step in stack.steps.values():
+        if step.wants.error:
+            raise step.wants.error
+        if not step.retired and step.step.step.when is None and ONCE not in step.wants.slots:
+            _check_inputs(state, stack, step)
+    for group in stack.program.quorums:
+        seen: dict[str, str] = {}
+        for node in surveyed.roster.members(group):
+            url = stack.program.endpoint(group, state.nodes[node]).peer_url
+            if seen.setdefault(url, node) != node:
+                raise InputError(
+                    f"{seen[url]} and {node} both have {url}", where=("groups", group, "quorum", "peer_url")
+                )
+
+
+def _check_inputs(state: State, stack: StackSurvey, step: StepSurvey) -> None:
+    """What a step needs of each node, even though it cannot be rendered until some output exists."""
+    needs = [
+        (path, at)
+        for at, each in step.step.templates.items()
+        for path in sorted(each.required - each.optional)
+    ]
+    needs += [(("node", "vars", by), ("rollout", "by"))] if (by := step.step.rollout.by) else []
+    for path, at in needs:
+        where = ("steps", step.name, *at)
+        for node in step.wants.slots:
+            if path[:2] == ("node", "vars") and path[2:] and path[2] not in state.nodes[node].vars:
+                raise unknown(f"variable of node {node}", path[2], state.nodes[node].vars, where=where)
+            if path[0] == "steps" and path[2] == "outputs":
+                source = stack.steps[path[1]]
+                if not (source.step.step.once or source.step.step.when or node in source.wants.slots):
+                    raise InputError(
+                        f"step {path[1]} does not run on {node}: read steps.{path[1]}.by_node", where=where
+                    )
+
+
+def _claims(surveyed: Survey, step: StepSurvey) -> Iterator[tuple[str, tuple[str, ...], tuple[str, ...]]]:
+    """What the step would own and touch on each node. Before it can be rendered, only what is written out."""
+    spec = step.step.step
+    owns = resources(
+        name for name in (*spec.owns, *(n for a in spec.do for n in owned_by(a))) if "${{" not in name
+    )
+    for slot, want in step.wants.slots.items():
+        for node in surveyed.roster.members(*spec.groups) if slot == ONCE else (slot,):
+            if isinstance(want, Want):
+                yield node, want.holds, want.touches
+            elif spec.when is None and want.kind != "leaving":
+                yield node, owns, resources(spec.touches)
+
+
+def _check_owners(surveyed: Survey, applied: str | None) -> None:
+    steps = [step for stack in surveyed.stacks.values() for step in stack.steps.values()]
+    owners: dict[tuple[str, str], StepSurvey] = {}
+    for step in sorted((step for step in steps if step.step.owning), key=lambda step: step.stack == applied):
+        for node, holds, _ in _claims(surveyed, step):
+            for name in holds:
+                if (first := owners.setdefault((node, name), step)) is not step:
+                    cause = f"{name} on {node} would have two owners: {first.label} and {step.label}"
+                    raise InputError(cause, where=("steps", step.name) if step.stack == applied else ())
+    for step in (step for step in steps if step.step.step.touches and step.stack == applied):
+        for node, _, touches in _claims(surveyed, step):
+            for name in touches:
+                owner = owners.get((node, name))
+                if owner and owner.stack == step.stack and owner.name in (step.name, *step.step.ancestors):
+                    raise touch_order_error(step.name, owner.name, name)
+
+
+def undone(state: State, surveyed: Survey) -> dict[tuple[str, str], list[str]]:
+    """The nodes on which each step is to be undone."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for stack in surveyed.stacks.values():
+        for step in stack.steps.values():
+            for slot, task in step.tasks.items():
+                want = step.wants.slots.get(slot)
+                if want is None or (isinstance(want, Reason) and want.kind == "leaving"):
+                    issued = task.open.issued if task.open else task.last
+                    if issued and (
+                        want or owes_undo(state, task) or upkeep(state.stacks[stack.name], issued).undo
+                    ):
+                        found.setdefault((stack.name, step.name), []).append(issued.node)
+    return found

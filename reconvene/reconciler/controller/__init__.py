@@ -1,0 +1,196 @@
+"""The controller's loop. A message, a timer or a new event only wakes it; every pass is the same.
+
+A pass commits what the nodes have said, then what the survey calls for, and only then sends. There is no
+handler for any kind of crash: a restart is an ordinary pass.
+"""
+
+import logging
+from collections.abc import Sequence
+from math import inf
+
+import anyio
+
+from reconvene.domain import events as e
+from reconvene.domain import wire
+from reconvene.domain.errors import DeposedError, StoreError
+from reconvene.domain.values import canonical
+from reconvene.projections.state import State
+from reconvene.projections.survey import Cache, Survey, survey
+from reconvene.reconciler.controller.exchange import Exchange
+from reconvene.reconciler.controller.timers import Timers
+from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
+from reconvene.reconciler.link import Link
+from reconvene.reconciler.notes import LAST_SEEN
+from reconvene.reconciler.pacing import Alarm, back_off, monotonic
+from reconvene.reconciler.plan import plan
+from reconvene.reconciler.ports import Cipher, Sources, Store, Transport
+from reconvene.reconciler.tasks import plain_errors
+
+TICK_SECONDS = 0.5
+
+log = logging.getLogger("reconvene")
+
+
+class ControllerLoop:
+    def __init__(
+        self, store: Store, transport: Transport, fleet_key: bytes, sources: Sources, cipher: Cipher
+    ) -> None:
+        self._store, self._key, self._sources, self._cipher = store, fleet_key, sources, cipher
+        self.ledger = Ledger(store, sources, e.CONTROLLER)
+        self.cache = Cache()
+        self.term = sources.new_id()
+        self.leading = False
+        self.trouble = ""
+        """Why the last pass could not use the store."""
+        self.surveyed: Survey | None = None
+        self.exchange = Exchange(self.ledger.state, fleet_key, sources, cipher)
+        self.link = Link(
+            transport,
+            wire.topic(wire.fleet_id(fleet_key), "up", "+"),
+            sources,
+            self._connected,
+            self._deliver,
+        )
+        self._timers = Timers(self.exchange)
+        self._alarm = Alarm()
+        self._stale = False
+        self._planned_at = -1
+
+    async def run(self) -> None:
+        """Wait for the lock, then lead until cancelled. Raises `DeposedError` if another takes over."""
+        async with self._store.lead():
+            await self._begin_term()
+            log.info("leading, from position %d", self.ledger.state.position)
+            self.leading = True
+            try:
+                async with plain_errors(), anyio.create_task_group() as tasks:
+                    for job in (self.link.run, self._watch_log, self._tick, self._keep_notes):
+                        tasks.start_soon(job)
+                    await self._loop()
+            finally:
+                self.leading = False
+
+    async def _begin_term(self) -> None:
+        tries = 0
+        while self.ledger.state.term != self.term:
+            try:
+                await self.ledger.command(
+                    lambda state: [] if self.term in state.terms else [e.ControllerStarted(self.term)]
+                )
+                self._check_term(self.ledger.state)
+            except StoreError as error:
+                await self._endure(error, tries := tries + 1)
+        self.exchange = Exchange(self.ledger.state, self._key, self._sources, self._cipher)
+        self._timers = Timers(self.exchange)
+        self.exchange.follow(monotonic())
+
+    async def _loop(self) -> None:
+        tries = 0
+        while True:
+            try:
+                await self._pass()
+                tries, self.trouble = 0, ""
+            except StoreError as error:
+                self._stale = True
+                await self._endure(error, tries := tries + 1)
+                continue
+            if (due := min(self.exchange.next_due(), self._timers.next_due)) < inf:
+                self._alarm.ring(due - monotonic())
+            await self._alarm.wait()
+
+    async def _pass(self) -> None:
+        if self._stale:
+            self._stale = False
+            self._check_term(await self.ledger.refresh())
+        news = self.exchange.take_news(monotonic())
+        try:
+            await self._commit(lambda state: list(self.exchange.facts(state, news)))
+        except StoreError:
+            self.exchange.put_back(news)
+            raise
+        strangers = any(not self.exchange.is_live(node) for node in news if node in self.ledger.state.nodes)
+        self.exchange.logged(news, monotonic())
+        moved = self._planned_at != self.ledger.state.position
+        if moved or strangers or self._timers.next_due <= monotonic():
+            self._planned_at = -1
+            if await self._commit(self._plan):
+                self._alarm.ring()
+            else:
+                self._planned_at = self.ledger.state.position
+        self.exchange.follow(now := monotonic())
+        await self.link.send(self.exchange.outgoing(now))
+        await anyio.lowlevel.checkpoint()
+
+    def _plan(self, state: State) -> Sequence[e.Event]:
+        self.surveyed = survey(state, self.cache)
+        wanted = self.surveyed.timers if self.link.is_up else []
+        elapsed = self._timers.elapsed(wanted, monotonic())
+        return elapsed or plan(state, self.surveyed, self._sources.new_id, self.exchange.is_live)
+
+    async def _commit(self, decide: Decider) -> Sequence[e.Event]:
+        def as_leader(state: State) -> Sequence[e.Event]:
+            self._check_term(state)
+            return decide(state)
+
+        events = await self.ledger.commit(as_leader)
+        if log.isEnabledFor(logging.INFO):
+            for event in events:
+                log.log(logging.INFO if isinstance(event, _NOTABLE) else logging.DEBUG, "%s", event.summary())
+        return events
+
+    def _check_term(self, state: State) -> None:
+        if state.term != self.term:
+            raise DeposedError("another controller has taken over")
+
+    async def _endure(self, error: StoreError, tries: int) -> None:
+        if str(error) != self.trouble:
+            log.error("%s; nothing is acknowledged until the store works again", error)
+        self.trouble = str(error)
+        await anyio.sleep(back_off(tries, 0.05, 2.0, self._sources.random()))
+
+    def _connected(self) -> None:
+        self.exchange.reconnected(monotonic())
+        self._timers.reset()
+        self._planned_at = -1
+        self._alarm.ring()
+
+    def _deliver(self, topic: str, payload: bytes) -> None:
+        if self.exchange.receive(topic, payload, monotonic()):
+            self._alarm.ring()
+
+    async def _watch_log(self) -> None:
+        """Notice other writers, at most every 20 ms however much this controller appends itself."""
+        while True:
+            seen = self.ledger.state.position
+            await self._store.moved(seen)
+            await anyio.sleep(0.02)
+            self._stale = True
+            self._alarm.ring()
+
+    async def _tick(self) -> None:
+        """A tick counts the same however late it comes, so a frozen controller blames nobody for the silence."""
+        while True:
+            await anyio.sleep(TICK_SECONDS)
+            if self.link.is_up and self.exchange.tick(TICK_SECONDS, monotonic()):
+                self._alarm.ring()
+
+    async def _keep_notes(self) -> None:
+        seen_at = -inf
+        while True:
+            await anyio.sleep(TICK_SECONDS)
+            notes, self.exchange.notes = self.exchange.notes, {}
+            if snapshot := self.ledger.snapshot():
+                notes[SNAPSHOT] = snapshot
+            if monotonic() >= seen_at + self.exchange.heartbeat:
+                seen_at = monotonic()
+                notes[LAST_SEEN] = canonical(
+                    {node: peer.seen for node, peer in self.exchange.peers.items() if peer.seen}
+                )
+            try:
+                if notes:
+                    await self._store.put_notes(notes)
+            except StoreError as error:
+                log.debug("notes were not kept: %s", error)
+
+
+_NOTABLE = (e.NodeEvent, e.RevisionApplied, e.RevisionConverged, e.Rejection, e.DriftDetected)

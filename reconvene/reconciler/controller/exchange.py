@@ -1,0 +1,304 @@
+"""The controller's side of the conversation with every node. It holds no truth: a restart rebuilds it.
+
+Messages come in through `receive` and go out through `outgoing`. An assignment is only ever built from
+committed state, and acknowledges only a report whose facts are committed.
+"""
+
+import heapq
+from collections.abc import Iterator
+from functools import lru_cache
+from math import inf
+
+from reconvene.domain import events as e
+from reconvene.domain import messages as m
+from reconvene.domain import wire
+from reconvene.domain.limits import CHUNK_BYTES, OUTPUT_TAIL_BYTES
+from reconvene.domain.values import canonical, references
+from reconvene.projections.assignment import keeps, mark, orders
+from reconvene.projections.state import State
+from reconvene.reconciler.controller.peer import Peer, patience
+from reconvene.reconciler.facts import facts, refusal
+from reconvene.reconciler.notes import output_note
+from reconvene.reconciler.pacing import back_off, resend_seconds
+from reconvene.reconciler.ports import Cipher, Sources
+
+HEARTBEATS_PER_SECOND = 200
+"""From the whole fleet: a large one is asked to beat more slowly."""
+GREETINGS_PER_SECOND = 2_000
+CHALLENGE_GAP_SECONDS = 0.2
+ANSWER_DELAY_SECONDS = 0.3
+"""An acknowledgement waits this long for new work to travel with."""
+
+
+class Exchange:
+    def __init__(self, state: State, fleet_key: bytes, sources: Sources, cipher: Cipher) -> None:
+        self._state, self._key, self._sources, self._cipher = state, fleet_key, sources, cipher
+        self.peers: dict[str, Peer] = {}
+        self.notes: dict[str, bytes] = {}
+        self.dropped = 0
+        self._listened = 0.0
+        """Seconds for which this controller has been up and connected. Silence is measured in these."""
+        self._followed = -1
+        self._news: dict[str, None] = {}
+        self._contests: dict[str, Peer] = {}
+        self._agenda: list[tuple[float, str]] = []
+        self._outbox: list[tuple[str, bytes]] = []
+
+    @property
+    def heartbeat(self) -> float:
+        return max(m.HEARTBEAT_SECONDS, len(self._state.nodes) / HEARTBEATS_PER_SECOND)
+
+    def is_live(self, node: str) -> bool:
+        peer = self.peers.get(node)
+        logged = peer.logged if peer and peer.report else None
+        return logged is not None and logged.session == self._state.presence[node].session
+
+    def next_due(self) -> float:
+        contests = (peer.contest_ends or inf for peer in self._contests.values())
+        return min(self._agenda[0][0] if self._agenda else inf, min(contests, default=inf))
+
+    # Coming in
+
+    def receive(self, topic: str, payload: bytes, now: float) -> bool:
+        """Returns whether the controller's loop has something to do because of it."""
+        peer = self._peer(node := topic.rpartition("/")[2])
+        message = wire.verify(peer.token.key, topic, payload, wire.UP) if peer else None
+        if peer is None or message is None:
+            self.dropped += 1
+            return False
+        if not isinstance(message, m.Report):
+            if not peer.sessions or peer.is_flooding(now, "other"):
+                return False
+            return self._fetch(peer, message) if isinstance(message, m.Fetch) else self._output(node, message)
+        if message.nonce != peer.nonce:
+            return (
+                not message.goodbye
+                and now >= peer.challenged_at + CHALLENGE_GAP_SECONDS
+                and self.challenge(node, now)
+            )
+        if not peer.hear(message, now, self._listened):
+            return False
+        if peer.contest_ends is not None:
+            self._contests[node] = peer
+        if peer.nonce != message.nonce:
+            self.challenge(node, now)
+        elif self._is_heartbeat(peer, message):
+            peer.logged = message
+            return False
+        self._news[node] = None
+        return True
+
+    def _is_heartbeat(self, peer: Peer, report: m.Report) -> bool:
+        last, node = peer.logged, peer.token.node
+        if last is None or report.wants_answer or report.attempts or last.attempts or not self.is_live(node):
+            return False
+        presence = self._state.presence[node]
+        settled = presence.link == "online" and report.position >= self._state.ordered_at[node]
+        same = (report.session, report.trouble, report.heartbeat) == (
+            last.session,
+            presence.trouble,
+            self.heartbeat,
+        )
+        return settled and same and report.mark != presence.accepted
+
+    def _fetch(self, peer: Peer, fetch: m.Fetch) -> bool:
+        node = peer.token.node
+        if fetch.offset < 0 or fetch.ref not in self._state.values:
+            return False
+        if fetch.ref not in references([orders(self._state, node, str), keeps(self._state, node)]):
+            return False
+        data = _encoded(self._state.values[fetch.ref])
+        self._send(
+            peer, m.Chunk(fetch.ref, fetch.offset, len(data), data[fetch.offset : fetch.offset + CHUNK_BYTES])
+        )
+        return True
+
+    def _output(self, node: str, output: m.Output) -> bool:
+        if key := self._state.attempts.get(node, {}).get(output.attempt):
+            self.notes[output_note(key)] = canonical(
+                m.Output(output.attempt, output.end, output.text[-OUTPUT_TAIL_BYTES:])
+            )
+        return False
+
+    def tick(self, seconds: float, now: float) -> bool:
+        """Count `seconds` of listening, and find who has been silent too long."""
+        self._listened = listened = self._listened + seconds
+        for node, peer in self.peers.items():
+            if listened >= peer.silent_after or len(peer.sessions) > 1:
+                if peer.expire(listened) and peer.sessions:
+                    self.challenge(node, now)
+                    self._news[node] = None
+                if listened >= peer.silent_after:
+                    self._news[node] = None
+                    peer.silent_after = inf
+        return bool(self._news)
+
+    def reconnected(self, now: float) -> None:
+        """Agents need time to find the broker again, and what was sent meanwhile is lost."""
+        for index, peer in enumerate(self.peers.values()):
+            peer.sessions = {name: (report, self._listened) for name, (report, _) in peer.sessions.items()}
+            if peer.silent_after != inf:
+                peer.silent_after = self._listened + patience(self.heartbeat)
+            peer.tries = 0
+            self._schedule(peer, now + index / GREETINGS_PER_SECOND)
+
+    # Into the log
+
+    def take_news(self, now: float) -> dict[str, m.Report | None]:
+        """The nodes about which there may be facts, each with its live session's latest report."""
+        for node, peer in list(self._contests.items()):
+            if peer.contest_ends is None or now >= peer.contest_ends:
+                peer.end_contest(now)
+                if peer.contest_ends is None:
+                    del self._contests[node]
+                    self._news[node] = None
+                else:
+                    self.challenge(node, now)
+        news, self._news = self._news, {}
+        return {node: self.peers[node].report for node in news if node in self.peers}
+
+    def put_back(self, news: dict[str, m.Report | None]) -> None:
+        self._news.update(dict.fromkeys(news))
+
+    def facts(self, state: State, news: dict[str, m.Report | None]) -> Iterator[e.Event]:
+        for node, report in news.items():
+            if not (peer := self._peer(node)):
+                continue
+            link = state.presence[node].link
+            if report:
+                yield from facts(state, node, report)
+            elif peer.in_conflict and link != "conflict":
+                yield e.NodeConflicted(node, tuple(sorted(peer.sessions)))
+            elif peer.silent_after == inf and link != "offline":
+                yield e.NodeOffline(node)
+
+    def logged(self, news: dict[str, m.Report | None], now: float) -> None:
+        """The facts of `news` are committed, so its reports may be answered."""
+        for node, report in news.items():
+            if not (peer := self._peer(node)):
+                continue
+            if peer.in_conflict:
+                for session in peer.sessions:
+                    self._send(peer, m.Refusal(session, "conflict"))
+            elif report and (why := refusal(self._state, node, report)):
+                peer.logged = None
+                self._send(peer, m.Refusal(report.session, why))
+            elif report:
+                first = peer.logged is None or peer.logged.session != report.session
+                peer.logged = report
+                if first and self._is_behind(peer):
+                    self._schedule(peer, now)
+                elif report.wants_answer or report.heartbeat != self.heartbeat or self._is_behind(peer):
+                    peer.owed = True
+                    self._schedule(peer, now + ANSWER_DELAY_SECONDS)
+
+    # Going out
+
+    def follow(self, now: float) -> None:
+        """Attend to the nodes for which the log has had news."""
+        fresh = []
+        for node, position in reversed(self._state.ordered_at.items()):
+            if position <= self._followed:
+                break
+            fresh.append(node)
+        self._followed, greeted = self._state.position, 0
+        for node in reversed(fresh):
+            if not (peer := self._peer(node)):
+                generation = self._state.generations.get(node, 0)
+                token = wire.Token.issue(self._key, node, generation)
+                presence = self._state.presence[node]
+                expected = presence.session if presence.link == "online" and node not in self.peers else ""
+                peer = self.peers[node] = Peer(token, generation, self._sources, expected)
+                peer.silent_after = self._listened + patience(self.heartbeat)
+            peer.tries = 0
+            greeted += not peer.sessions
+            self._schedule(peer, now if peer.sessions else now + (greeted - 1) / GREETINGS_PER_SECOND)
+        if len(self.peers) > len(self._state.nodes):
+            self.peers = {node: peer for node, peer in self.peers.items() if node in self._state.nodes}
+
+    def outgoing(self, now: float) -> list[tuple[str, bytes]]:
+        while self._agenda and self._agenda[0][0] <= now:
+            at, node = heapq.heappop(self._agenda)
+            if (peer := self._peer(node)) and peer.send_at == at:
+                peer.send_at = None
+                if self._attend(peer, now):
+                    pause = back_off(
+                        peer.tries, resend_seconds(self.heartbeat), 2 * self.heartbeat, self._sources.random()
+                    )
+                    peer.tries += 1
+                    self._schedule(peer, now + pause)
+        outbox, self._outbox = self._outbox, []
+        return outbox
+
+    def _attend(self, peer: Peer, now: float) -> bool:
+        """Send what the node needs, and say whether to come back to it."""
+        node = peer.token.node
+        if not peer.sessions:
+            return self.challenge(node, now) and peer.silent_after != inf
+        if not (self.is_live(node) and peer.logged):
+            return False
+        behind = self._is_behind(peer)
+        if behind or peer.owed:
+            peer.owed = False
+            self._send(peer, self._assignment(peer, peer.logged))
+        return behind
+
+    def _is_behind(self, peer: Peer) -> bool:
+        """Whether the node has news that it has not confirmed."""
+        node, report = peer.token.node, peer.logged
+        if report is None or report.position < self._state.ordered_at[node]:
+            return True
+        return report.mark == self._state.presence[node].accepted
+
+    def _assignment(self, peer: Peer, report: m.Report) -> m.Assignment:
+        state, node = self._state, peer.token.node
+        presence = state.presence[node]
+
+        def seal(stored: str) -> str:
+            return self._cipher.seal(
+                peer.token.sealing_key, self._cipher.unseal(wire.sealing_key(self._key), stored)
+            )
+
+        return m.Assignment(
+            report.session,
+            state.position,
+            mark(state),
+            self._is_behind(peer),
+            report.sequence,
+            self.heartbeat,
+            orders(state, node, seal),
+            keeps(state, node),
+            {
+                signal.id: presence.rejected[signal.id]
+                for signal in report.signals
+                if signal.id in presence.rejected
+            },
+            presence.accepted if report.mark == presence.accepted else "",
+        )
+
+    def challenge(self, node: str, now: float) -> bool:
+        peer = self.peers[node]
+        peer.challenged_at = now
+        self._send(peer, m.Challenge(peer.nonce, self.heartbeat))
+        return True
+
+    def _send(self, peer: Peer, message: m.Message) -> None:
+        self._outbox.append((peer.down, wire.sign(peer.token.key, peer.down, message)))
+
+    def _schedule(self, peer: Peer, at: float) -> None:
+        if peer.send_at is None or at < peer.send_at:
+            peer.send_at = at
+            heapq.heappush(self._agenda, (at, peer.token.node))
+
+    def _peer(self, node: str) -> Peer | None:
+        """The node's peer, unless the node is unknown or that token has been revoked."""
+        peer = self.peers.get(node)
+        current = (
+            peer and node in self._state.nodes and peer.generation == self._state.generations.get(node, 0)
+        )
+        return peer if current else None
+
+
+@lru_cache(maxsize=4)
+def _encoded(text: str) -> bytes:
+    return text.encode()

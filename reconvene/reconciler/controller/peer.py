@@ -1,0 +1,115 @@
+"""Which agent process speaks for one node.
+
+A session is live once it has echoed the current challenge, and each of its reports must then carry a higher
+sequence than the last. Whenever a session is forgotten the challenge changes, so nothing recorded can be
+played back. A second session starts a contest: all are challenged afresh, and one that alone answers in time
+takes over. Two that answer twice running are a conflict.
+"""
+
+from collections import Counter
+
+from reconvene.domain.limits import MESSAGES_PER_SECOND
+from reconvene.domain.messages import HEARTBEAT_SECONDS, Report
+from reconvene.domain.wire import Token, topic
+from reconvene.reconciler.ports import Sources
+
+CONTEST_SECONDS = 1.0
+SESSIONS_PER_NODE = 8
+MISSED_HEARTBEATS = 3
+LONGEST_HEARTBEAT_SECONDS = 600.0
+
+
+class Peer:
+    def __init__(self, token: Token, generation: int, sources: Sources, expected: str) -> None:
+        """`expected` is the session that the log last knew, which may still be alive."""
+        self.token, self.generation, self._sources = token, generation, sources
+        self.down = topic(token.fleet, "down", token.node)
+        self.nonce = sources.new_id()
+        self.sessions: dict[str, tuple[Report, float]] = {}
+        """Each live session's latest report, and when that came on the listening clock."""
+        self.contest_ends: float | None = None
+        self.silent_after = 0.0
+        self.heard_at = 0.0
+        self.seen = 0.0
+        self.logged: Report | None = None
+        """The latest report whose facts are all in the log."""
+        self.send_at: float | None = None
+        self.owed = False
+        """It has asked for an answer."""
+        self.challenged_at = -LONGEST_HEARTBEAT_SECONDS
+        self.tries = 0
+        self._expected = expected
+        self._contests = 0
+        self._second, self._messages = 0, Counter[str]()
+
+    @property
+    def report(self) -> Report | None:
+        """The latest word of the one session that may speak for the node."""
+        if len(self.sessions) == 1 and self.contest_ends is None:
+            return next(iter(self.sessions.values()))[0]
+        return None
+
+    @property
+    def in_conflict(self) -> bool:
+        return len(self.sessions) > 1 and self.contest_ends is None
+
+    def is_flooding(self, now: float, kind: str) -> bool:
+        """Kinds are counted apart, so that played-back messages of one cannot crowd out fresh reports."""
+        if int(now) != self._second:
+            self._second = int(now)
+            self._messages.clear()
+        self._messages[kind] += 1
+        return self._messages[kind] > MESSAGES_PER_SECOND
+
+    def hear(self, report: Report, now: float, listened: float) -> bool:
+        """Take in a report that echoes the challenge. False if it is a repeat."""
+        known = self.sessions.get(report.session)
+        if (known and report.sequence <= known[0].sequence) or (
+            not known and len(self.sessions) >= SESSIONS_PER_NODE
+        ):
+            return False
+        if self.is_flooding(now, "report"):
+            return False
+        self.heard_at, self.seen = now, self._sources.now()
+        self.silent_after = listened + patience(report.heartbeat)
+        rivalled = self.sessions or self._expected not in ("", report.session)
+        self._expected = ""
+        if report.goodbye:
+            self._forget([report.session])
+        elif not known and rivalled and self.contest_ends is None:
+            self._contests = 0
+            self._contest(now)
+        else:
+            self.sessions[report.session] = (report, listened)
+        return True
+
+    def end_contest(self, now: float) -> None:
+        self.contest_ends = None
+        if len(self.sessions) > 1 and self._contests < 2:
+            self._contest(now)
+
+    def expire(self, listened: float) -> bool:
+        """Forget the sessions that have gone silent, and say whether there were any."""
+        silent = [
+            name
+            for name, (report, at) in self.sessions.items()
+            if listened >= at + patience(report.heartbeat)
+        ]
+        if silent:
+            self._forget(silent)
+        return bool(silent)
+
+    def _contest(self, now: float) -> None:
+        self._forget(list(self.sessions))
+        self._contests += 1
+        self.contest_ends = now + CONTEST_SECONDS
+
+    def _forget(self, sessions: list[str]) -> None:
+        for name in sessions:
+            self.sessions.pop(name, None)
+        self.nonce = self._sources.new_id()
+
+
+def patience(heartbeat: float) -> float:
+    """How long a silence must last to mean offline."""
+    return MISSED_HEARTBEATS * min(max(heartbeat, HEARTBEAT_SECONDS), LONGEST_HEARTBEAT_SECONDS) + 2

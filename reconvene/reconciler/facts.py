@@ -1,0 +1,171 @@
+"""Turns what a node says into events. Whatever it repeats, or has no standing to say, changes nothing."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec.structs import replace
+
+from reconvene.domain import events as e
+from reconvene.domain import limits
+from reconvene.domain.messages import Drift, Progress, Report
+from reconvene.domain.work import Result, Signal, outputs_problem
+from reconvene.projections.assignment import lies_within
+from reconvene.projections.render.want import upkeep, work_of
+from reconvene.projections.state import Open, State, Task, TaskKey
+from reconvene.projections.survey import Cache, survey
+from reconvene.projections.survey.verdicts import Stop
+
+TEXT_CHARS = 2_000
+"""Of an error, a note or any other remark from a node."""
+
+
+def refusal(state: State, node: str, report: Report) -> Literal["ahead", "outdated_journal"] | None:
+    presence = state.presence[node]
+    if report.mark and report.mark == presence.accepted:
+        return None
+    if report.mark and not lies_within(state, report.mark, report.position):
+        return "ahead"
+    if report.incarnation == presence.incarnation and report.position < presence.floor:
+        return "outdated_journal"
+    return None
+
+
+def facts(state: State, node: str, report: Report) -> list[e.Event]:
+    """What is new in a report from the node's one live session."""
+    presence = state.presence[node]
+    if why := refusal(state, node, report):
+        ahead = e.NodeAhead(node, report.incarnation, report.mark, report.kept or ())
+        known = state.ahead.get(node)
+        same = known and (known.mark, known.kept) == (ahead.mark, ahead.kept) and presence.link == "ahead"
+        return [ahead] if why == "ahead" and report.kept is not None and not same else []
+    events: list[e.Event] = []
+    seen = (presence.link, presence.session, presence.incarnation, presence.heard, node in state.unconfirmed)
+    if seen != ("online", report.session, report.incarnation, True, False):
+        version, damaged = report.version[:TEXT_CHARS], report.damaged[:TEXT_CHARS]
+        events.append(e.NodeOnline(node, report.session, report.incarnation, version, damaged))
+    if (trouble := report.trouble[:TEXT_CHARS]) != presence.trouble:
+        events.append(e.NodeTroubled(node, trouble))
+    if report.incarnation == presence.incarnation:
+        room = limits.REJECTIONS_PER_NODE - presence.rejections
+        for event in _news(state, node, report):
+            room -= isinstance(event, e.Rejection)
+            if room >= 0 or not isinstance(event, e.Rejection):
+                events.append(event)
+    return events
+
+
+def _news(state: State, node: str, report: Report) -> Iterator[e.Event]:
+    answered = state.presence[node].answered
+    taken: list[str] = []
+    for signal in {signal.id: signal for signal in report.signals}.values():
+        if signal.id not in answered:
+            verdict = judge_signal(state, signal, node, taken.count(signal.attempt))
+            taken += [signal.attempt] if isinstance(verdict, e.SignalReceived) else []
+            yield verdict
+    for progress in {progress.attempt: progress for progress in report.attempts}.values():
+        key = state.attempts.get(node, {}).get(progress.attempt)
+        if key and (current := state.task(key).open):
+            yield from _progress(state, current, progress)
+        elif progress.result and progress.attempt not in answered:
+            task = _task(state, progress.stack, progress.step, node)
+            if progress.attempt != task.closed:
+                why = "it names no attempt that is open on this node"
+                names = [
+                    text[: limits.NAME_BYTES] for text in (progress.attempt, progress.stack, progress.step)
+                ]
+                yield e.ResultRejected(names[0], why, names[0], node, names[1], names[2])
+    for drift in {drift.attempt: drift for drift in report.drift}.values():
+        yield from _drift(state, node, drift)
+
+
+def _task(state: State, stack: str, step: str, node: str) -> Task:
+    own = state.task(TaskKey(stack, step, node))
+    return own if own.last or own.open else state.task(TaskKey(stack, step, e.ONCE))
+
+
+def _progress(state: State, current: Open, progress: Progress) -> Iterator[e.Event]:
+    issued = current.issued
+    names = (issued.stack, issued.step, issued.node, issued.attempt)
+    if progress.result:
+        yield e.AttemptClosed(*names, _vetted(state, current, progress.result))
+    elif (note := progress.note[:TEXT_CHARS]) != current.note and (
+        current.notes < limits.NOTES_PER_ATTEMPT or not note
+    ):
+        yield e.AttemptNoted(*names, note)
+
+
+def _vetted(state: State, current: Open, result: Result) -> Result:
+    """Hold any agent to the limits, and turn into a failure whatever would be issued again for ever."""
+    issued, problem = current.issued, None
+    if result.outcome == "succeeded":
+        problem = outputs_problem(result.outputs, work_of(state, issued).outputs)
+    elif result.outcome != "failed" and current.halt == "go":
+        guarded = result.outcome == "withdrawn" and issued.guards and result.observed
+        if not (guarded or (result.outcome == "interrupted" and not issued.repeatable)):
+            problem = f"the node reported it {result.outcome}, unasked"
+    if problem:
+        result = replace(result, outcome="failed", error=problem)
+    outputs = result.outputs if result.outcome == "succeeded" else {}
+    return replace(
+        result,
+        outputs=outputs,
+        error=result.error[:TEXT_CHARS],
+        output=result.output[-limits.OUTPUT_TAIL_BYTES :],
+    )
+
+
+def _drift(state: State, node: str, drift: Drift) -> Iterator[e.Event]:
+    task = _task(state, drift.stack, drift.step, node)
+    last = task.last
+    if (
+        last
+        and (last.attempt, last.node) == (drift.attempt, node)
+        and task.fingerprint
+        and not (task.open or task.borrower)
+    ):
+        every = upkeep(state.stacks[last.stack], last).check_every
+        recurring = drift.lasted < max(limits.REPAIR_HOLDS_SECONDS, 10 * every)
+        detail = drift.detail[:TEXT_CHARS]
+        yield e.DriftDetected(
+            last.stack, last.step, node, last.once, attempt=last.attempt, detail=detail, recurring=recurring
+        )
+
+
+def judge_signal(
+    state: State, signal: Signal, via: str = "", taken: int = 0
+) -> e.SignalReceived | e.SignalRejected:
+    """`via` is the node that relayed it, if any did; `taken` counts signals accepted in this same commit."""
+    key = next((keys[signal.attempt] for keys in state.attempts.values() if signal.attempt in keys), None)
+    current = state.task(key).open if key else None
+    why = None
+    if key is None or current is None:
+        key = _closed(state, signal.attempt)
+        why = "the attempt has ended" if key else "no such attempt is open; it may have been superseded"
+    elif via and via != current.issued.node:
+        why = f"the attempt runs on {current.issued.node}, not on {via}"
+    elif len(current.signals) + taken >= current.issued.waits:
+        why = "the attempt has had its signal" if current.issued.waits else "the attempt waits for no signal"
+    elif current.halt == "stop" or _is_outdated(state, key, current):
+        why = "the attempt was cancelled or superseded"
+    elif not (why := outputs_problem(signal.outputs, ())):
+        return e.SignalReceived(key.stack, key.step, current.issued.node, signal.attempt, signal)
+    stack, step, _ = key or ("", "", "")
+    return e.SignalRejected(
+        signal.attempt[: limits.NAME_BYTES], why, signal.id[: limits.NAME_BYTES], via, stack, step
+    )
+
+
+def _closed(state: State, attempt: str) -> TaskKey | None:
+    for name, stack in state.stacks.items():
+        for step, tasks in stack.tasks.items():
+            for slot, task in tasks.items():
+                if task.closed == attempt:
+                    return TaskKey(name, step, slot)
+    return None
+
+
+def _is_outdated(state: State, key: TaskKey, current: Open) -> bool:
+    """Whether the attempt is to be stopped, though no controller has said so yet."""
+    if current.issued.position > max(state.stacks[key.stack].current.position, state.roster_at):
+        return False
+    return survey(state, Cache()).stacks[key.stack].verdict(key.step, key.slot) == Stop("stop")

@@ -1,0 +1,125 @@
+"""A state kept in step with the log: decide, commit, and only then fold."""
+
+from collections.abc import Callable, Sequence
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from reconvene.domain.errors import ConflictError, StoreError
+from reconvene.domain.events import Event
+from reconvene.domain.version import VERSION
+from reconvene.projections.fold import fold
+from reconvene.projections.state import State
+from reconvene.reconciler.ports import Sources, Store
+
+Decider = Callable[[State], Sequence[Event]]
+
+PAGE_EVENTS = 5_000
+CONFLICTS_IN_A_ROW = 100
+SNAPSHOT = "snapshot"
+SNAPSHOT_EVENTS = 1_000
+"""The fewest events between two snapshots. A large state takes them less often."""
+
+_SNAPSHOT_HEADER = f"{VERSION}/1\n".encode()
+
+
+class Ledger:
+    def __init__(self, store: Store, sources: Sources, actor: str) -> None:
+        self.state = State()
+        self._store, self._sources, self._actor = store, sources, actor
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._snapshot_at = 0
+
+    async def refresh(self) -> State:
+        """Catch up with the log."""
+        async with self._lock:
+            await self._catch_up()
+        return self.state
+
+    async def command(self, decide: Decider) -> Sequence[Event]:
+        """Append what `decide` makes of the newest state, holding the turn so as not to be starved."""
+        async with self._lock:
+            await self._catch_up()
+            for _ in range(CONFLICTS_IN_A_ROW):
+                async with self._store.turn():
+                    await self._catch_up()
+                    try:
+                        return await self._append(decide(self.state))
+                    except ConflictError:
+                        continue
+        raise StoreError("the log kept moving, or is shorter than when it was read; nothing was stored")
+
+    async def commit(self, decide: Decider) -> Sequence[Event]:
+        """Like `command`, for the one busy writer: it trusts its state, and only lets waiting commands by."""
+        if not (events := decide(self.state)):
+            return events
+        async with self._store.turn():
+            pass
+        try:
+            return await self._append(events)
+        except ConflictError:
+            return await self.command(decide)
+
+    def snapshot(self) -> bytes | None:
+        """The state as a note, if folding what has come since the last one would cost more than loading it."""
+        behind = self.state.position - self._snapshot_at
+        if behind < SNAPSHOT_EVENTS:
+            return None
+        if (
+            behind
+            < sum(len(tasks) for stack in self.state.stacks.values() for tasks in stack.tasks.values()) // 2
+        ):
+            return None
+        self._snapshot_at = self.state.position
+        return _SNAPSHOT_HEADER + msgspec.json.encode(self.state)
+
+    async def _catch_up(self) -> None:
+        while True:
+            events = await self._store.read(
+                self.state.position, PAGE_EVENTS if self.state.position else SNAPSHOT_EVENTS
+            )
+            if not self.state.position and len(events) == SNAPSHOT_EVENTS and await self._load_snapshot():
+                continue
+            first = not self.state.position
+            for event in events:
+                fold(self.state, event)
+            if len(events) < (SNAPSHOT_EVENTS if first else PAGE_EVENTS):
+                return
+
+    async def _load_snapshot(self) -> bool:
+        """A snapshot is only a cache: one of another release, or of another history, is passed over."""
+        note = await self._store.get_note(SNAPSHOT)
+        if not (note and note.startswith(_SNAPSHOT_HEADER)):
+            return False
+        try:
+            state = msgspec.json.decode(memoryview(note)[len(_SNAPSHOT_HEADER) :], type=State)
+        except msgspec.DecodeError:
+            return False
+        if [event.time for event in await self._store.read(state.position - 1, 1)] != [state.time]:
+            return False
+        self.state, self._snapshot_at = state, state.position
+        return True
+
+    async def _append(self, events: Sequence[Event]) -> Sequence[Event]:
+        events = stamped(events, self.state.position, self._sources.now(), self._actor)
+        if events:
+            await self._store.append(events)
+            for event in events:
+                fold(self.state, event)
+        return events
+
+
+def stamped(events: Sequence[Event], cause: int, time: float = 0.0, actor: str = "") -> list[Event]:
+    return [
+        replace(event, position=position, time=time, actor=actor, cause=cause)
+        for position, event in enumerate(events, cause + 1)
+    ]
+
+
+def supposing(state: State, events: Sequence[Event]) -> State:
+    """What the state would be after `events`."""
+    future = state.copy()
+    for event in stamped(events, state.position):
+        fold(future, event)
+    return future

@@ -1,0 +1,127 @@
+"""Turns verdicts into events. It decides nothing that the survey has not."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from reconvene.domain import events as e
+from reconvene.domain.spec import WaitForSignal
+from reconvene.domain.values import canonical, reference
+from reconvene.domain.work import Steer
+from reconvene.projections.causes import because
+from reconvene.projections.state import State, TaskKey
+from reconvene.projections.survey import Survey
+from reconvene.projections.survey.verdicts import Forget, Start, Stop
+
+STARTS_PER_COMMIT = 500
+"""Keeps each commit short, so that commands and reports are never kept waiting."""
+
+
+def plan(
+    state: State, surveyed: Survey, new_id: Callable[[], str], is_live: Callable[[str], bool]
+) -> list[e.Event]:
+    """A node that this controller has not heard from yet keeps its place, but is given nothing."""
+    if events := list(_upheavals(state, surveyed)):
+        return events
+    stored: dict[str, str] = {}
+    starts = 0
+    for key, verdict in surveyed.acts():
+        current = state.task(key).open
+        match verdict:
+            case Start() if starts < STARTS_PER_COMMIT and is_live(verdict.node):
+                starts += 1
+                events += _issue(state, key, verdict, new_id(), stored)
+            case Stop() if current:
+                events.append(
+                    e.AttemptHalted(
+                        key.stack, key.step, current.issued.node, current.issued.attempt, verdict.halt
+                    )
+                )
+            case Forget() if current:
+                events.append(e.AttemptAbandoned(key.stack, key.step, verdict.node, current.issued.attempt))
+            case Forget():
+                events.append(e.TaskForgotten(key.stack, key.step, verdict.node, key.slot == e.ONCE))
+    busy = {event.node for event in events if isinstance(event, e.AttemptIssued)}
+    for node in surveyed.roster.leaving:
+        if node not in state.attempts and node not in busy and not any(state.slots_of(node)):
+            events.append(e.NodeRemoved(node))
+    return [*store_values(state, stored), *events, *milestones(state, surveyed)]
+
+
+def milestones(state: State, surveyed: Survey) -> list[e.Event]:
+    """Marks the revisions that have converged, to which a rollback may return."""
+    return [
+        e.RevisionConverged(name, revision)
+        for name, stack in surveyed.stacks.items()
+        if stack.state == "converged"
+        and (revision := stack.program.revision.revision) not in state.stacks[name].good
+    ]
+
+
+def store_values(state: State, values: Mapping[str, str]) -> list[e.Event]:
+    return [e.ValueStored(ref, text) for ref, text in values.items() if ref not in state.values]
+
+
+def rollback_to(state: State, stack: str, revision: int) -> e.RevisionApplied:
+    """Earlier steps and variables, with today's membership."""
+    record = state.stacks[stack]
+    good, current = record.revisions[revision], record.current
+    # A group's settings stay as they are, unless they name a step that the earlier revision lacks.
+    kept = {
+        name: group
+        for name, group in current.groups.items()
+        if {group.ready_after, group.quorum and group.quorum.step} <= {None, *good.steps}
+    }
+    return replace(
+        good, revision=current.revision + 1, groups=good.groups | kept, nodes=current.nodes, restores=revision
+    )
+
+
+def _upheavals(state: State, surveyed: Survey) -> Iterator[e.Event]:
+    """Events that change what is wanted. They go alone, since they outdate every other verdict."""
+    for name, stack in surveyed.stacks.items():
+        if stack.rolls_back_to:
+            yield rollback_to(state, name, stack.rolls_back_to)
+            return
+    for group, cluster in state.clusters.items():
+        if group not in surveyed.stacks[cluster.stack].program.quorums:
+            key = TaskKey(cluster.stack, f"quorum:{group}", e.ONCE)
+            if current := state.task(key).open:
+                yield e.AttemptAbandoned(key.stack, key.step, current.issued.node, current.issued.attempt)
+            yield e.ClusterDissolved(cluster.stack, group)
+            return
+    for stack in surveyed.stacks.values():
+        for steering in stack.steerings:
+            yield from steering.facts
+
+
+def _issue(
+    state: State, key: TaskKey, start: Start, attempt: str, stored: dict[str, str]
+) -> Iterator[e.Event]:
+    want, first = start.want, start.want.work.actions[0]
+    work = canonical(want.work).decode()
+    stored.update(want.values)
+    stored[reference(work)] = work
+    if start.admission and isinstance(first, Steer):
+        yield e.MemberAdmitted(key.stack, first.cluster.group, start.admission.endpoint.node, start.admission)
+    yield e.AttemptIssued(
+        key.stack,
+        key.step,
+        start.node,
+        key.slot == e.ONCE,
+        attempt=attempt,
+        incarnation=state.presence[start.node].incarnation,
+        revision=start.revision,
+        work=reference(work),
+        purpose=start.purpose,
+        fingerprint=want.fingerprint,
+        inputs=want.inputs,
+        because=because(state.task(key), want, start.purpose, start.borrower),
+        repeatable=want.work.repeatable,
+        waits=sum(isinstance(action, WaitForSignal) for action in want.work.actions),
+        holds=want.holds,
+        touches=want.touches,
+        guards=start.guards,
+        trial=start.trial,
+        borrower=start.borrower,
+    )
