@@ -1,1 +1,151 @@
-"""Reconvene: fleet deployments that carry on after any crash."""
+"""Reconvene rolls software out to a fleet of Linux machines, and carries on after any crash.
+
+The names listed here, and `reconvene.testing`, are the public API; every other module is private. They are
+imported on first use, so that an agent loads only what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from reconvene.domain.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from reconvene.api.agent import Agent, signal_agent
+    from reconvene.api.controller import Controller
+    from reconvene.api.files import load, schema, validate
+    from reconvene.api.fleet import Fleet, open
+    from reconvene.domain.errors import (
+        ConfirmationError,
+        DeposedError,
+        Error,
+        FormatError,
+        InputError,
+        RejectedError,
+        StoreError,
+        SupersededError,
+        WaitTimeoutError,
+    )
+    from reconvene.domain.events import Event
+    from reconvene.domain.quorum import Change, Cluster, Endpoint, Member, Observation
+    from reconvene.domain.spec import (
+        Call,
+        File,
+        Group,
+        Node,
+        Quorum,
+        Ready,
+        Reboot,
+        Rollout,
+        Run,
+        Service,
+        Stack,
+        Step,
+        Tls,
+        WaitForSignal,
+    )
+    from reconvene.domain.views import (
+        Applied,
+        Cause,
+        Explanation,
+        FileDiff,
+        FleetStatus,
+        NodeStatus,
+        OpenAttempt,
+        Plan,
+        PlannedTasks,
+        Refused,
+        StackStatus,
+        StepStatus,
+        TaskStatus,
+        Verification,
+        Why,
+    )
+    from reconvene.reconciler.agent.site import Invocation
+    from reconvene.reconciler.ports import QuorumDriver
+
+_MODULES = {
+    "api.agent": "Agent signal_agent",
+    "api.controller": "Controller",
+    "api.fleet": "Fleet open",
+    "api.files": "load schema validate",
+    "domain.errors": "ConfirmationError DeposedError Error FormatError InputError RejectedError StoreError "
+    "SupersededError WaitTimeoutError",
+    "domain.events": "Event",
+    "domain.quorum": "Change Cluster Endpoint Member Observation",
+    "domain.spec": "Call File Group Node Quorum Ready Reboot Rollout Run Service Stack Step Tls "
+    "WaitForSignal",
+    "domain.views": "Applied Cause Explanation FileDiff FleetStatus NodeStatus OpenAttempt Plan "
+    "PlannedTasks Refused StackStatus StepStatus TaskStatus Verification Why",
+    "reconciler.agent.site": "Invocation",
+    "reconciler.ports": "QuorumDriver",
+}
+
+__all__ = [
+    "Agent",
+    "Applied",
+    "Call",
+    "Cause",
+    "Change",
+    "Cluster",
+    "ConfirmationError",
+    "Controller",
+    "DeposedError",
+    "Endpoint",
+    "Error",
+    "Event",
+    "Explanation",
+    "File",
+    "FileDiff",
+    "Fleet",
+    "FleetStatus",
+    "FormatError",
+    "Group",
+    "InputError",
+    "Invocation",
+    "Member",
+    "Node",
+    "NodeStatus",
+    "Observation",
+    "OpenAttempt",
+    "Plan",
+    "PlannedTasks",
+    "Quorum",
+    "QuorumDriver",
+    "Ready",
+    "Reboot",
+    "Refused",
+    "RejectedError",
+    "Rollout",
+    "Run",
+    "Service",
+    "Stack",
+    "StackStatus",
+    "Step",
+    "StepStatus",
+    "StoreError",
+    "SupersededError",
+    "TaskStatus",
+    "Tls",
+    "Verification",
+    "WaitForSignal",
+    "WaitTimeoutError",
+    "Why",
+    "__version__",
+    "load",
+    "open",
+    "schema",
+    "signal_agent",
+    "validate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names.split():
+            globals()[name] = value = getattr(import_module(f"reconvene.{module}"), name)
+            return value
+    raise AttributeError(f"module 'reconvene' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -32,3 +32,12 @@ def check_variable(name: str, where: Where) -> None:
         "OUTPUTS",
     ):
         raise InputError(f"{name} is set by the agent", where=where)
+
+
+def check_text(*texts: str) -> None:
+    """A command line can carry bytes that are not UTF-8, which the log cannot."""
+    for text in texts:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise InputError(f"{text!a} is not valid UTF-8") from None

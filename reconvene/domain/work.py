@@ -15,7 +15,9 @@ if started), then `stop` (do not start, and end it if started).
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from reconvene.domain.errors import InputError
 from reconvene.domain.limits import OUTPUTS_BYTES
+from reconvene.domain.names import check_text
 from reconvene.domain.quorum import Change, Cluster, Observation
 from reconvene.domain.spec import Action, Reboot, Service, Value
 
@@ -120,3 +122,12 @@ def outputs_problem(outputs: Mapping[str, str], declared: Sequence[str]) -> str 
     if any("\0" in value for value in outputs.values()):
         return "an output holds a NUL character"
     return None
+
+
+def make_signal(id: str, attempt: str, failed: bool, outputs: Mapping[str, object] | None) -> Signal:
+    """Raises `InputError`."""
+    given = {name: str(value) for name, value in (outputs or {}).items()}
+    check_text(attempt, *given, *given.values())
+    if problem := outputs_problem(given, ()):
+        raise InputError(f"the signal cannot be sent: {problem}")
+    return Signal(id, attempt, failed, given)

@@ -195,4 +195,4 @@ def cluster_notes(surveyed: Survey, planned: list[PlannedTasks]) -> Iterator[str
             ]
             if restarts and len(steering.admissions) < 3:
                 voters = len(steering.admissions)
-                yield f"downtime: group {group} has {voters} voter(s), so it has no majority while {restarts[0]} restarts one"
+                yield f"downtime: group {group} has only {voters} voter(s), and {restarts[0]} restarts them"

@@ -62,6 +62,8 @@ def _with_inventory(stack: Stack, paths: list[Path], reading: Reading) -> Stack:
         if error.line is not None:
             raise
         raise InputError(f"{error.file or 'it'} {error.cause}", where=("inventory",)) from None
+    if stack.origin:
+        stack.origin.empty_inventory = not inventory.nodes
     for section, names in (("nodes", inventory.nodes), ("groups", inventory.groups)):
         for name in names:
             reading.lines.setdefault((section, name), reading.lines["inventory",])

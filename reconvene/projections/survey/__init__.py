@@ -48,7 +48,8 @@ class StackSurvey:
 
 
 class Survey:
-    def __init__(self, roster: Roster, stacks: dict[str, StackSurvey]) -> None:
+    def __init__(self, position: int, roster: Roster, stacks: dict[str, StackSurvey]) -> None:
+        self.position = position
         self.roster = roster
         self.stacks = stacks
         self.timers: list[Timer] = []
@@ -70,7 +71,7 @@ class Survey:
 def survey(state: State, cache: Cache | None = None) -> Survey:
     cache = cache or Cache()
     roster = cache.roster(state)
-    result = Survey(roster, {name: StackSurvey(state, cache, name) for name in state.stacks})
+    result = Survey(state.position, roster, {name: StackSurvey(state, cache, name) for name in state.stacks})
     steps = [step for stack in result.stacks.values() for step in stack.steps.values()]
     steerings = [steering for stack in result.stacks.values() for steering in stack.steerings]
     gates = Gates(state, roster, steps, steerings)

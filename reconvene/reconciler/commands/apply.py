@@ -156,7 +156,7 @@ def _check_agreement(state: State, stack: Stack) -> None:
             and not matches(known, node)
             and (others := [s for s in listed_by(state, name) if s != stack.name])
         ):
-            cause = f"stack {others[0]} lists {name} with other groups or variables; list a node in one stack only to change it"
+            cause = f"stack {others[0]} lists {name} with other groups or variables; to change it, list it only once"
             raise InputError(cause, where=("nodes", name))
     for group, settings in stack.groups.items():
         for other, record in state.stacks.items():

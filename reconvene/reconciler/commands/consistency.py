@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reconvene.domain.errors import InputError, unknown
+from reconvene.domain.errors import InputError, Where, unknown
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason
 from reconvene.projections.render.references import touch_order_error
@@ -31,7 +31,7 @@ def _check_names(state: State, stack: StackSurvey) -> None:
     declared = {ALL, *(group for node in state.nodes.values() for group in node.groups)}
     declared.update(group for other in state.stacks.values() for group in other.current.groups)
     for step in stack.program.steps.values():
-        uses = [(group, ("group",)) for group in step.step.groups]
+        uses: list[tuple[str, Where]] = [(group, ("group",)) for group in step.step.groups]
         uses += [
             (path[1], at) for at, each in step.templates.items() for path in each.paths if path[0] == "groups"
         ]

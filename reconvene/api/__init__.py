@@ -1,0 +1,1 @@
+"""The public classes and functions: the loops and deciders, wired to real adapters."""

@@ -1,0 +1,75 @@
+"""The node agent."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from reconvene.adapters.cipher import AeadCipher
+from reconvene.adapters.etcd import EtcdDriver
+from reconvene.adapters.host import leave_signal, open_host
+from reconvene.adapters.journal import open_journal
+from reconvene.adapters.mqtt import MqttTransport
+from reconvene.adapters.sources import SystemSources
+from reconvene.domain.errors import InputError, RejectedError
+from reconvene.domain.wire import Token
+from reconvene.domain.work import make_signal
+from reconvene.reconciler.agent import AgentLoop
+from reconvene.reconciler.agent.site import Handler
+from reconvene.reconciler.ports import QuorumDriver
+
+
+class Agent:
+    """Does one node's work. `dir` holds its journal and the `work` folder in which scripts run.
+
+    A handler is an async function. It gets a `call` action's `with` as keyword arguments, and an `Invocation`
+    if it has a parameter named `call`. It may return a mapping of outputs; an exception fails the task.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        broker: str,
+        dir: str | os.PathLike[str],
+        token: str,
+        handlers: Mapping[str, Handler] | None = None,
+        drivers: Mapping[str, QuorumDriver] | None = None,
+    ) -> None:
+        self._token = Token.parse(token)
+        if self._token.node != name:
+            raise InputError(f"this token is for node {self._token.node}, not {name}")
+        self._transport = MqttTransport(broker)
+        self._dir = Path(dir).absolute()
+        self._handlers = dict(handlers or {})
+        self._drivers: dict[str, QuorumDriver] = {"etcd": EtcdDriver(self._dir / "work"), **(drivers or {})}
+
+    async def run(self) -> None:
+        """Run until cancelled. Scripts and services outlive it, and the next agent in `dir` takes them over."""
+        async with open_host(self._dir) as host, open_journal(self._dir / "journal.db") as journal:
+            await AgentLoop(
+                self._token,
+                self._transport,
+                journal,
+                host,
+                SystemSources(),
+                AeadCipher(),
+                self._handlers,
+                self._drivers,
+            ).run()
+
+
+async def signal_agent(
+    dir: str | os.PathLike[str],
+    attempt: str,
+    *,
+    fail: bool = False,
+    outputs: Mapping[str, str] | None = None,
+    timeout: float = 10.0,
+) -> None:
+    """Signal an attempt through the agent in `dir`, on this machine.
+
+    Raises `RejectedError`, or `WaitTimeoutError` if no answer came; the signal is then still queued.
+    """
+    signal = make_signal(SystemSources().new_id(), attempt, fail, outputs)
+    if rejection := await leave_signal(Path(dir), signal, timeout):
+        raise RejectedError(f"the signal was rejected: {rejection}")

@@ -1,0 +1,215 @@
+"""A fleet's log, and the commands that are appended to it. All of them work while no controller runs."""
+
+import getpass
+import os
+import socket
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from reconvene.adapters.cipher import AeadCipher
+from reconvene.adapters.home import Home
+from reconvene.adapters.sources import SystemSources
+from reconvene.adapters.store import open_store
+from reconvene.api.reader import Reader
+from reconvene.domain import events as e
+from reconvene.domain import views, wire
+from reconvene.domain.errors import InputError, RejectedError
+from reconvene.domain.spec import Node, Stack
+from reconvene.domain.work import make_signal
+from reconvene.reconciler.commands import apply, nodes, secrets, steer
+from reconvene.reconciler.commands.lookup import node_named
+from reconvene.reconciler.facts import judge_signal
+from reconvene.reconciler.ledger import Decider, Ledger
+from reconvene.reconciler.ports import Store
+
+
+class Fleet(Reader):
+    """Made by `reconvene.open`. A command has been stored durably by the time it returns."""
+
+    def __init__(self, home: Home, store: Store, ledger: Ledger, identity: str) -> None:
+        super().__init__(store, ledger)
+        self._home, self._identity = home, identity
+
+    # Stacks
+
+    async def apply(
+        self, stack: Stack, *, prune: bool = False, if_revision: int | None = None, allow_undo: bool = True
+    ) -> views.Applied:
+        """Make `stack` what is wanted. Unchanged, it only retries what failed and resumes what was cancelled.
+
+        Without `allow_undo`, an apply that would undo something raises `ConfirmationError`.
+        """
+        return await self._revise(
+            stack,
+            lambda state: apply.apply(
+                state, stack, prune=prune, if_revision=if_revision, allow_undo=allow_undo
+            ),
+        )
+
+    async def plan(self, stack: Stack, *, prune: bool = False) -> views.Plan:
+        """What would run after `apply`. Nothing is stored."""
+        return apply.preview(await self._ledger.refresh(), stack, prune=prune)
+
+    async def rollback(self, stack: str) -> views.Applied:
+        """A new revision with the steps and variables of the last different one that converged."""
+        return await self._revise(stack, lambda state: apply.rollback(state, stack))
+
+    async def delete(self, stack: str) -> views.Applied:
+        """Undo every step, in reverse order. The nodes stay in the fleet."""
+        return await self._revise(stack, lambda state: apply.delete(state, stack))
+
+    async def cancel(self, stack: str, *, force: bool = False) -> tuple[views.OpenAttempt, ...]:
+        """Stop the update and roll nothing back. Returns the attempts whose end is not confirmed yet."""
+        await self._ledger.command(lambda state: steer.cancel(state, stack, force=force))
+        return tuple(
+            views.OpenAttempt(each.issued.step, each.issued.node, each.issued.attempt, each.halt == "stop")
+            for each in self._ledger.state.open_attempts()
+            if each.issued.stack == stack
+        )
+
+    async def pause(self, stack: str) -> None:
+        """Start nothing more, and let running attempts finish."""
+        await self._ledger.command(lambda state: steer.pause(state, stack))
+
+    async def resume(self, stack: str) -> None:
+        """Go on after `pause` or `cancel`."""
+        await self._ledger.command(lambda state: steer.resume(state, stack))
+
+    async def retry(self, stack: str) -> None:
+        """Try again whatever has failed."""
+        await self._ledger.command(lambda state: steer.retry(state, stack))
+
+    async def approve(self, stack: str, step: str) -> None:
+        await self._ledger.command(lambda state: steer.approve(state, stack, step))
+
+    async def rerun(self, stack: str, step: str, node: str | None = None) -> None:
+        """Run a step again though nothing has changed, under its rollout limits."""
+        await self._ledger.command(lambda state: steer.rerun(state, stack, step, node))
+
+    async def resolve(
+        self, stack: str, step: str, node: str, *, done: bool, outputs: Mapping[str, str] | None = None
+    ) -> None:
+        """Say that a held or failed task, or one on a silent node, is `done`, or else is to run again."""
+        await self._ledger.command(
+            lambda state: steer.resolve(state, stack, step, node, done=done, outputs=outputs)
+        )
+
+    async def signal(
+        self, attempt: str, *, fail: bool = False, outputs: Mapping[str, str] | None = None
+    ) -> None:
+        """End an attempt's `wait`. A rejection is recorded, and raised as `RejectedError`."""
+        signal = make_signal(SystemSources().new_id(), attempt, fail, outputs)
+        for event in await self._ledger.command(lambda state: [judge_signal(state, signal)]):
+            if isinstance(event, e.SignalRejected):
+                raise RejectedError(f"the signal was rejected: {event.reason}")
+
+    # Nodes
+
+    async def add_node(
+        self,
+        name: str,
+        *,
+        groups: Iterable[str] = (),
+        vars: Mapping[str, Any] | None = None,
+        locked: bool = False,
+    ) -> None:
+        node = Node(
+            groups=(groups,) if isinstance(groups, str) else tuple(groups),
+            vars=dict(vars or {}),
+            locked=locked,
+        )
+        await self._ledger.command(lambda state: nodes.add(state, name, node))
+
+    async def lock_node(self, name: str) -> None:
+        """Give it no new work, and let it hold up nobody."""
+        await self._ledger.command(lambda state: nodes.lock(state, name))
+
+    async def unlock_node(self, name: str) -> None:
+        await self._ledger.command(lambda state: nodes.unlock(state, name))
+
+    async def remove_node(self, name: str, *, force: bool = False) -> None:
+        """Undo its steps, then remove it and revoke its token. `force` skips the undo."""
+        await self._ledger.command(lambda state: nodes.remove(state, name, force=force))
+
+    async def accept_node(self, name: str) -> None:
+        """After a restore, adopt the results of a node that is ahead, or stop waiting for one that is silent."""
+        await self._ledger.command(lambda state: nodes.accept(state, name))
+
+    async def token(self, name: str, *, rotate: bool = False) -> str:
+        """What the node's agent needs. `rotate` revokes the one that it has."""
+        return (await self.tokens([name], rotate=rotate))[name]
+
+    async def tokens(self, names: Iterable[str] | None = None, *, rotate: bool = False) -> dict[str, str]:
+        """The tokens of these nodes, or of all."""
+        key, state = self._key(), await self._ledger.refresh()
+        chosen = sorted(state.nodes) if names is None else [node_named(state, name).name for name in names]
+        if rotate:
+            await self._ledger.command(lambda state: nodes.rotate(state, chosen))
+        return {name: wire.Token.issue(key, name, state.generations.get(name, 0)).text for name in chosen}
+
+    # Operations
+
+    async def set_secret(self, name: str, value: str) -> None:
+        """Steps that read it run again, under their rollout limits, unless it has this value already."""
+        key = wire.sealing_key(self._key())
+        await self._ledger.command(lambda state: secrets.set_secret(state, name, value, key, AeadCipher()))
+
+    async def backup(self, path: str | os.PathLike[str]) -> int:
+        """Write the log and the fleet's key to a new file, while the fleet runs. Returns the last position."""
+        from reconvene.api.backup import back_up
+
+        return await back_up(self._store, self._key(), Path(path))
+
+    async def _revise(self, stack: Stack | str, decide: Decider) -> views.Applied:
+        events = await self._ledger.command(decide)
+        state, name = self._ledger.state, stack if isinstance(stack, str) else stack.name
+        changed = any(isinstance(event, e.RevisionApplied) for event in events)
+        return views.Applied(name, state.stacks[name].current.revision, changed, state.position)
+
+    def _key(self) -> bytes:
+        if wire.fleet_id(key := self._home.key()) != self._identity:
+            raise InputError(f"the key in {self._home.path} belongs to another fleet than this log")
+        return key
+
+
+@asynccontextmanager
+async def open(
+    home: str | os.PathLike[str] = ".reconvene",
+    *,
+    create: bool = False,
+    store: str | None = None,
+    actor: str | None = None,
+) -> AsyncIterator[Fleet]:
+    """Open the fleet in the folder `home`, which `create` makes if it is missing.
+
+    `store` is the URL of a PostgreSQL database that holds the log instead; the home is then needed only for
+    its key. `actor` is recorded with each command, and is `user@host` by default.
+    """
+    if actor == e.CONTROLLER:
+        raise InputError(f"{actor!r} is the controller's own name in the log")
+    place = Home(Path(home))
+    if store is None:
+        if create:
+            place.create()
+        elif not place.exists():
+            raise InputError(f"there is no home at {place.path}; `reconvene init` creates one")
+    async with open_store(store or place.log, create=create) as log:
+        ledger = Ledger(log, SystemSources(), actor or _whoami())
+        if create and not await log.read(0, 1):
+            place.create()
+            fleet = wire.fleet_id(place.key())
+            await ledger.command(lambda state: [] if state.position else [e.FleetCreated(fleet)])
+        first = await log.read(0, 1)
+        if not (first and isinstance(first[0], e.FleetCreated)):
+            raise InputError("the log holds no fleet yet; `reconvene init` creates one")
+        yield Fleet(place, log, ledger, first[0].fleet)
+
+
+def _whoami() -> str:
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,228 @@
+"""Everything that can be asked of a fleet without changing it."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from math import inf
+
+import anyio
+import msgspec
+
+from reconvene.domain import events as e
+from reconvene.domain import views
+from reconvene.domain.errors import InputError, StoreError, SupersededError, WaitTimeoutError, unknown
+from reconvene.domain.messages import Output
+from reconvene.domain.work import TRUNCATED
+from reconvene.projections.state import State
+from reconvene.projections.status import node_status, stack_status
+from reconvene.projections.survey import Cache, Survey, survey
+from reconvene.projections.why import explanations
+from reconvene.reconciler.commands.lookup import check_step, node_named, stack_named
+from reconvene.reconciler.commands.steer import locate
+from reconvene.reconciler.history import events_after, state_at, verify
+from reconvene.reconciler.ledger import Ledger
+from reconvene.reconciler.notes import LAST_SEEN, output_note
+from reconvene.reconciler.ports import Store
+
+OUTPUT_POLL_SECONDS = 0.25
+WATCHED_TASKS_PER_SECOND = 25_000
+REST_PER_SECOND_OF_WORK = 9
+"""Following a stack takes at most a tenth of a core, however large the fleet."""
+
+
+class Reader:
+    def __init__(self, store: Store, ledger: Ledger) -> None:
+        self._store, self._ledger = store, ledger
+        self._cache = Cache()
+        self._effort = 0.0
+        self._led = True
+
+    async def status(self, stack: str | None = None, *, at: int | None = None) -> views.FleetStatus:
+        """Every stack, or one, and every node: now, or as of log position `at`."""
+        if at is None:
+            controller, seen = await self._store.has_leader(), await self._last_seen()
+            state, surveyed = await self._survey()
+        else:
+            controller, seen = None, {}
+            surveyed = survey(state := await state_at(self._store, at))
+        if stack is not None:
+            stack_named(state, stack)
+        stacks = {
+            name: stack_status(state, each) for name, each in surveyed.stacks.items() if stack in (None, name)
+        }
+        nodes = {name: node_status(state, name, seen) for name in sorted(state.nodes)}
+        return views.FleetStatus(state.position, stacks, nodes, controller)
+
+    async def nodes(self) -> dict[str, views.NodeStatus]:
+        seen, state = await self._last_seen(), await self._ledger.refresh()
+        return {name: node_status(state, name, seen) for name in sorted(state.nodes)}
+
+    async def why(self, stack: str, step: str | None = None, node: str | None = None) -> views.Why:
+        """Why each task waits, down to the root cause, or what made it run."""
+        controller = await self._store.has_leader()
+        state, surveyed = await self._survey()
+        record = stack_named(state, stack)
+        if step is not None:
+            check_step(state, stack, step)
+        if node is not None:
+            node_named(state, node)
+        told = tuple(explanations(state, surveyed, stack, step, node))
+        rejected = [
+            views.Refused(event.position, event.kind, event.step, event.attempt, event.reason)
+            for position in record.rejected
+            for event in await self._store.read(position - 1, 1)
+            if isinstance(event, e.Rejection) and step in (None, event.step)
+        ]
+        return views.Why(stack, surveyed.stacks[stack].state, told, tuple(rejected), controller)
+
+    async def wait(
+        self, stack: str, *, revision: int | None = None, timeout: float | None = None
+    ) -> views.StackStatus:
+        """Wait for a final state: of the stack, or of that one revision.
+
+        Raises `SupersededError` if `revision` is replaced, or once its rollback has ended, and
+        `WaitTimeoutError` after `timeout` seconds.
+        """
+        deadline = anyio.current_time() + (inf if timeout is None else timeout)
+        state, surveyed = await self._survey()
+        while not self._is_over(state, surveyed, stack, revision):
+            if anyio.current_time() >= deadline:
+                now = stack_status(state, surveyed.stacks[stack])
+                why = f": {now.reason}" if now.reason else ""
+                raise WaitTimeoutError(f"stack {stack} is still {now.state} after {timeout:g}s{why}")
+            state, surveyed = await self._next_survey(surveyed, deadline)
+        now = stack_status(state, surveyed.stacks[stack])
+        _check_revision(state.stacks[stack].current, now, revision)
+        return now
+
+    async def watch(self, stack: str, *, revision: int | None = None) -> AsyncIterator[views.StackStatus]:
+        """Yield the stack's status as it changes, until `wait` would return or raise."""
+        state, surveyed = await self._survey()
+        while True:
+            over, current = self._is_over(state, surveyed, stack, revision), state.stacks[stack].current
+            yield (now := stack_status(state, surveyed.stacks[stack]))
+            if over:
+                _check_revision(current, now, revision)
+                return
+            await anyio.sleep(len(now.tasks) / WATCHED_TASKS_PER_SECOND)
+            state, surveyed = await self._next_survey(surveyed)
+
+    async def events(
+        self,
+        *,
+        after: int = 0,
+        follow: bool = False,
+        stack: str | None = None,
+        node: str | None = None,
+        kind: str | None = None,
+    ) -> AsyncIterator[e.Event]:
+        """The log from position `after + 1`, and with `follow` whatever is appended later."""
+        if after < 0:
+            raise InputError("a position cannot be negative")
+        if kind is not None and kind not in e.KINDS:
+            raise unknown("kind of event", kind, e.KINDS)
+        wanted = {
+            name: value
+            for name, value in (("stack", stack), ("node", node), ("kind", kind))
+            if value is not None
+        }
+        while True:
+            async for event in events_after(self._store, after):
+                after = event.position
+                if all(getattr(event, name, None) == value for name, value in wanted.items()):
+                    yield event
+            if not follow:
+                return
+            await self._store.moved(after)
+
+    async def logs(self, stack: str, step: str, node: str, *, follow: bool = False) -> AsyncIterator[str]:
+        """The end of the output of the task's open or last attempt; with `follow`, until that attempt ends."""
+        state, surveyed = await self._survey()
+        key, shown = locate(state, stack, step, node), 0
+        while follow and not (state.task(key).open or state.task(key).closed):
+            if surveyed.stacks[stack].state in views.FINAL:
+                return
+            state, surveyed = await self._next_survey(surveyed)
+            key = locate(state, stack, step, node)
+        task = state.task(key)
+        attempt = task.open.issued.attempt if task.open else task.closed
+        since = state.position if task.open else task.closed_at - 1
+        while attempt in state.attempts.get(task.open.issued.node if task.open else "", ()):
+            note = await self._store.get_note(output_note(key))
+            live = msgspec.json.decode(note, type=Output) if note else None
+            if live and live.attempt == attempt and live.end > shown:
+                yield _unseen(live.text, live.end, shown)
+                shown = live.end
+            if not follow:
+                return
+            await anyio.sleep(OUTPUT_POLL_SECONDS)
+            state = await self._ledger.refresh()
+        if attempt:
+            async for event in events_after(self._store, since):
+                if isinstance(event, e.AttemptClosed) and event.attempt == attempt:
+                    if text := _unseen(event.result.output, event.result.end, shown):
+                        yield text
+                    return
+
+    async def verify(self) -> views.Verification:
+        """Read the whole log, and compare the live state and verdicts with a fresh fold of it."""
+        return await verify(self._store, self._ledger, self._cache)
+
+    async def _survey(self) -> tuple[State, Survey]:
+        state = await self._ledger.refresh()
+        return state, survey(state, self._cache)
+
+    async def _next_survey(self, last: Survey, deadline: float = inf) -> tuple[State, Survey]:
+        """Wait for the log to move, for a second at most. A store that is away is waited for too."""
+        with anyio.CancelScope(deadline=min(deadline, anyio.current_time() + 1.0)):
+            await anyio.sleep(self._effort * REST_PER_SECOND_OF_WORK + 0.005)
+            await self._store.moved(last.position)
+        with suppress(StoreError):
+            if any(stack.state == "cancelled" for stack in last.stacks.values()):
+                self._led = await self._store.has_leader()
+            await self._ledger.refresh()
+        began = time.thread_time()
+        surveyed = survey(self._ledger.state, self._cache)
+        self._effort = time.thread_time() - began
+        return self._ledger.state, surveyed
+
+    def _is_over(self, state: State, surveyed: Survey, stack: str, revision: int | None) -> bool:
+        current, now = stack_named(state, stack).current, surveyed.stacks[stack].state
+        if revision is not None and not 0 < revision <= current.revision:
+            raise InputError(f"stack {stack} has no revision {revision}; its latest is {current.revision}")
+        if revision not in (None, current.revision) and not _rolls_back(current, revision):
+            return True
+        # A cancelled stack is final at once, but a stop that is on its way is worth seeing through.
+        stopping = now == "cancelled" and any(
+            each.issued.stack == stack
+            and each.halt == "stop"
+            and state.presence[each.issued.node].link == "online"
+            for each in state.open_attempts()
+        )
+        return now in views.FINAL and not (stopping and self._led)
+
+    async def _last_seen(self) -> dict[str, float]:
+        note = await self._store.get_note(LAST_SEEN)
+        return msgspec.json.decode(note, type=dict[str, float]) if note else {}
+
+
+def _rolls_back(current: e.RevisionApplied, revision: int | None) -> bool:
+    return current.actor == e.CONTROLLER and current.revision - 1 == revision
+
+
+def _check_revision(current: e.RevisionApplied, status: views.StackStatus, revision: int | None) -> None:
+    if revision in (None, status.revision):
+        return
+    what = f"revision {revision} of stack {status.name}"
+    if _rolls_back(current, revision):
+        ending = f"the rollback to revision {status.restores} is {status.state}"
+        raise SupersededError(f"{what} failed; {ending}" + (f": {status.reason}" if status.reason else ""))
+    raise SupersededError(f"{what} was superseded by revision {status.revision}")
+
+
+def _unseen(tail: str, end: int, shown: int) -> str:
+    """What `tail`, which ends at character `end`, adds to the first `shown` characters."""
+    new = end - shown
+    if not shown or new > len(tail.removeprefix(TRUNCATED)):
+        return tail
+    return tail[len(tail) - new :] if new > 0 else ""

@@ -1,0 +1,54 @@
+"""Reads the log as history: a range of it, the state at a position, and whether all of it holds together."""
+
+from collections.abc import AsyncIterator
+
+from reconvene.domain.errors import FormatError, InputError
+from reconvene.domain.events import Event
+from reconvene.domain.views import Verification
+from reconvene.projections.fold import fold
+from reconvene.projections.state import State
+from reconvene.projections.survey import Cache, survey
+from reconvene.reconciler.ledger import PAGE_EVENTS, Ledger
+from reconvene.reconciler.ports import Store
+
+
+async def events_after(store: Store, after: int, until: int | None = None) -> AsyncIterator[Event]:
+    while (limit := PAGE_EVENTS if until is None else min(PAGE_EVENTS, until - after)) > 0:
+        page = await store.read(after, limit)
+        for event in page:
+            yield event
+        if len(page) < limit:
+            return
+        after += limit
+
+
+async def fold_until(store: Store, state: State, position: int | None) -> State:
+    async for event in events_after(store, state.position, position):
+        fold(state, event)
+    return state
+
+
+async def state_at(store: Store, position: int) -> State:
+    if position < 0:
+        raise InputError("a position cannot be negative")
+    if (state := await fold_until(store, State(), position)).position < position:
+        raise InputError(f"the log ends at position {state.position}, before {position}")
+    return state
+
+
+async def verify(store: Store, ledger: Ledger, cache: Cache) -> Verification:
+    fresh = State()
+    try:
+        live = await ledger.refresh()
+        verdicts, live = survey(live, cache).verdicts(), live.copy()
+        await fold_until(store, fresh, live.position)
+    except FormatError as error:
+        return Verification(fresh.position, (str(error),))
+    problems = [
+        f"the live state's `{name}` differs from a fresh fold of the log"
+        for name in State.__struct_fields__
+        if getattr(live, name) != getattr(fresh, name)
+    ]
+    if not problems and verdicts != survey(fresh).verdicts():
+        problems.append("the live verdicts differ from those of a fresh fold of the log")
+    return Verification(fresh.position, tuple(problems))
