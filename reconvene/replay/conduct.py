@@ -1,0 +1,175 @@
+"""Decides what each simulated action does, and shows it to the invariants."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import anyio
+from msgspec.structs import replace
+
+from reconvene.domain import events as e
+from reconvene.domain.errors import ActionError
+from reconvene.domain.spec import Call, File, Service
+from reconvene.domain.values import unpack
+from reconvene.domain.work import Job, Work
+from reconvene.reconciler.agent.site import Handler, Invocation
+from reconvene.reconciler.ports import Context
+from reconvene.replay.invariants.chronicle import Chronicle, Fail, Key
+from reconvene.replay.invariants.machines import MachineWatch, effect
+from reconvene.replay.world.box import Box, Script
+from reconvene.replay.world.cluster import SimCluster
+from reconvene.replay.world.host import Act
+from reconvene.replay.world.process import Process
+
+Rule = Callable[[e.AttemptIssued, Work], Act | None]
+"""What an attempt's actions do, or `None` to leave that to an earlier rule. Asked once for each attempt."""
+
+
+class Conduct:
+    """The `Stage` of every machine. With no rule to the contrary, each action succeeds."""
+
+    def __init__(
+        self, past: Chronicle, fail: Fail, clock: Callable[[], float], reboot: Callable[[Box], None]
+    ) -> None:
+        self.rules: list[Rule] = []
+        self.watch = MachineWatch(past, fail)
+        self.clusters: dict[str, SimCluster] = {}
+        self.runs: Counter[Key] = Counter()
+        """How many attempts of each step have begun on each node. Undo does not count."""
+        self._past, self._fail, self._clock, self._reboot = past, fail, clock, reboot
+        self._acts: dict[str, Act] = {}
+        self._given: dict[str, list[e.AttemptIssued]] = {}
+
+    def issued(self, issued: e.AttemptIssued) -> None:
+        self._given.setdefault(issued.node, []).append(issued)
+
+    def cluster(self, group: str) -> SimCluster:
+        """A new, empty cluster for the group."""
+        model = self.clusters[group] = SimCluster(self._clock)
+        model.on_lost_majority = lambda cause: self._fail(8, f"{cause} cost group {group} its majority")
+        return model
+
+    def act(self, box: Box, issued: e.AttemptIssued) -> Act:
+        if issued.attempt not in self._acts:
+            work = self._past.work(issued)
+            act = next(filter(None, (rule(issued, work) for rule in reversed(self.rules))), Act())
+            outputs = {name: f"{name}-of-{issued.step}" for name in work.outputs} | act.outputs
+            self._acts[issued.attempt] = replace(act, outputs=outputs)
+            if issued.purpose in ("run", "retake"):
+                self.runs[issued.stack, issued.step, issued.node] += 1
+                box.disk.write(_spoiled(issued.stack, issued.step), "", sync=True)
+        return self._acts[issued.attempt]
+
+    def lingers(self, issued: e.AttemptIssued) -> bool:
+        return self._acts.get(issued.attempt, Act()).seconds > 1
+
+    def spoil(self, box: Box, stack: str, step: str) -> None:
+        """Make the step's check fail, and edit its files, until it runs again."""
+        box.disk.write(_spoiled(stack, step), "yes", sync=True)
+        for issued in self._given.get(box.name, ()):
+            for action in self._actions(issued) if (issued.stack, issued.step) == (stack, step) else ():
+                if isinstance(action, File):
+                    box.disk.write(f"file:{action.path}", "edited", sync=True)
+
+    def script_starts(self, box: Box, script: Script) -> Act:
+        issued, index = self._origin(script)
+        if issued is None:
+            return Act()
+        if index is None:
+            return Act(code=1 if box.disk.seen.get(_spoiled(issued.stack, issued.step)) else 0)
+        self.watch.starting(box, issued, index, script)
+        return self.act(box, issued)
+
+    def script_succeeds(self, box: Box, script: Script) -> None:
+        issued, index = self._origin(script)
+        if issued is not None and index is not None:
+            box.disk.write(effect(issued.attempt, index), "done", sync=False)
+
+    def file_is_written(self, box: Box, file: File, sync: bool) -> None:
+        for issued in reversed(self._given.get(box.name, ())):
+            if file in self._actions(issued):
+                for index in self._begin(box, issued, lambda action: action == file):
+                    if self.act(box, issued).code:
+                        raise ActionError(f"{file.path} cannot be written")
+                    box.disk.write(effect(issued.attempt, index), "done", sync)
+                return
+
+    def service_starts(self, box: Box, service: Service, context: Context) -> bool:
+        issued = self._past.issued.get(context.env.get("RECONVENE_ATTEMPT", ""))
+        if issued is None:
+            return True
+        if self._past.is_open(issued.attempt) and self.act(box, issued).code:
+            return False
+        for group, settings in self._past.revisions[issued.stack].groups.items():
+            if settings.quorum and settings.quorum.step == issued.step and group in self.clusters:
+                last = [each for each in self._actions(issued) if isinstance(each, Service)][-1]
+                return last != service or self.clusters[group].start(box, service.name)
+        return True
+
+    def service_stops(self, box: Box, service: Service) -> None:
+        for group, model in self.clusters.items():
+            if group in self._past.seated:
+                model.disrupt(box, service.name)
+
+    def reboots(self, box: Box) -> None:
+        for group, model in self.clusters.items():
+            if group in self._past.seated:
+                model.disrupt(box, None)
+        self._reboot(box)
+
+    def handlers(self, box: Box, process: Process) -> Mapping[str, Handler]:
+        async def handler(call: Any = None, **_: object) -> Mapping[str, str]:
+            if not isinstance(call, Invocation) or not (issued := self._past.issued.get(call.attempt)):
+                return {}
+            process.check()
+            indexes = self._begin(
+                box, issued, lambda action: isinstance(action, Call) and action.arguments == call.arguments
+            )
+            act = self.act(box, issued)
+            await anyio.sleep(act.seconds)
+            for index in () if act.code or not process.alive else indexes:
+                box.disk.write(effect(issued.attempt, index), "done", sync=False)
+            process.point("in the middle of a handler")
+            if act.code:
+                raise RuntimeError("it was made to fail")
+            return act.outputs
+
+        return EveryName(handler)
+
+    def _origin(self, script: Script) -> tuple[e.AttemptIssued | None, int | None]:
+        """The script's attempt, and its place among that attempt's actions, which a check has not."""
+        attempt = script.context.env.get("RECONVENE_ATTEMPT", "")
+        place = script.name.removeprefix(f"{attempt}-").partition("-")[0]
+        return self._past.issued.get(attempt), int(place) if place.isdigit() else None
+
+    def _actions(self, issued: e.AttemptIssued) -> tuple[Job, ...]:
+        return unpack(self._past.work(issued).actions, self._past.values)
+
+    def _begin(self, box: Box, issued: e.AttemptIssued, is_it: Callable[[Job], bool]) -> list[int]:
+        """Note the start of an action that only its content identifies. Identical ones cannot be told apart."""
+        indexes = [index for index, action in enumerate(self._actions(issued)) if is_it(action)]
+        if len(indexes) == 1:
+            self.watch.starting(box, issued, indexes[0])
+        else:
+            self.watch.starts.update((issued.attempt, index) for index in indexes)
+        return indexes
+
+
+class EveryName(Mapping[str, Any]):
+    """Stands in for whatever is registered on a real agent, under any name."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __getitem__(self, name: str) -> Any:
+        return self._value
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
+
+
+def _spoiled(stack: str, step: str) -> str:
+    return f"spoiled:{stack}/{step}"

@@ -1,0 +1,1 @@
+"""Checks on the log, the wire and the disks. They share no rule with the gates that they check."""

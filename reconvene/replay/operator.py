@@ -1,0 +1,193 @@
+"""A simulated operator, who gives commands, supplies what stacks wait for, and sees a run to its end."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+from reconvene.domain import events as e
+from reconvene.domain.errors import Error, InputError, RejectedError, StoreError
+from reconvene.domain.wire import sealing_key
+from reconvene.domain.work import Signal
+from reconvene.projections.state import State, TaskKey
+from reconvene.domain.views import FINAL
+from reconvene.projections.survey.verdicts import Done, Held, Verdict, reason_of
+from reconvene.reconciler.commands import steer
+from reconvene.reconciler.facts import judge_signal
+from reconvene.reconciler.ledger import Decider, Ledger
+from reconvene.replay.rig import BROKER, CIPHER, CONTROLLER, FLEET_KEY, OPERATOR, Rig
+from reconvene.replay.world.process import Process
+from reconvene.replay.world.store import SimStore
+
+LULL_SECONDS = 0.1
+"""The operator looks at the fleet whenever the log has been still for this long."""
+PATIENCE_SECONDS = 90.0
+"""With no timer and no script running, a log that is still for this long will stay so."""
+COMMAND_TRIES = 100
+EVENTS_PER_TASK = 100
+"""A fleet that logs more than this without coming to rest is going round in circles."""
+
+
+class Operator:
+    def __init__(self, rig: Rig) -> None:
+        self.signals = self.approves = self.resolves = True
+        """Whether the operator answers a `wait`, gives an approval, and has a held task run again."""
+        self.held: set[str] = set()
+        """Every `stack/step` that the operator has found held."""
+        self._rig = rig
+        self._commands = 0
+        self._looked_at = -1
+
+    def command(self, decide: Decider) -> Sequence[e.Event]:
+        """Run a command in a process of its own, and again if that dies before the command is stored."""
+        rig, start = self._rig, len(self._rig.log.events)
+        self._commands += 1
+        actor = f"operator-{self._commands}"
+        outcome: list[Sequence[e.Event] | Error] = []
+
+        async def main(process: Process) -> None:
+            ledger = Ledger(SimStore(rig.log, process), rig.sources, actor)
+            ledger.state = rig.state.copy()
+            try:
+                outcome.append(await ledger.command(decide))
+            except StoreError:
+                return
+            except Error as refusal:
+                outcome.append(refusal)
+
+        for _ in range(COMMAND_TRIES):
+            process = rig.spawn(OPERATOR, main)
+            rig.run(PATIENCE_SECONDS, partial(getattr, process, "finished"))
+            for answer in outcome:
+                if isinstance(answer, Error):
+                    raise answer
+                rig.acknowledge(answer)
+                return answer
+            if landed := [event for event in rig.log.events[start:] if event.actor == actor]:
+                return landed
+        raise StoreError("the simulated store refused the command every time")
+
+    def signal(self, signal: Signal) -> e.Event:
+        return self.command(lambda state: [judge_signal(state, signal)])[0]
+
+    def set_secret(self, name: str, value: str) -> None:
+        self.command(partial(_set_secret, name, value))
+
+    def signal_for(self, issued: e.AttemptIssued) -> Signal:
+        """A signal with the outputs that the attempt is to have."""
+        rig = self._rig
+        act = rig.conduct.act(rig.boxes[issued.node], issued)
+        return Signal(rig.sources.new_id(), issued.attempt, bool(act.code), act.outputs)
+
+    def attend(self) -> bool:
+        """Supply whatever the stacks are waiting for, and say whether there was anything."""
+        rig = self._rig
+        if self._looked_at == (position := len(rig.log.events)):
+            return False
+        self._looked_at = position
+        chores: dict[object, Decider] = {}
+        for stack in rig.survey.stacks.values():
+            for key, verdict in () if stack.state in ("converged", "deleted") else stack.verdicts():
+                chores.update(self._chores(rig.state, key, verdict))
+        for decide in chores.values():
+            try:
+                self.command(decide)
+            except (RejectedError, InputError):
+                continue
+        return bool(chores)
+
+    def _chores(self, state: State, key: TaskKey, verdict: Verdict) -> Iterator[tuple[object, Decider]]:
+        task, why = state.task(key), reason_of(verdict)
+        if isinstance(verdict, Held) and task.last:
+            self.held.add(f"{key.stack}/{key.step}")
+            if self.resolves:
+                yield (
+                    key,
+                    partial(steer.resolve, stack=key.stack, step=key.step, node=task.last.node, done=False),
+                )
+        elif why and why.kind == "signal" and task.open and self.signals:
+            signal = self.signal_for(task.open.issued)
+            yield key, lambda state: [judge_signal(state, signal)]
+        elif why and why.kind == "approval" and self.approves:
+            yield key[:2], partial(steer.approve, stack=key.stack, step=key.step)
+        elif why and why.kind == "secret":
+            for path in self._rig.survey.stacks[key.stack].steps[key.step].step.paths:
+                if path[0] == "secrets" and path[1] not in state.secrets:
+                    yield path, partial(_set_secret, path[1], f"the secret {path[1]}")
+
+    def work_until(self, done: Callable[[], object]) -> bool:
+        """Attend to the fleet until `done()` holds at a lull. False if the fleet comes to rest without that."""
+        rig = self._rig
+        steps = sum(len(revision.steps) for revision in rig.past.revisions.values())
+        limit = len(rig.log.events) + EVENTS_PER_TASK * (steps + 1) * (len(rig.past.nodes) + 1)
+        stirred = rig.loop.now
+        while len(rig.log.events) < limit:
+            position = len(rig.log.events)
+            rig.run(LULL_SECONDS)
+            if position != len(rig.log.events) or self.attend():
+                stirred = rig.loop.now
+            elif done():
+                return True
+            elif rig.loop.now > stirred + PATIENCE_SECONDS + self._longest_wait():
+                return False
+        rig.fail(10, f"the log does not stop growing; it has reached position {len(rig.log.events)}")
+        return rig.run(0)
+
+    def _longest_wait(self) -> float:
+        """How long the log may rightly stay still: for a timer, or for an action that hangs until its timeout."""
+        rig = self._rig
+        timeouts = [
+            rig.past.work(issued).timeout or 0.0
+            for issued in rig.past.open.values()
+            if rig.conduct.lingers(issued) and issued.node not in rig.past.silent
+        ]
+        return max([*timeouts, *(timer.seconds for timer in rig.survey.timers)], default=0.0)
+
+    def settle(self, silence: float) -> Mapping[str, str]:
+        """See the fleet come to rest and stay so for `silence` seconds, and return the state of each stack."""
+        rig = self._rig
+        for _ in range(EVENTS_PER_TASK):
+            final = self.work_until(self._is_at_rest)
+            position = len(rig.log.events)
+            if not (final and rig.run(silence, partial(_has_grown, rig, position))):
+                break
+        else:
+            rig.fail(10, "the log keeps growing after every stack has finished")
+        rig.check_acknowledged()
+        rig.check_live_state()
+        if not rig.kept_off & {CONTROLLER, BROKER}:
+            self._check_reasons()
+        rig.run(0)
+        return {name: stack.state for name, stack in rig.survey.stacks.items()}
+
+    def _is_at_rest(self) -> bool:
+        rig = self._rig
+        if any(stack.state not in FINAL for stack in rig.survey.stacks.values()):
+            return False
+        if rig.controller is None or not (rig.controller.leading and rig.controller.link.is_up):
+            return False
+        for node, presence in rig.state.presence.items():
+            if node in rig.kept_off or node in rig.broker.cut_off:
+                if presence.link == "online":
+                    return False
+            elif (presence.link, presence.session) != ("online", rig.sessions.get(node)):
+                return False
+        return all(
+            issued.purpose == "probe" or issued.node in rig.past.silent for issued in rig.past.open.values()
+        )
+
+    def _check_reasons(self) -> None:
+        rig = self._rig
+        for name, stack in rig.survey.stacks.items():
+            reasons = [(key, reason_of(each)) for key, each in stack.verdicts() if not isinstance(each, Done)]
+            if stack.state == "converging" or (
+                stack.state == "blocked" and not any(why and why.stance != "excused" for _, why in reasons)
+            ):
+                waits = "; ".join(f"{key.step} on {key.slot}: {why and why.text}" for key, why in reasons[:8])
+                rig.fail(10, f"stack {name} is {stack.state}, but nothing happens ({waits})")
+
+
+def _has_grown(rig: Rig, position: int) -> bool:
+    return len(rig.log.events) != position
+
+
+def _set_secret(name: str, value: str, _: State) -> list[e.Event]:
+    return [e.SecretSet(name, CIPHER.seal(sealing_key(FLEET_KEY), value))]

@@ -1,0 +1,96 @@
+"""A simulated machine: what it holds, and what of that outlives an agent, a reboot and a power cut."""
+
+from asyncio import TimerHandle
+from dataclasses import dataclass, field
+
+from reconvene.domain.work import Signal
+from reconvene.reconciler.ports import Context, Exit
+from reconvene.replay.world.process import Bell, Fate, Process
+from reconvene.replay.world.store import JournalFile
+
+
+class Disk:
+    """Contents by name. A write is seen at once, and survives a power cut only once it is flushed."""
+
+    def __init__(self) -> None:
+        self.seen: dict[str, str] = {}
+        self.durable: dict[str, str] = {}
+
+    def write(self, name: str, content: str, sync: bool) -> None:
+        self.seen[name] = content
+        if sync:
+            self.durable[name] = content
+
+    def flush(self) -> None:
+        self.durable = dict(self.seen)
+
+    def lose_power(self) -> None:
+        self.seen = dict(self.durable)
+
+
+@dataclass
+class Script:
+    """One run of a script. It is running while it has a `timer` or hangs."""
+
+    name: str
+    text: str
+    context: Context
+    running: bool = True
+    exit: Exit | None = None
+    timer: TimerHandle | None = None
+    ended: Bell = field(default_factory=Bell)
+
+    def end(self, exit: Exit | None) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
+        self.running, self.exit = False, exit
+        self.ended.ring()
+
+
+@dataclass
+class Daemon:
+    """One run of a service."""
+
+    context: Context
+    since: float
+
+
+class Box:
+    """One installation of a node. Re-imaging the node makes a new `Box`."""
+
+    def __init__(self, name: str, fate: Fate) -> None:
+        self.name = name
+        self.fate = fate
+        self.powered = True
+        self.boots = 0
+        self.disk = Disk()
+        self.journal = JournalFile()
+        self.scripts: dict[str, Script] = {}
+        self.daemons: dict[str, Daemon] = {}
+        self.mail: dict[str, Signal] = {}
+        self.answers: dict[str, str | None] = {}
+        self.mail_came = Bell()
+        self.agent: Process | None = None
+
+    def kill_agent(self) -> None:
+        if self.agent is not None:
+            self.agent.kill()
+            self.agent = None
+
+    def lose_power(self) -> None:
+        """Records of scripts are never synced, so each may be kept, lose its exit status, or vanish."""
+        self.kill_agent()
+        self.powered = False
+        self.boots += 1
+        self.disk.lose_power()
+        self.journal.lose_power()
+        self.daemons.clear()
+        for script in list(self.scripts.values()):
+            luck = self.fate.random.randrange(3)
+            script.end(script.exit if luck == 0 else None)
+            if luck == 2:
+                del self.scripts[script.name]
+
+    def post(self, signal: Signal) -> None:
+        self.mail[signal.id] = signal
+        self.mail_came.ring()

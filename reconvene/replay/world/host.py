@@ -1,0 +1,177 @@
+"""An agent's `Host` ports over a simulated machine."""
+
+import asyncio
+from collections.abc import Sequence
+from hashlib import sha256
+from math import inf
+from typing import Literal, Protocol
+
+from reconvene.domain.spec import File, Ready, Service, Value
+from reconvene.domain.work import Signal
+from reconvene.reconciler.ports import Context, Exit, Host
+from reconvene.replay.world.box import Box, Daemon, Script
+from reconvene.replay.world.process import Process
+
+
+class Act(Value, frozen=True):
+    """What a script or a handler does. With infinite `seconds` it hangs."""
+
+    code: int = 0
+    seconds: float = 0.05
+    outputs: dict[str, str] = {}
+
+
+class Stage(Protocol):
+    """Says what each action does, and sees it just before it takes effect. May raise `ActionError`."""
+
+    def script_starts(self, box: Box, script: Script) -> Act: ...
+
+    def script_succeeds(self, box: Box, script: Script) -> None: ...
+
+    def file_is_written(self, box: Box, file: File, sync: bool) -> None: ...
+
+    def service_starts(self, box: Box, service: Service, context: Context) -> bool:
+        """Whether it stays up."""
+
+    def service_stops(self, box: Box, service: Service) -> None: ...
+
+    def reboots(self, box: Box) -> None: ...
+
+
+class _Port:
+    def __init__(self, box: Box, process: Process, stage: Stage) -> None:
+        self._box = box
+        self._process = process
+        self._stage = stage
+
+
+class _Scripts(_Port):
+    async def start(self, run: str, script: str, context: Context) -> None:
+        await self._process.write("the start of a script", lambda: self._launch(Script(run, script, context)))
+
+    def _launch(self, script: Script) -> None:
+        act = self._stage.script_starts(self._box, script)
+        self._box.scripts[script.name] = script
+        if act.seconds < inf:
+            script.timer = asyncio.get_running_loop().call_later(act.seconds, self._finish, script, act)
+
+    def _finish(self, script: Script, act: Act) -> None:
+        box = self._box
+        if act.code == 0:
+            self._stage.script_succeeds(box, script)
+        box.fate.on_point(box.name, "in the middle of a script")
+        if script.running:
+            if script.context.sync:
+                box.disk.flush()
+            lines = "".join(f"{name}={value}\n" for name, value in act.outputs.items())
+            script.end(Exit(act.code, lines.encode()))
+            box.fate.on_point(box.name, "after the end of a script")
+
+    async def find(self, run: str) -> Literal["absent", "present"]:
+        await self._process.pause()
+        return "present" if run in self._box.scripts else "absent"
+
+    async def wait(self, run: str) -> Exit | None:
+        self._process.check()
+        script = self._box.scripts.get(run)
+        await (script.ended.wait() if script and script.running else self._process.pause())
+        self._process.check()
+        return script.exit if script else None
+
+    async def stop(self, run: str) -> None:
+        await self._process.pause(0.01)
+        if (script := self._box.scripts.get(run)) and script.running:
+            script.end(Exit(143))
+
+    async def tail(self, run: str, size: int) -> tuple[int, bytes]:
+        await self._process.pause()
+        return 0, b""
+
+    async def forget(self, run: str) -> None:
+        await self._process.pause()
+        if (script := self._box.scripts.get(run)) and not script.running:
+            del self._box.scripts[run]
+
+    async def runs(self) -> Sequence[str]:
+        await self._process.pause()
+        return list(self._box.scripts)
+
+
+class _Files(_Port):
+    async def write(self, file: File, data: bytes | None, sync: bool) -> str:
+        stamp = sha256(repr((data, file.sha256, file.mode, file.owner)).encode()).hexdigest()[:16]
+
+        def land() -> None:
+            self._stage.file_is_written(self._box, file, sync)
+            self._box.disk.write(f"file:{file.path}", stamp, sync)
+
+        await self._process.write("a file write", land)
+        return stamp
+
+    async def stamp(self, path: str) -> str | None:
+        await self._process.pause()
+        return self._box.disk.seen.get(f"file:{path}")
+
+
+class _Services(_Port):
+    async def start(self, service: Service, context: Context) -> None:
+        def land() -> None:
+            self._stop(service)
+            if self._stage.service_starts(self._box, service, context):
+                self._box.daemons[service.name] = Daemon(context, asyncio.get_running_loop().time())
+
+        await self._process.write("the start of a service", land)
+
+    async def stop(self, service: Service) -> None:
+        await self._process.write("the stop of a service", lambda: self._stop(service))
+
+    def _stop(self, service: Service) -> None:
+        if service.name in self._box.daemons:
+            self._stage.service_stops(self._box, service)
+            del self._box.daemons[service.name]
+
+    async def is_running(self, service: Service) -> bool:
+        await self._process.pause()
+        return service.name in self._box.daemons
+
+    async def is_ready(self, ready: Ready, context: Context) -> bool:
+        await self._process.pause(0.02)
+        return bool(self._box.daemons)
+
+    async def tail(self, service: Service, size: int) -> bytes:
+        await self._process.pause()
+        return b""
+
+
+class _Machine(_Port):
+    def boot_id(self) -> str:
+        return f"boot-{self._box.boots}"
+
+    async def reboot(self) -> None:
+        await self._process.write("a request to reboot", lambda: self._stage.reboots(self._box))
+
+    async def flush(self) -> None:
+        await self._process.write("a flush", self._box.disk.flush)
+
+
+class _Mailbox(_Port):
+    def __init__(self, box: Box, process: Process, stage: Stage) -> None:
+        super().__init__(box, process, stage)
+        self._collected: set[str] = set()
+
+    async def collect(self) -> Sequence[Signal]:
+        while not (new := [each for each in self._box.mail.values() if each.id not in self._collected]):
+            await self._box.mail_came.wait()
+        self._process.check()
+        self._collected.update(signal.id for signal in new)
+        return new
+
+    async def answer(self, signal: Signal, rejection: str | None) -> None:
+        await self._process.pause()
+        self._box.mail.pop(signal.id, None)
+        self._box.answers[signal.id] = rejection
+
+
+def host_of(box: Box, process: Process, stage: Stage) -> Host:
+    parts = (box, process, stage)
+    return Host(_Scripts(*parts), _Files(*parts), _Services(*parts), _Machine(*parts), _Mailbox(*parts))
