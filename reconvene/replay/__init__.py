@@ -1,5 +1,6 @@
 """The production controller and agents, run in virtual time over simulated ports, with faults and invariants."""
 
+from reconvene.replay.storms import chaos
 from reconvene.replay.history import replay_log
 from reconvene.replay.report import InvariantError, ReplayReport, Violation
 from reconvene.replay.rig import BROKER, CONTROLLER
@@ -15,6 +16,7 @@ __all__ = [
     "ReplayReport",
     "Simulation",
     "Violation",
+    "chaos",
     "replay_log",
     "replay_stack",
     "sweep",

@@ -63,6 +63,9 @@ class Conduct:
     def lingers(self, issued: e.AttemptIssued) -> bool:
         return self._acts.get(issued.attempt, Act()).seconds > 1
 
+    def services(self, issued: e.AttemptIssued) -> list[str]:
+        return [action.name for action in self._actions(issued) if isinstance(action, Service)]
+
     def spoil(self, box: Box, stack: str, step: str) -> None:
         """Make the step's check fail, and edit its files, until it runs again."""
         box.disk.write(_spoiled(stack, step), "yes", sync=True)
@@ -98,12 +101,14 @@ class Conduct:
         issued = self._past.issued.get(context.env.get("RECONVENE_ATTEMPT", ""))
         if issued is None:
             return True
-        if self._past.is_open(issued.attempt) and self.act(box, issued).code:
+        if (issued.attempt in self._acts or self._past.is_open(issued.attempt)) and self.act(
+            box, issued
+        ).code:
             return False
         for group, settings in self._past.revisions[issued.stack].groups.items():
             if settings.quorum and settings.quorum.step == issued.step and group in self.clusters:
-                last = [each for each in self._actions(issued) if isinstance(each, Service)][-1]
-                return last != service or self.clusters[group].start(box, service.name)
+                is_member = service.name == self.services(issued)[-1]
+                return not is_member or self.clusters[group].start(box, service.name)
         return True
 
     def service_stops(self, box: Box, service: Service) -> None:

@@ -36,7 +36,7 @@ class MachineWatch:
             where, other, other_index, boot, earlier = entry
             if not earlier.running:
                 self._scripts.remove(entry)
-                if (other.attempt, other_index, boot) == (issued.attempt, index, box.boots):
+                if earlier.exit and (other.attempt, other_index, boot) == (issued.attempt, index, box.boots):
                     self._fail(4, f"{what} ran again after it had finished")
             elif self._past.is_open(other.attempt) or (where is box and other.repeatable):
                 self._fail(5, f"{what} started while a script of {label(other)} was still running")

@@ -1,0 +1,109 @@
+"""Seeded runs in which everything goes wrong at once. Then the faults stop, and the fleet must converge."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from reconvene.domain.errors import InputError, RejectedError
+from reconvene.domain.spec import Stack
+from reconvene.replay.storms.faults import Faults
+from reconvene.replay.storms.meddling import Meddler
+from reconvene.replay.report import InvariantError, Progress, ReplayReport, Trial, tally
+from reconvene.replay.scenario import Simulation
+from reconvene.replay.sweeps import command_for, judge
+
+RUNS = 200
+MOVES = (5, 30)
+"""The fewest and the most faults and commands in one run."""
+REPAIR_ROUNDS = 4
+"""Attempts that were doomed before the faults stopped may still fail after a retry."""
+SILENCE_SECONDS = 25.0
+ECHOES = 100
+"""Recorded messages that are played back at the end."""
+
+
+def chaos(stack: Stack, *, runs: int = RUNS, seed: int = 0, progress: Progress | None = None) -> ReplayReport:
+    """One run for each seed from `seed` up. Raises `InputError` if the stack would be refused."""
+    with Simulation() as calm:
+        calm.apply(stack)
+        try:
+            converges = calm.settle()[stack.name] == "converged"
+        except InvariantError:
+            converges = True
+    story = partial(storm, stack=stack, converges=converges)
+
+    def trials() -> Iterator[Trial]:
+        for each in range(seed, seed + runs):
+            command = f"{command_for(stack)} --chaos --cuts 1 --seed {each}"
+            yield judge(Simulation(each), story, f"in the chaos run of seed {each}", command)
+
+    scope = (
+        f"chaos runs, from seed {seed}, with power cuts, partitions, unreliable messages, failing writes, "
+        "clock jumps, failing scripts, drift, lost journals and random commands"
+    )
+    return tally("chaos", seed, trials(), planned=runs, possible=None, scope=scope, progress=progress)
+
+
+def storm(sim: Simulation, stack: Stack, converges: bool = True) -> None:
+    """The story of one chaos run. All of its chance comes from the simulation's seed."""
+    chance = sim.rig.fate.random
+    meddler, faults = Meddler(sim, stack), Faults(sim)
+    meddler.begin()
+    if chance.random() < 0.5:
+        sim.settle(0)
+    faults.begin()
+    # A run that leaves most kinds of move out goes deeper into the rest.
+    everything = [*meddler.moves, *faults.moves]
+    moves = [*chance.sample(everything, chance.randint(3, len(everything))), meddler.revise]
+    for _ in range(chance.randint(*MOVES)):
+        with suppress(InputError, RejectedError):
+            chance.choice(moves)()
+        position = len(sim.rig.log.events) + chance.randint(1, 8)
+        sim.rig.run(10 ** chance.uniform(-2.5, 1.2), partial(_has_reached, sim, position))
+        if chance.random() < 0.5:
+            sim.operator.attend()
+        if chance.random() < 0.2:
+            sim.rig.check_live_state()
+    faults.end()
+    if chance.random() < 0.2:
+        sim.settle(0)
+    for _ in range(REPAIR_ROUNDS):
+        meddler.repair()
+        sim.settle(SILENCE_SECONDS)
+        if not (stuck := _unconverged(sim)) or faults.destroyed_a_majority() or not converges:
+            break
+    else:
+        raise InvariantError(10, f"the faults have stopped, but {stuck}")
+    _echo(sim)
+
+
+def _has_reached(sim: Simulation, position: int) -> bool:
+    return len(sim.rig.log.events) >= position
+
+
+def _unconverged(sim: Simulation) -> str:
+    """What keeps the fleet from being as its stacks say, by status and by what runs on the machines."""
+    rig = sim.rig
+    for name in rig.state.stacks:
+        if (status := sim.status(name)).state not in ("converged", "deleted"):
+            return f"stack {name} stays {status.state}: {status.reason}"
+    for done in filter(None, rig.past.in_effect.values()):
+        for service in () if done.once else rig.conduct.services(done):
+            if service not in rig.boxes[done.node].daemons:
+                return f"service {service} of step {done.step} is not running on {done.node}"
+    return ""
+
+
+def _echo(sim: Simulation) -> None:
+    """Play old messages back, to their own nodes and to others."""
+    rig, chance = sim.rig, sim.rig.fate.random
+    position, starts = len(rig.log.events), rig.conduct.watch.starts.total()
+    sent = list(rig.wire.sent)
+    for topic, payload in chance.choices(sent, k=ECHOES) if sent else ():
+        elsewhere = chance.choice(sent)[0] if chance.random() < 0.1 else topic
+        rig.later(chance.random(), rig.broker.deliver, elsewhere, payload)
+    sim.run(3)
+    if news := rig.log.events[position:]:
+        raise InvariantError(6, f"messages that were played back caused the event {news[0].kind}")
+    if starts != rig.conduct.watch.starts.total():
+        raise InvariantError(6, "messages that were played back started an action")
