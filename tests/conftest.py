@@ -1,9 +1,14 @@
-"""Fixtures for real servers. Each is started only for the tests that ask for it."""
+"""Fixtures for real servers and fleets. Each is started only for the tests that ask for it."""
+
+from contextlib import ExitStack
 
 import pytest
 
 from tests.support.certificates import Authority
+from tests.support.fleet import Fleet
 from tests.support.mosquitto import Mosquitto
+
+_FLEETS = pytest.StashKey[list]()
 
 
 @pytest.fixture
@@ -33,3 +38,43 @@ def postgres_url(postgres):
     url = postgres.new_database()
     yield url
     postgres.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+@pytest.fixture
+def make_fleet(request, tmp_path_factory):
+    """Makes a `Fleet` with the given options. Ask for it after the servers that it uses, so it ends first."""
+    fleets = request.node.stash[_FLEETS] = []
+    with ExitStack() as stack:
+
+        def make(**options):
+            fleets.append(stack.enter_context(Fleet(tmp_path_factory.mktemp("fleet"), **options)))
+            return fleets[-1]
+
+        yield make
+
+
+@pytest.fixture
+def fleet(make_fleet):
+    """An empty fleet on the embedded broker, with no process started yet."""
+    return make_fleet()
+
+
+@pytest.fixture
+def mosquitto_fleet(mosquitto, make_fleet):
+    return make_fleet(mosquitto=mosquitto)
+
+
+@pytest.fixture(params=["fleet", "mosquitto_fleet"], ids=["embedded", "mosquitto"])
+def any_fleet(request):
+    """Runs the test on both brokers."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        report.sections += [
+            (f"fleet in {each.folder}", each.report()) for each in item.stash.get(_FLEETS, ())
+        ]
+    return report
