@@ -21,7 +21,7 @@ from amqtt.contexts import BrokerConfig, ListenerConfig, ListenerType
 from amqtt.mqtt.publish import PublishPacket
 from amqtt.session import Session
 
-from reconvene.domain.errors import InputError
+from reconvene.adapters.listener import listen
 from reconvene.domain.limits import KIB, MESSAGE_BYTES, MIB
 
 BACKLOG_BYTES = 64 * MIB
@@ -49,7 +49,7 @@ async def embedded_broker(host: str = "127.0.0.1", port: int = 0) -> AsyncIterat
     for name in ("amqtt", "transitions"):
         if logging.getLogger(name).level == logging.NOTSET:
             logging.getLogger(name).setLevel(logging.CRITICAL)
-    with _listen(host, port) as listener:
+    with listen("the broker", host, port) as listener:
         broker = _Broker()
         with anyio.CancelScope(shield=True):
             await broker.start()
@@ -62,14 +62,6 @@ async def embedded_broker(host: str = "127.0.0.1", port: int = 0) -> AsyncIterat
             with anyio.move_on_after(_SHUTDOWN_SECONDS, shield=True):
                 await broker.disconnect_all()
                 await broker.shutdown()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError, TypeError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise InputError(f"the broker cannot listen on {host}:{port}: {cause}") from error
 
 
 class _Reader(StreamReaderAdapter):

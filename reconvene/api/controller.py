@@ -1,34 +1,94 @@
 """The controller."""
 
-from contextlib import AsyncExitStack
+import ipaddress
+import logging
+from contextlib import AsyncExitStack, suppress
+
+import anyio
 
 from reconvene.adapters.cipher import AeadCipher
 from reconvene.adapters.mqtt import MqttTransport
 from reconvene.adapters.sources import SystemSources
 from reconvene.api.addresses import host_and_port
 from reconvene.api.fleet import Fleet
-from reconvene.domain.errors import InputError
+from reconvene.domain.errors import InputError, StoreError
 from reconvene.reconciler.controller import ControllerLoop
+from reconvene.reconciler.ports import Transport
 
 DEFAULT_LISTEN = "127.0.0.1:1883"
+_STANDBY_POLL_SECONDS = 0.25
+_HANDOVER_SECONDS = 6.0
+"""How long a controller that has stopped leading may go on holding its broker's port."""
+
+log = logging.getLogger("reconvene")
 
 
 class Controller:
-    """Drives a fleet through the broker at `broker`, or else through one of its own at `listen`."""
+    """Drives a fleet through the broker at `broker`, or else through one of its own at `listen`.
 
-    def __init__(self, fleet: Fleet, *, broker: str | None = None, listen: str | None = None) -> None:
+    With `metrics`, a `HOST:PORT`, it serves `/metrics` for Prometheus and `/health` there.
+    """
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        *,
+        broker: str | None = None,
+        listen: str | None = None,
+        metrics: str | None = None,
+    ) -> None:
         if broker and listen:
             raise InputError("give either a broker to use or an address to listen on, not both")
         self._fleet = fleet
         self._transport = MqttTransport(broker) if broker else None
         self._listen = host_and_port(listen or DEFAULT_LISTEN)
+        self._metrics = host_and_port(metrics) if metrics else None
 
     async def run(self) -> None:
         """Run until cancelled, standing by while another leads. Raises `DeposedError` if one takes over."""
-        key = self._fleet._key()
+        key, store = self._fleet._key(), self._fleet._store
+        if standby := await self._is_led():
+            log.warning("another controller leads; standing by to take over")
         async with AsyncExitStack() as stack:
-            if (transport := self._transport) is None:
-                from reconvene.adapters.broker import embedded_broker
+            transport = self._transport or await self._start_broker(stack, standby)
+            loop = ControllerLoop(store, transport, key, SystemSources(), AeadCipher())
+            if self._metrics:
+                from reconvene.adapters.metrics import serve_metrics
 
-                transport = MqttTransport(await stack.enter_async_context(embedded_broker(*self._listen)))
-            await ControllerLoop(self._fleet._store, transport, key, SystemSources(), AeadCipher()).run()
+                await stack.enter_async_context(serve_metrics(loop, store, *self._metrics))
+            await loop.run()
+
+    async def _is_led(self) -> bool:
+        with suppress(StoreError):
+            return await self._fleet._store.has_leader()
+        return False
+
+    async def _start_broker(self, stack: AsyncExitStack, standby: bool) -> Transport:
+        """A standby waits for the port, which may be the leader's."""
+        from reconvene.adapters.broker import embedded_broker
+
+        give_up = anyio.current_time() + standby * _HANDOVER_SECONDS
+        while True:
+            try:
+                url = await stack.enter_async_context(embedded_broker(*self._listen))
+                break
+            except InputError:
+                if standby and await self._is_led():
+                    give_up = anyio.current_time() + _HANDOVER_SECONDS
+                if anyio.current_time() >= give_up:
+                    raise
+            await anyio.sleep(_STANDBY_POLL_SECONDS)
+        if not _is_loopback(self._listen[0]):
+            log.warning(
+                "the embedded broker listens on %s, without TLS and for anyone: messages cannot be forged, "
+                "but all in them except secrets can be read; use Mosquitto on a network that you do not trust",
+                self._listen[0],
+            )
+        return MqttTransport(url)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from reconvene.adapters.store.lane import Lane
+from reconvene.adapters.store.lane import ANSWER_SECONDS, Lane
 from reconvene.adapters.store.rows import DamageError
 from reconvene.domain.errors import InputError, StoreError
 
@@ -77,9 +77,11 @@ class Session:
         self._listening = False
         self._notified = False
 
-    async def run(self, work: Callable[[Connection], T], *, shield: bool = False) -> T:
+    async def run(
+        self, work: Callable[[Connection], T], *, shield: bool = False, seconds: float = ANSWER_SECONDS
+    ) -> T:
         """`work` is repeated on a new connection if the old one turns out to be lost."""
-        return await self._lane.run(lambda: self._run(work), shield=shield)
+        return await self._lane.run(lambda: self._run(work), shield=shield, seconds=seconds)
 
     async def query(self, statement: str, parameters: Sequence[object] | None = None) -> list[Any]:
         return await self.run(lambda c: c.execute(statement, parameters, binary=True).fetchall())

@@ -27,11 +27,11 @@ def uri(log: Path, options: str) -> str:
     return f"file:{quote(os.fsencode(log))}?{options}"
 
 
-def _share_owner(made: Path, log: Path) -> None:
+def share_owner(made: Path, log: Path) -> None:
     """A command run as root must not leave files that lock the log's owner out."""
     if os.geteuid() == 0:
-        owner = log.stat()
         with suppress(OSError):
+            owner = (log if log.exists() else log.parent).stat()
             os.chown(made, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
@@ -46,7 +46,7 @@ class Lock:
     async def acquire(self, deadline: float, pause: float) -> bool:
         if self._descriptor is None:
             self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-            _share_owner(self._path, self._log)
+            share_owner(self._path, self._log)
         while True:
             with suppress(BlockingIOError):
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -122,14 +122,14 @@ class Notes:
     def put(self, notes: Mapping[str, bytes]) -> None:
         with suppress(FileExistsError):
             self._folder.mkdir(0o700)
-            _share_owner(self._folder, self._log)
+            share_owner(self._folder, self._log)
         for name, data in notes.items():
             descriptor, draft = tempfile.mkstemp(".new", dir=self._folder)
             try:
                 with open(descriptor, "wb") as file:
                     file.write(note_checksum(data))
                     file.write(data)
-                _share_owner(Path(draft), self._log)
+                share_owner(Path(draft), self._log)
                 os.replace(draft, self._file(name))
             except OSError:
                 Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,96 @@
+"""A backup is a SQLite log with one more table, which holds the fleet's key. Every call blocks."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from pathlib import Path
+
+from reconvene.adapters.store.sqlite_files import beside, share_owner, uri
+from reconvene.adapters.store.sqlite_writer import connect
+from reconvene.domain.errors import InputError, StoreError
+
+
+@contextmanager
+def workplace(folder: Path, purpose: str) -> Iterator[Path]:
+    """A private folder within `folder`, in which to make a file whole. What the disk refuses is an `Error`."""
+    try:
+        with tempfile.TemporaryDirectory(".unfinished", ".reconvene-", folder) as made:
+            yield Path(made)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError) as error:
+        raise InputError(f"cannot {purpose}: {error.strerror}") from error
+    except (OSError, sqlite3.Error) as error:
+        raise StoreError(f"cannot {purpose}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def make_whole(log: Path, key: bytes | None) -> None:
+    """Leave everything in the one file of a log that nobody has open, and add the key if there is one."""
+    with closing(connect(uri(log, "mode=rw"))) as connection:
+        if key:
+            connection.execute("CREATE TABLE fleet_key AS SELECT ? AS key", (key,))
+        # Closing would do this too, but would keep quiet about a full disk.
+        if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+            raise sqlite3.OperationalError("the copy is in use")
+
+
+def key_in(backup: Path) -> bytes | None:
+    try:
+        with closing(sqlite3.connect(uri(backup, "mode=ro&immutable=1"), uri=True)) as connection:
+            keys = connection.execute("SELECT CAST(key AS BLOB) FROM fleet_key").fetchall()
+    except (sqlite3.Error, UnicodeDecodeError):
+        return None
+    return keys[0][0] if keys else None
+
+
+def is_in_use(log: Path) -> bool:
+    return beside(log, "wal").exists()
+
+
+def move(draft: Path, path: Path) -> None:
+    draft.replace(path)
+    _sync(path.parent)
+
+
+def new_shelf(home: Path) -> Path:
+    """An empty folder in the home, for what a restore replaces."""
+    stem = time.strftime("replaced-%Y%m%dT%H%M%SZ", time.gmtime())
+    shelf = next(each for n in count(1) if not (each := home / f"{stem}-{n}").exists())
+    shelf.mkdir(0o700)
+    share_owner(shelf, home)
+    _sync(home)
+    return shelf
+
+
+def shelve(log: Path, shelf: Path) -> None:
+    """Move a log, whatever its condition. At no moment does it lie anywhere without its WAL."""
+    wal = beside(log, "wal")
+    if wal.exists():
+        shutil.copy(wal, shelf / "log.db-wal")
+        _sync(shelf / "log.db-wal")
+    if log.exists():
+        shutil.move(log, shelf / "log.db")
+        _sync(shelf / "log.db")
+    _sync(shelf)
+    _sync(log.parent)
+
+
+def install(draft: Path, log: Path) -> None:
+    """Put `draft` where no log is. What an earlier one left behind would be taken for part of it."""
+    for ending in ("wal", "shm"):
+        beside(log, ending).unlink(missing_ok=True)
+    shutil.rmtree(beside(log, "notes"), ignore_errors=True)
+    _sync(log.parent)
+    share_owner(draft, log.parent)
+    move(draft, log)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

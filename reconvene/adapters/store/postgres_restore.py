@@ -1,0 +1,44 @@
+"""Replacing a PostgreSQL log. It is one transaction, so a crash leaves the old log as it was."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import anyio
+
+from reconvene.adapters.store import postgres_writer
+from reconvene.adapters.store.postgres_locks import LEADER, SPACE
+from reconvene.adapters.store.postgres_session import Address, Connection, Session
+from reconvene.adapters.store.sqlite_files import uri
+from reconvene.domain.errors import RejectedError
+
+_PAGE_ROWS = 1_000
+_DROP = """
+    DROP TABLE reconvene.stored_events, reconvene.head, reconvene.notes;
+    DROP FUNCTION reconvene.move_head;
+"""
+
+
+async def replace_log(url: str, source: Path, saved: int) -> None:
+    """Put the SQLite log `source` in place of the one at `url`, which must still end at position `saved`."""
+    session = Session(Address(url))
+    try:
+        await session.run(lambda connection: _replace(connection, source, saved), seconds=float("inf"))
+    finally:
+        with anyio.CancelScope(shield=True):
+            await session.close()
+
+
+def _replace(connection: Connection, source: Path, saved: int) -> None:
+    with connection.transaction():
+        [(alone,)] = connection.execute(f"SELECT pg_try_advisory_xact_lock({SPACE}, {LEADER})")
+        connection.execute("LOCK TABLE reconvene.stored_events, reconvene.head")
+        if not alone or connection.execute("SELECT position FROM reconvene.head").fetchall() != [(saved,)]:
+            raise RejectedError("the log came into use during the restore, and was left as it is")
+        connection.execute(_DROP)
+        postgres_writer.create(connection)
+        writer = postgres_writer.Writer()
+        with closing(sqlite3.connect(uri(source, "mode=ro&immutable=1"), uri=True)) as log:
+            rows = log.execute("SELECT originator_version, topic, state FROM stored_events ORDER BY 1")
+            while page := rows.fetchmany(_PAGE_ROWS):
+                writer.insert(connection, page)

@@ -1,0 +1,179 @@
+"""Backing a fleet up to one file, and restoring it into either kind of store."""
+
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+
+from reconvene.adapters.home import Home
+from reconvene.adapters.sources import SystemSources
+from reconvene.adapters.store import backups, copy_log, open_store, sqlite_files
+from reconvene.adapters.store.log import TURN_WAIT_SECONDS
+from reconvene.api.fleet import _whoami
+from reconvene.domain import events as e
+from reconvene.domain.errors import Error, FormatError, InputError, RejectedError
+from reconvene.domain.wire import fleet_id
+from reconvene.projections.fold import fold
+from reconvene.projections.state import State
+from reconvene.reconciler.history import events_after
+from reconvene.reconciler.ledger import stamped
+from reconvene.reconciler.ports import Store
+
+_LEADER_WAIT_SECONDS = 1.0
+_RUNNING = "a controller is running on this log; stop it and any standby, then restore"
+
+log = logging.getLogger("reconvene")
+
+
+async def back_up(store: Store, key: bytes | None, path: Path) -> int:
+    """The file appears whole or not at all. It replaces only an empty file, or a backup that it extends."""
+    with backups.workplace(path.parent, f"write the backup {path}") as folder:
+        if path.exists() and not await _is_superseded(path, store):
+            raise InputError(f"{path} exists, and is not an earlier backup of this log; choose another name")
+        async with open_store(folder / "log.db", create=True) as copy:
+            position = await copy_log(store, copy)
+        await anyio.to_thread.run_sync(backups.make_whole, folder / "log.db", key)
+        backups.move(folder / "log.db", path)
+    return position
+
+
+async def restore(
+    path: str | os.PathLike[str],
+    home: str | os.PathLike[str] = ".reconvene",
+    *,
+    store: str | None = None,
+    force: bool = False,
+    actor: str | None = None,
+) -> int:
+    """Make the backup at `path` the fleet's log, and return the backup's last position.
+
+    The log goes into `home`, which is created if need be, or into the PostgreSQL database `store`. `path` may
+    also be a bare `log.db`, if the home has its key. A log that is there already is kept, in a folder
+    `replaced-TIME` of the home; one of another fleet is replaced only with `force`. Raises `RejectedError`
+    while a controller runs.
+    """
+    source, place = Path(path), Home(Path(home))
+    async with open_store(source, read_only=True) as backup:
+        key = _key_for(source, await _checked_fleet(source, backup), place)
+        await _check_target(place, store, key, force)
+        place.create_folder()
+        with backups.workplace(place.path, f"restore into {place.path}") as folder:
+            draft = folder / "log.db"
+            async with open_store(draft, create=True) as copy:
+                position = await copy_log(backup, copy)
+                await copy.append(
+                    stamped([e.LogRestored()], position, SystemSources().now(), actor or _whoami())
+                )
+            await anyio.to_thread.run_sync(backups.make_whole, draft, None)
+            await (_into_postgres(draft, key, place, store) if store else _into_sqlite(draft, key, place))
+    return position
+
+
+async def _is_superseded(path: Path, store: Store) -> bool:
+    if not path.is_file() or backups.is_in_use(path):
+        return False
+    if not path.stat().st_size:
+        return True
+    if backups.key_in(path):
+        with suppress(FormatError):
+            async with open_store(path, read_only=True) as earlier:
+                last = None
+                async for event in events_after(earlier, 0):
+                    last = event
+            return last is None or last in await store.read(last.position - 1, 1)
+    return False
+
+
+async def _checked_fleet(source: Path, backup: Store) -> str:
+    """Read and fold the whole backup, before anything is changed."""
+    state = State()
+    async for event in events_after(backup, 0):
+        fold(state, event)
+    if not state.fleet:
+        raise InputError(f"{source} holds no fleet")
+    return state.fleet
+
+
+def _key_for(source: Path, fleet: str, place: Home) -> bytes:
+    carried = backups.key_in(source)
+    for key in (carried, place.key_if_sound()):
+        if key and fleet_id(key) == fleet:
+            return key
+    if carried:
+        raise FormatError(f"the fleet's key in the backup {source} is damaged")
+    raise InputError(f"{source} is a log without its key; put that fleet's fleet.key in {place.path} first")
+
+
+async def _check_target(place: Home, store: str | None, key: bytes, force: bool) -> None:
+    found = {f"the home {place.path}": fleet_id(held)} if (held := place.key_if_sound()) else {}
+    async with AsyncExitStack() as stack:
+        try:
+            target = await stack.enter_async_context(open_store(store or place.log, read_only=True))
+            first = await target.read(0, 1)
+        except (InputError, FormatError):  # there is no log, or none that could say whose it is
+            pass
+        else:
+            found |= {f"the log {target}": each.fleet for each in first if isinstance(each, e.FleetCreated)}
+            if store and await target.has_leader():
+                raise RejectedError(_RUNNING)
+    for what, fleet in found.items():
+        if fleet != fleet_id(key) and not force:
+            raise InputError(
+                f"{what} belongs to another fleet; restore elsewhere, or use --force to set it aside"
+            )
+
+
+async def _into_sqlite(draft: Path, key: bytes, place: Home) -> None:
+    async with _alone_with(place.log):
+        if place.log.exists() or place.has_other_key(key):
+            _shelve_home(place, backups.new_shelf(place.path), key)
+        place.create(key)
+        backups.install(draft, place.log)
+
+
+async def _into_postgres(draft: Path, key: bytes, place: Home, url: str) -> None:
+    saved = 0
+    async with open_store(url, create=True) as old:
+        if await old.read(0, 1):
+            shelf = backups.new_shelf(place.path)
+            try:
+                saved = await back_up(old, None, shelf / "log.db")
+            except Error as error:
+                shelf.rmdir()
+                raise type(error)(f"{error}; it cannot be kept, so restore into an empty database") from error
+            log.warning("the log that was in %s is kept in %s", old, shelf)
+    from reconvene.adapters.store.postgres_restore import replace_log
+
+    # A log.db left in the home would go on taking the commands of anyone who forgot to name the store.
+    if place.log.exists() or place.has_other_key(key):
+        async with _alone_with(place.log):
+            await replace_log(url, draft, saved)
+            _shelve_home(place, backups.new_shelf(place.path), key)
+    else:
+        await replace_log(url, draft, saved)
+    place.create(key)
+
+
+def _shelve_home(place: Home, shelf: Path, key: bytes) -> None:
+    backups.shelve(place.log, shelf)
+    if place.has_other_key(key):
+        backups.move(place.key_file, shelf / place.key_file.name)
+    log.warning("what was in %s is kept in %s", place.path, shelf)
+
+
+@asynccontextmanager
+async def _alone_with(file: Path) -> AsyncIterator[None]:
+    """Keep controllers and commands off a SQLite log, which need not be fit to open."""
+    file = file.resolve()
+    leader, turn = sqlite_files.Lock(file, "leader"), sqlite_files.Turn(file)
+    try:
+        if not await leader.acquire(anyio.current_time() + _LEADER_WAIT_SECONDS, _LEADER_WAIT_SECONDS / 20):
+            raise RejectedError(_RUNNING)
+        await turn.take(TURN_WAIT_SECONDS)
+        yield
+    finally:
+        turn.close()
+        leader.close()
