@@ -1,0 +1,18 @@
+"""The `reconvene` command. Each subcommand is a thin call of the async API, imported only once it runs."""
+
+import io
+import sys
+from collections.abc import Sequence
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    """Run one command, and exit with its code."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        from reconvene.cli.app import build
+
+        build()(args, prog_name="reconvene")
+    except KeyboardInterrupt:
+        sys.exit(130)

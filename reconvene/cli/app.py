@@ -1,0 +1,83 @@
+"""The table of commands."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from reconvene import __version__
+from reconvene.cli.commands import looking, nodes, operations, servers, stacks, steering
+from reconvene.cli.options import Home, Store
+from reconvene.cli.running import Command, runnable
+from reconvene.cli.terminal import is_terminal, say
+
+PANELS: dict[str, tuple[Command, ...]] = {
+    "Run": (operations.init, servers.controller, servers.agent, servers.dashboard),
+    "Change": (stacks.validate, stacks.plan, stacks.apply, stacks.wait, stacks.rollback, stacks.delete),
+    "Look": (looking.status, looking.why, looking.logs, looking.events),
+    "Steer": (
+        steering.cancel,
+        steering.pause,
+        steering.resume,
+        steering.retry,
+        steering.approve,
+        steering.rerun,
+        steering.resolve,
+        steering.signal,
+    ),
+    "Look after": (operations.verify, operations.backup, operations.restore, stacks.schema),
+}
+GROUPS: dict[str, tuple[str, tuple[Command, ...]]] = {
+    "node": (
+        "List, add, lock and remove nodes, and give out their tokens.",
+        (nodes.list_, nodes.add, nodes.lock, nodes.unlock, nodes.accept, nodes.token, nodes.remove),
+    ),
+    "secret": ("Keep values that steps read as secrets.NAME.", (operations.set_,)),
+}
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        # Rich would box and wrap a usage error, which a program that reads it cannot use.
+        rich_markup_mode="rich" if is_terminal() and is_terminal(err=True) else None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for panel, commands in PANELS.items():
+        _add(app, commands, panel)
+    for name, (summary, commands) in GROUPS.items():
+        group = typer.Typer(no_args_is_help=True)
+        group.callback(help=summary)(_group)
+        _add(group, commands)
+        app.add_typer(group, name=name, rich_help_panel="Look after")
+    return app
+
+
+def _add(app: typer.Typer, commands: Iterable[Command], panel: str | None = None) -> None:
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(runnable(command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"reconvene {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    home: Home = None,
+    store: Store = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Roll software out to a fleet, and carry on by itself after any crash or power cut.
+
+    Exit codes: 0 done, 1 failed or refused, 2 bad input, 3 timed out.
+    """
+
+
+def _group(home: Home = None, store: Store = None) -> None:
+    """Takes the two options, which the subcommand then finds in its context."""

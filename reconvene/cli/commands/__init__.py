@@ -1,0 +1,1 @@
+"""The subcommands. Docstrings here are the text of `--help`."""

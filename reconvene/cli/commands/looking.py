@@ -1,0 +1,84 @@
+"""Commands that only read."""
+
+import time
+from typing import Annotated
+
+from typer import Argument, Option
+
+from reconvene.cli.display.words import readable
+from reconvene.cli.options import Follow, Json, NodeName, StackName, StepName
+from reconvene.cli.running import Place
+from reconvene.cli.terminal import say_json, show, write
+
+
+async def status(
+    place: Place,
+    stack: Annotated[str | None, Argument(metavar="[STACK]", help="Only this stack.")] = None,
+    at: Annotated[int | None, Option(metavar="POSITION", help="As it was at this log position.")] = None,
+    json: Json = False,
+) -> None:
+    """Show how far each step is, and what needs attention."""
+    from reconvene.cli.display.status import fleet_lines
+
+    async with place.open() as fleet:
+        found = await fleet.status(stack, at=at)
+    if json:
+        say_json(found)
+    else:
+        show(fleet_lines(found))
+
+
+async def why(
+    place: Place,
+    stack: StackName,
+    step: Annotated[str | None, Argument(metavar="[STEP]", help="Only this step.")] = None,
+    node: Annotated[str | None, Argument(metavar="[NODE]", help="Only on this node.")] = None,
+    json: Json = False,
+) -> None:
+    """Explain what a task waits for, or what made it run."""
+    from reconvene.cli.display.reasons import why_lines
+
+    async with place.open() as fleet:
+        found = await fleet.why(stack, step, node)
+    if json:
+        say_json(found)
+    else:
+        show(why_lines(found))
+
+
+async def logs(
+    place: Place, stack: StackName, step: StepName, node: NodeName, follow: Follow = False, json: Json = False
+) -> None:
+    """Print the output of a task's running or last attempt."""
+    task, last = {"stack": stack, "step": step, "node": node}, "\n"
+    async with place.open() as fleet:
+        pieces = fleet.logs(stack, step, node, follow=follow)
+        if json and not follow:
+            return say_json({**task, "output": "".join([text async for text in pieces])})
+        async for text in pieces:
+            if json:
+                say_json({**task, "output": text}, indent=0)
+            else:
+                write(last := readable(text))
+    if not last.endswith("\n"):
+        write("\n")
+    return None
+
+
+async def events(
+    place: Place,
+    after: Annotated[int, Option(metavar="N", help="Begin after this log position.")] = 0,
+    follow: Follow = False,
+    stack: Annotated[str | None, Option("--stack", metavar="STACK", help="Only about this stack.")] = None,
+    node: Annotated[str | None, Option("--node", metavar="NODE", help="Only about this node.")] = None,
+    kind: Annotated[str | None, Option("--kind", metavar="KIND", help="Only of this kind.")] = None,
+    json: Json = False,
+) -> None:
+    """Print the log, one event to a line."""
+    async with place.open() as fleet:
+        async for event in fleet.events(after=after, follow=follow, stack=stack, node=node, kind=kind):
+            if json:
+                say_json(event.to_dict(), indent=0)
+            else:
+                when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(event.time))
+                write(f"{event.position:>6}  {when}  {event.actor}  {event.summary()}\n")

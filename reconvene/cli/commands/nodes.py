@@ -1,0 +1,107 @@
+"""The `node` commands."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from reconvene.cli.display.words import bold, counted
+from reconvene.cli.options import Json, NodeName, Vars, variables
+from reconvene.cli.running import Place
+from reconvene.cli.terminal import say, say_json, show, write
+from reconvene.domain.errors import InputError
+
+
+async def list_(place: Place, json: Json = False) -> None:
+    """List the nodes, with when each was last seen."""
+    from reconvene.cli.display.status import node_lines
+
+    async with place.open() as fleet:
+        nodes = await fleet.nodes()
+    if json:
+        say_json(nodes)
+    else:
+        show(node_lines(nodes, time.time()))
+
+
+async def add(
+    place: Place,
+    node: NodeName,
+    group: Annotated[
+        list[str] | None, Option("--group", "-g", metavar="G", help="A group that it is in. May be repeated.")
+    ] = None,
+    var: Vars = None,
+    locked: Annotated[bool, Option("--locked", help="Give it no work until it is unlocked.")] = False,
+) -> None:
+    """Add a node to the fleet."""
+    groups, values = [name for names in group or () for name in names.split(",")], variables(var)
+    async with place.open() as fleet:
+        await fleet.add_node(node, groups=groups, vars=values, locked=locked)
+    say([bold(node), ": added, locked" if locked else ": added"])
+
+
+async def lock(place: Place, node: NodeName) -> None:
+    """Give a node no new work, and let it hold up nobody."""
+    async with place.open() as fleet:
+        await fleet.lock_node(node)
+    say([bold(node), ": locked"])
+
+
+async def unlock(place: Place, node: NodeName) -> None:
+    """Let a locked node catch up."""
+    async with place.open() as fleet:
+        await fleet.unlock_node(node)
+    say([bold(node), ": unlocked"])
+
+
+async def accept(place: Place, node: NodeName) -> None:
+    """After a restore, take a node's word for what it has done."""
+    async with place.open() as fleet:
+        await fleet.accept_node(node)
+    say([bold(node), ": accepted"])
+
+
+async def remove(
+    place: Place,
+    node: NodeName,
+    force: Annotated[bool, Option("--force", help="Skip the undo, as for a dead node.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", hidden=True)] = False,
+) -> None:
+    """Undo a node's steps, remove it and revoke its token."""
+    async with place.open() as fleet:
+        await fleet.remove_node(node, force=force)
+        leaving = node in await fleet.nodes()
+    say([bold(node), ": leaving; it is removed once its steps are undone" if leaving else ": removed"])
+
+
+async def token(
+    place: Place,
+    node: Annotated[str | None, Argument(metavar="[NODE]", help="The name of a node.")] = None,
+    every: Annotated[bool, Option("--all", help="For every node.")] = False,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", readable=False, help="Write DIR/NODE.token, for its owner alone.")
+    ] = None,
+    rotate: Annotated[bool, Option("--rotate", help="Make a new one, and revoke the old.")] = False,
+    json: Json = False,
+) -> None:
+    """Print the token that a node's agent needs."""
+    from reconvene.api.tokens import token_folder, write_token
+
+    if every == (node is not None):
+        raise InputError("give either the name of a node or --all")
+    if every and out is None and not json:
+        raise InputError("--all needs --out DIR, or --json")
+    async with place.open() as fleet:
+        names = None if node is None else [node]
+        tokens = await fleet.tokens(names)
+        if out is not None:
+            token_folder(out)  # before any token is revoked
+        if rotate:
+            tokens = await fleet.tokens(names, rotate=True)
+    if out is not None:
+        files = {name: str(out / f"{name}.token") for name in tokens}
+        for name, text in tokens.items():
+            write_token(Path(files[name]), text)
+        return say_json(files) if json else say(f"wrote {counted(len(files), 'token')} to {out}")
+    return say_json(tokens) if json else write("".join(f"{text}\n" for text in tokens.values()))

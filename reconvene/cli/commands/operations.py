@@ -1,0 +1,78 @@
+"""Commands that look after a home and its log."""
+
+import getpass
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import reconvene
+from reconvene.cli.display.words import bold, counted
+from reconvene.cli.options import Json
+from reconvene.cli.running import Place
+from reconvene.cli.terminal import ask, can_ask, harmless, say, say_json
+from reconvene.domain.errors import Error, InputError
+from reconvene.domain.limits import SECRET_BYTES
+
+BackupFile = Annotated[Path, Argument(metavar="FILE", readable=False, help="The backup.")]
+
+
+async def init(place: Place) -> None:
+    """Create the home, unless it exists."""
+    async with place.open(create=True):
+        say(f"the home is ready at {place.home.absolute()}")
+
+
+async def verify(place: Place, json: Json = False) -> None:
+    """Check the whole log, and the state that comes from it."""
+    async with place.open() as fleet:
+        found = await fleet.verify()
+    if json:
+        say_json({"ok": not found.problems, "events": found.events, "problems": found.problems})
+    else:
+        say(*found.problems or [f"ok: {counted(found.events, 'event')}, and the state matches them"])
+    if found.problems:
+        raise Error(f"the log has {counted(len(found.problems), 'problem')}")
+
+
+async def backup(place: Place, file: BackupFile) -> None:
+    """Copy the log and the fleet's key to a new file, while it runs."""
+    async with place.open() as fleet:
+        position = await fleet.backup(file)
+    say(f"backed up to {file}, up to position {position}; it holds the fleet's key, so keep it private")
+
+
+async def restore(
+    place: Place,
+    file: BackupFile,
+    force: Annotated[bool, Option("--force", help="Replace a log that is there.")] = False,
+) -> None:
+    """Make a home from a backup."""
+    await reconvene.restore(file, place.home, store=place.store, force=force)
+    say(
+        f"restored {file} to {place.home.absolute()}; `reconvene status` names the nodes that are ahead of it"
+    )
+
+
+async def set_(
+    place: Place, name: Annotated[str, Argument(metavar="NAME", help="Steps read it as secrets.NAME.")]
+) -> None:
+    """Set a secret, read from standard input. Steps that read it run again."""
+    async with place.open() as fleet:
+        value = ask(lambda: getpass.getpass(harmless(f"Value of {name}: ")) if can_ask() else _piped())
+        if not value:
+            raise InputError("the secret is empty; give its value on standard input")
+        await fleet.set_secret(name, value)
+    say(["secret ", bold(name), " is set"])
+
+
+def _piped() -> str:
+    data = sys.stdin.buffer.read(SECRET_BYTES + 3) if sys.stdin else b""
+    if len(data := re.sub(rb"\r?\n\Z", b"", data)) > SECRET_BYTES:
+        raise InputError(f"a secret may have at most {SECRET_BYTES:,} bytes")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise InputError("a secret must be UTF-8 text; encode anything else, as with base64") from None

@@ -1,0 +1,91 @@
+"""Commands that run until they are stopped."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import reconvene
+from reconvene.cli.logs import LogFormat, LogLevel, start_logging
+from reconvene.cli.options import NodeName
+from reconvene.cli.running import Place, until_stopped
+from reconvene.cli.terminal import say
+from reconvene.domain.errors import InputError
+
+Broker = Annotated[
+    str | None, Option(metavar="URL", help="mqtt://HOST:PORT or mqtts://... (default: $RECONVENE_BROKER).")
+]
+
+
+async def controller(
+    place: Place,
+    broker: Broker = None,
+    listen: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="Run a broker of its own here (default: 127.0.0.1:1883)."),
+    ] = None,
+    metrics: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Serve /metrics and /healthz here.")
+    ] = None,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
+) -> None:
+    """Run the controller, or stand by while another leads."""
+    log = start_logging(log_format, log_level)
+    async with until_stopped():
+        from reconvene.adapters.mqtt import MqttTransport
+        from reconvene.api.addresses import host_and_port
+
+        if broker is not None and listen is not None:
+            raise InputError("give either --broker or --listen, not both")
+        if broker is None and listen is None:
+            broker = os.environ.get("RECONVENE_BROKER") or None
+        # Bad input must leave no home behind.
+        if broker is not None:
+            MqttTransport(broker)
+        for address in (listen, metrics):
+            if address is not None:
+                host_and_port(address)
+        async with place.open(create=True) as fleet:
+            more = {"metrics": metrics} if metrics else {}
+            await reconvene.Controller(fleet, broker=broker, listen=listen, **more).run()
+    log.info("stopped")
+
+
+async def agent(
+    node: NodeName,
+    dir: Annotated[
+        Path, Option("--dir", metavar="DIR", readable=False, help="For its journal and its work folder.")
+    ],
+    token_file: Annotated[
+        Path, Option(metavar="FILE", readable=False, help="Holds what `node token` printed.")
+    ],
+    broker: Broker = None,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
+) -> None:
+    """Run a node's agent. Its scripts and services outlive it."""
+    log = start_logging(log_format, log_level)
+    async with until_stopped():
+        from reconvene.api.tokens import read_token
+
+        if not (broker := broker or os.environ.get("RECONVENE_BROKER")):
+            raise InputError("an agent needs --broker URL, or RECONVENE_BROKER")
+        await reconvene.Agent(node, broker=broker, dir=dir, token=read_token(token_file)).run()
+    log.info("stopped")
+
+
+async def dashboard(
+    place: Place,
+    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to serve it.")] = "127.0.0.1:8480",
+) -> None:
+    """Serve a live, read-only page about the fleet."""
+    async with until_stopped():
+        import anyio
+
+        from reconvene.api.dashboard import dashboard as serve
+
+        async with place.open() as fleet, serve(fleet, listen=listen) as url:
+            say(f"dashboard: {url}")
+            await anyio.sleep_forever()

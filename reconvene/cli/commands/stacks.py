@@ -1,0 +1,175 @@
+"""Commands that check, preview, change and await a stack."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+
+from typer import Option
+
+import reconvene
+from reconvene.cli.display.words import bold, counted
+from reconvene.cli.options import (
+    Json,
+    Prune,
+    StackFile,
+    StackName,
+    Timeout,
+    Vars,
+    Wait,
+    Yes,
+    seconds,
+    variables,
+)
+from reconvene.cli.running import Place
+from reconvene.cli.terminal import can_ask, confirm, say, say_json, show
+from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
+
+
+async def validate(place: Place, file: StackFile, var: Vars = None, json: Json = False) -> None:
+    """Check a stack file, against the fleet if there is one."""
+    try:
+        stack = reconvene.load(file, variables(var))
+        if place.exists():
+            async with place.open() as fleet:
+                await fleet.plan(stack)
+        else:
+            reconvene.validate(stack)
+    except InputError as error:
+        if json:
+            say_json({"valid": False, "file": error.file, "line": error.line, "error": str(error)})
+        raise
+    if json:
+        say_json({"valid": True, "stack": stack.name, "steps": len(stack.steps), "nodes": len(stack.nodes)})
+    else:
+        size = f"{counted(len(stack.steps), 'step')}, {counted(len(stack.nodes), 'node')}"
+        say([f"{file} is valid: stack ", bold(stack.name), f", {size}"])
+
+
+async def plan(
+    place: Place, file: StackFile, var: Vars = None, prune: Prune = False, json: Json = False
+) -> None:
+    """Show what applying a stack file would run, and why."""
+    from reconvene.cli.display.reasons import plan_lines
+
+    stack = reconvene.load(file, variables(var))
+    async with place.open() as fleet:
+        planned = await fleet.plan(stack, prune=prune)
+    if json:
+        say_json(planned)
+    else:
+        show(plan_lines(planned))
+
+
+async def apply(
+    place: Place,
+    file: StackFile,
+    var: Vars = None,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    prune: Prune = False,
+    if_revision: Annotated[
+        int | None, Option(metavar="N", min=0, help="Refuse unless the stack is at this revision; 0 if new.")
+    ] = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Make a stack file what is wanted."""
+    limit, stack = seconds(timeout), reconvene.load(file, variables(var))
+    async with place.open() as fleet:
+        applied = await confirmed(
+            lambda undo: fleet.apply(stack, prune=prune, if_revision=if_revision, allow_undo=undo), yes
+        )
+        await announce(fleet, applied, wait=wait, timeout=limit, json=json)
+
+
+async def wait(
+    place: Place,
+    stack: StackName,
+    revision: Annotated[
+        int | None, Option(metavar="N", help="Wait for this revision, and fail if it is replaced.")
+    ] = None,
+    timeout: Timeout = None,
+    json: Json = False,
+) -> None:
+    """Wait until a stack reaches a final state."""
+    from reconvene.cli.waiting import follow
+
+    limit = seconds(timeout)
+    async with place.open() as fleet:
+        await follow(fleet, stack, revision=revision, timeout=limit, json=json)
+
+
+async def rollback(
+    place: Place,
+    stack: StackName,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Return to the steps and variables that last converged."""
+    limit = seconds(timeout)
+    async with place.open() as fleet:
+        await announce(fleet, await fleet.rollback(stack), wait=wait, timeout=limit, json=json)
+
+
+async def delete(
+    place: Place,
+    stack: StackName,
+    wait: Wait = False,
+    timeout: Timeout = None,
+    yes: Yes = False,
+    json: Json = False,
+) -> None:
+    """Undo a stack's steps in reverse order. Its nodes stay."""
+    limit = seconds(timeout)
+    async with place.open() as fleet:
+
+        async def change(undo: bool) -> "reconvene.Applied":
+            if not undo and (status := (await fleet.status(stack)).stacks[stack]).state != "deleted":
+                raise ConfirmationError(
+                    [f"stack {stack} is deleted, and these are undone: {', '.join(status.steps)}"]
+                )
+            return await fleet.delete(stack)
+
+        await announce(fleet, await confirmed(change, yes), wait=wait, timeout=limit, json=json)
+
+
+async def schema(json: Json = True) -> None:
+    """Print the JSON Schema of stack files, for editors."""
+    say_json(reconvene.schema())
+
+
+async def confirmed(
+    change: Callable[[bool], Awaitable["reconvene.Applied"]], yes: bool
+) -> "reconvene.Applied":
+    """Make `change`, which is told whether it may undo things, asking first if it has to."""
+    try:
+        return await change(yes)
+    except ConfirmationError as error:
+        undone = "this takes something away:" + "".join(f"\n  {line}" for line in error.undone)
+    if not can_ask():
+        raise InputError(f"{undone}\nnothing was stored; pass --yes to confirm")
+    say(undone, err=True)
+    if not confirm("Go ahead?"):
+        raise RejectedError("not confirmed; nothing was stored")
+    return await change(True)
+
+
+async def announce(
+    fleet: "reconvene.Fleet", applied: "reconvene.Applied", *, wait: bool, timeout: float | None, json: bool
+) -> None:
+    if not json:
+        what = (
+            f"revision {applied.revision} applied"
+            if applied.changed
+            else f"unchanged at revision {applied.revision}"
+        )
+        say([bold(applied.stack), f": {what}"])
+    if wait or timeout is not None:
+        from reconvene.cli.waiting import follow
+
+        await follow(
+            fleet, applied.stack, revision=applied.revision, timeout=timeout, json=json, applied=applied
+        )
+    elif json:
+        say_json(applied)

@@ -1,0 +1,1 @@
+"""How the API's values read to a person. Each function gives lines, and prints nothing."""

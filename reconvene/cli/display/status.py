@@ -1,0 +1,160 @@
+"""The state of stacks and nodes. Its length does not grow with the fleet."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import get_args
+
+from reconvene.cli.display.words import (
+    bold,
+    counted,
+    dim,
+    on,
+    readable,
+    remedy,
+    some,
+    span,
+    state,
+    style_of,
+    table,
+)
+from reconvene.cli.terminal import Line, Styled
+from reconvene.domain.views import FleetStatus, NodeStatus, StackStatus, TaskState, TaskStatus
+
+GROUPS_SHOWN = 5
+GLANCE_OUTPUT_LINES = 3
+FAILURE_OUTPUT_LINES = 20
+OUTPUT_LINE_CHARS = 400
+
+NO_CONTROLLER = "no controller is running, so nothing moves; start `reconvene controller`"
+
+_ORDER = sorted(get_args(TaskState), key=lambda name: name != "done")
+
+
+def fleet_lines(fleet: FleetStatus) -> Iterator[Line]:
+    for stack in fleet.stacks.values():
+        yield headline(stack)
+        rows: list[list[str | Styled]] = [[name, ""] for name in stack.steps]
+        for line, step in zip(
+            table([[*row[:1], "."] for row in rows], "  "), stack.steps.values(), strict=True
+        ):
+            yield [*line[:-1], *tally(step.counts)]
+        yield from attention_lines(stack, GLANCE_OUTPUT_LINES)
+        yield ""
+    if not fleet.stacks:
+        yield "no stacks; `reconvene apply FILE` adds one"
+    yield from _fleet_nodes(fleet.nodes)
+    if fleet.controller is False:
+        yield [Styled(NO_CONTROLLER, "yellow")]
+    running = {True: "controller running; ", False: "", None: "as of "}[fleet.controller]
+    yield [dim(f"{running}log position {fleet.position}")]
+
+
+def headline(stack: StackStatus) -> list[str | Styled]:
+    back = f", a rollback to revision {stack.restores}" if stack.restores else ""
+    return [bold(stack.name), " ", state(stack.state), dim(f" (revision {stack.revision}{back})")]
+
+
+def tally(counts: Mapping[TaskState, int]) -> list[str | Styled]:
+    """`2/5 done, 1 running, 2 waiting`."""
+    total = sum(counts.values())
+    if not total:
+        return [dim("no nodes")]
+    done = counts.get("done", 0)
+    parts: list[str | Styled] = [Styled(f"{done:,}/{total:,} done", "green" if done == total else "")]
+    for name in _ORDER[1:]:
+        if counts.get(name):
+            parts += [", ", Styled(f"{counts[name]:,} {name}", style_of(name))]
+    return parts
+
+
+def attention_lines(stack: StackStatus, output_lines: int) -> Iterator[Line]:
+    """What has failed or needs something from outside, and who is left behind."""
+    yield from trouble_lines(stack.name, (task for task in stack.tasks if task.attention), output_lines)
+    if stack.locked:
+        yield ["  ", state("locked"), f", so left as they are: {some(stack.locked)}"]
+    if stack.deferred:
+        yield ["  ", Styled("deferred", "yellow"), f" until they are online: {some(stack.deferred)}"]
+    if stack.state in ("paused", "cancelled"):
+        yield remedy(f"reconvene resume {stack.name}", "  ")
+
+
+def trouble_lines(stack: str, tasks: Iterable[TaskStatus], output_lines: int) -> Iterator[Line]:
+    """Tasks with one reason are told once, with the first one's output and remedy."""
+    groups: dict[tuple[bool, str | None, str], list[TaskStatus]] = defaultdict(list)
+    for task in tasks:
+        groups[task.state not in ("failed", "held"), task.reason, task.state].append(task)
+    ranked = [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+    for group in ranked[:GROUPS_SHOWN]:
+        first = group[0]
+        steps = list(dict.fromkeys(task.step for task in group))
+        if first.state in ("failed", "held") and len(steps) > 1:
+            for step in steps[:GROUPS_SHOWN]:
+                yield from _trouble([task for task in group if task.step == step], output_lines)
+        else:
+            yield from _trouble(group, output_lines)
+    if rest := sum(map(len, ranked[GROUPS_SHOWN:])):
+        yield f"  and {counted(rest, 'more task')}; `reconvene why {stack}` tells of all"
+
+
+def _trouble(tasks: Sequence[TaskStatus], output_lines: int) -> Iterator[Line]:
+    first = tasks[0]
+    steps = some(list(dict.fromkeys(task.step for task in tasks)))
+    nodes = list(dict.fromkeys(task.node for task in tasks))
+    reason = first.reason or first.state
+    if first.exit_code is not None and f"code {first.exit_code}" not in reason:
+        reason += f" (exit code {first.exit_code})"
+    mark = Styled(first.state, "red" if first.state == "failed" else "yellow")
+    yield ["  ", mark, " ", *on(steps, nodes), f": {reason}"]
+    if lines := readable(first.output or "").rstrip().splitlines()[-output_lines:]:
+        if len(nodes) > 1:
+            yield [dim(f"    the output on {first.node} ends:")]
+        for line in lines:
+            yield [
+                dim("    | "),
+                line if len(line) <= OUTPUT_LINE_CHARS else "..." + line[-OUTPUT_LINE_CHARS:],
+            ]
+    if first.remedy:
+        yield remedy(first.remedy)
+
+
+def _fleet_nodes(nodes: Mapping[str, NodeStatus]) -> Iterator[Line]:
+    links = Counter(node.link for node in nodes.values())
+    yield [bold(counted(len(nodes), "node")), f", {links['online']:,} online" if nodes else ""]
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, node in nodes.items():
+        if node.state != "active":
+            groups[node.state, node.state].append(name)
+        if node.problem:
+            groups["failed", node.problem].append(name)
+        elif not node.online:
+            groups[node.link, _link(node)].append(name)
+    for (kind, what), names in list(groups.items())[: GROUPS_SHOWN + 2]:
+        yield ["  ", Styled(what, style_of(kind)), f": {some(names)}"]
+    if len(groups) > GROUPS_SHOWN + 2:
+        yield "  and more; `reconvene node list` tells of all"
+
+
+def _link(node: NodeStatus) -> str:
+    return "never seen" if node.link == "unknown" else node.link
+
+
+def node_lines(nodes: Mapping[str, NodeStatus], now: float) -> Iterator[Line]:
+    if not nodes:
+        yield "no nodes; a stack file or `reconvene node add` adds them"
+        return
+    titles = ["NODE", "STATE", "LINK", "LAST SEEN", "VERSION", "GROUPS"]
+    titles.append("PROBLEM" if any(node.problem for node in nodes.values()) else "")
+    rows: list[list[str | Styled]] = [[dim(title) for title in titles]]
+    for name, node in nodes.items():
+        rows.append(
+            [
+                bold(name),
+                state(node.state),
+                Styled(_link(node), style_of(node.link)),
+                f"{span(now - node.last_seen)} ago" if node.last_seen else "-",
+                node.version or "-",
+                ",".join(node.groups) or "-",
+                Styled(node.problem or "", "red"),
+            ]
+        )
+    yield from table(rows)

@@ -1,0 +1,67 @@
+"""Arguments and options that several commands share, and how their text is read."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from reconvene.domain.errors import InputError
+from reconvene.domain.names import check_text
+
+Home = Annotated[
+    str | None,
+    Option("--home", metavar="DIR", help="The fleet's folder (default: $RECONVENE_HOME, or .reconvene)."),
+]
+Store = Annotated[
+    str | None,
+    Option("--store", metavar="URL", help="A PostgreSQL database for the log (default: $RECONVENE_STORE)."),
+]
+
+StackFile = Annotated[Path, Argument(metavar="FILE", readable=False, help="A stack file.")]
+StackName = Annotated[str, Argument(metavar="STACK", help="The name of a stack.")]
+StepName = Annotated[str, Argument(metavar="STEP", help="One of its steps.")]
+NodeName = Annotated[str, Argument(metavar="NODE", help="The name of a node.")]
+
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Follow = Annotated[bool, Option("--follow", "-f", help="Go on printing what comes.")]
+Wait = Annotated[bool, Option("--wait", help="Show progress until a final state.")]
+Timeout = Annotated[
+    str | None, Option("--timeout", metavar="T", help="Wait this long at most (90s, 10m), then exit 3.")
+]
+Vars = Annotated[list[str] | None, Option("--var", metavar="K=V", help="Set a variable. May be repeated.")]
+Outputs = Annotated[
+    list[str] | None, Option("--output", metavar="K=V", help="Give an output. May be repeated.")
+]
+Prune = Annotated[bool, Option("--prune", help="Remove the nodes that the stack lists no longer.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before undoing something.")]
+AllowHost = Annotated[
+    bool, Option("--allow-host", help="Allow reboots, systemd units and files outside the work folder.")
+]
+
+
+def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
+    """The last value of each name."""
+    found = {}
+    for text in given or ():
+        check_text(text)
+        name, equals, value = text.partition("=")
+        if not (name and equals):
+            raise InputError(f"{flag}: expected NAME=VALUE, not {text!r}")
+        found[name] = value
+    return found
+
+
+def variables(given: Iterable[str] | None) -> dict[str, Any]:
+    from reconvene.adapters.stackfile import scalar
+
+    return {name: scalar(value) for name, value in pairs("--var", given).items()}
+
+
+def seconds(timeout: str | None) -> float | None:
+    from reconvene.adapters.stackfile import duration
+
+    try:
+        return None if timeout is None else duration(timeout)
+    except InputError as error:
+        raise InputError(f"--timeout: {error}") from None

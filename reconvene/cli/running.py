@@ -1,0 +1,132 @@
+"""Turns an async function into a command: where its fleet is, how it stops, and its exit code."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import typer
+
+import reconvene
+from reconvene.cli.options import Home, Store
+from reconvene.cli.terminal import Styled, say
+from reconvene.domain.errors import Error, InputError, WaitTimeoutError
+from reconvene.domain.names import check_text
+
+Command = Callable[..., Awaitable[None]]
+
+DEFAULT_HOME = ".reconvene"
+
+
+class Place(NamedTuple):
+    """Where the fleet is kept. A command gets it by having a parameter named `place`."""
+
+    home: Path
+    store: str | None
+
+    def open(self, *, create: bool = False) -> AbstractAsyncContextManager[reconvene.Fleet]:
+        return reconvene.open(self.home, create=create, store=self.store)
+
+    def exists(self) -> bool:
+        from reconvene.adapters.home import Home as Folder
+
+        return self.store is not None or Folder(self.home).exists()
+
+
+def runnable(command: Command) -> Callable[..., None]:
+    """`command` as Typer wants it: blocking, and with `--home` and `--store` among its options."""
+    own = dict(inspect.signature(command).parameters)
+    wants_place = own.pop("place", None) is not None
+
+    def run(context: typer.Context, home: str | None, store: str | None, **arguments: Any) -> None:
+        import anyio
+
+        try:
+            check_text(*(value for value in arguments.values() if isinstance(value, str)))
+            if wants_place:
+                arguments["place"] = Place(
+                    Path(_setting(context, "home") or DEFAULT_HOME), _setting(context, "store")
+                )
+            anyio.run(partial(command, **arguments))
+        except (Exception, BaseExceptionGroup) as error:
+            raise typer.Exit(_exit_code(error)) from None
+
+    named = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+    parameters = [
+        named("context", annotation=typer.Context),
+        *(each.replace(kind=each.KEYWORD_ONLY) for each in own.values()),
+        named("home", default=None, annotation=Home),
+        named("store", default=None, annotation=Store),
+    ]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    run.__doc__ = command.__doc__
+    return run
+
+
+def _setting(context: Any, name: str) -> str | None:
+    """The option given nearest to the end of the command line, or else its environment variable."""
+    while context is not None:
+        if (value := context.params.get(name)) is not None:
+            if not value:
+                raise InputError(f"--{name} is empty")
+            return str(value)
+        context = context.parent
+    return os.environ.get(f"RECONVENE_{name.upper()}") or None
+
+
+def _exit_code(error: BaseException) -> int:
+    """Report `error`. Anything but the expected is a bug, and is raised again with its traceback."""
+    match error:
+        case BaseExceptionGroup():
+            return max(_exit_code(each) for each in error.exceptions)
+        case typer.Exit():
+            return error.exit_code
+        case KeyboardInterrupt():
+            return 128 + signal.SIGINT
+        case BrokenPipeError():
+            _drop_output()
+            return 128 + signal.SIGPIPE
+        case Error():
+            say([Styled("error: ", "bold red"), str(error)], err=True)
+            return 2 if isinstance(error, InputError) else 3 if isinstance(error, WaitTimeoutError) else 1
+        case OSError():
+            _drop_output()
+            say([Styled("error: ", "bold red"), str(error)], err=True)
+            return 1
+    raise error
+
+
+def _drop_output() -> None:
+    """What could not be written is still buffered, and would fail again as Python exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@asynccontextmanager
+async def until_stopped(*, finishes: bool = False) -> AsyncIterator[None]:
+    """Cancel the block on SIGTERM or SIGINT. That is a clean end, unless the block had work that `finishes`."""
+    import anyio
+
+    received: list[int] = []
+
+    async def listen() -> None:
+        received.append(await anext(signals))
+        tasks.cancel_scope.cancel()
+
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(listen)
+            yield
+            tasks.cancel_scope.cancel()
+    if received and finishes:
+        raise typer.Exit(128 + received[0])

@@ -1,0 +1,105 @@
+"""Following a stack to a final state, and telling how it ended."""
+
+from contextlib import nullcontext
+from math import inf
+
+import anyio
+import msgspec
+
+from reconvene.api.fleet import Fleet
+from reconvene.cli.display.status import (
+    FAILURE_OUTPUT_LINES,
+    NO_CONTROLLER,
+    attention_lines,
+    headline,
+    trouble_lines,
+)
+from reconvene.cli.progress import Progress, progress
+from reconvene.cli.terminal import say, say_json, show, warn
+from reconvene.domain import events as e
+from reconvene.domain.errors import Error, SupersededError, WaitTimeoutError
+from reconvene.domain.views import Applied, StackStatus, TaskStatus
+
+CONTROLLER_GRACE_SECONDS = 3.0
+"""How long a controller that is starting may take before its absence is worth a word."""
+
+
+async def follow(
+    fleet: Fleet,
+    stack: str,
+    *,
+    revision: int | None = None,
+    timeout: float | None = None,
+    json: bool = False,
+    applied: Applied | None = None,
+) -> None:
+    """Show progress until a final state. Raises an `Error` unless that is `converged` or `deleted`."""
+    with nullcontext(lambda status: None) if json else progress() as update:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_mind_the_controller, fleet)
+            status, error = await _watch(fleet, stack, revision, timeout, update)
+            tasks.cancel_scope.cancel()
+    if error is None and status.state not in ("converged", "deleted"):
+        verb = "" if status.state == "failed" else "is "
+        error = Error(f"stack {stack} {verb}{status.state}" + (f": {status.reason}" if status.reason else ""))
+    if json:
+        more = msgspec.structs.asdict(applied) if applied else {}
+        say_json({**more, **msgspec.structs.asdict(status), "error": error and str(error)})
+    else:
+        if isinstance(error, SupersededError) and revision is not None:
+            since = applied.position if applied and applied.changed else 0
+            failed = await _failures(fleet, stack, revision, since)
+            show(trouble_lines(stack, failed, FAILURE_OUTPUT_LINES))
+        say(*attention_lines(status, FAILURE_OUTPUT_LINES), headline(status))
+    if error:
+        raise error
+
+
+async def _watch(
+    fleet: Fleet, stack: str, revision: int | None, timeout: float | None, update: Progress
+) -> tuple[StackStatus, Error | None]:
+    deadline = anyio.current_time() + (inf if timeout is None else timeout)
+    changes = fleet.watch(stack, revision=revision)
+    update(status := await anext(changes))
+    try:
+        with anyio.CancelScope(deadline=deadline):
+            async for status in changes:
+                update(status)
+            return status, None
+    except SupersededError as error:
+        return status, error
+    if status.is_final:
+        return status, None
+    why = f": {status.reason}" if status.reason else ""
+    return status, WaitTimeoutError(
+        f"timed out after {timeout:g}s; stack {stack} is still {status.state}{why}"
+    )
+
+
+async def _mind_the_controller(fleet: Fleet) -> None:
+    absent = 0
+    while True:
+        await anyio.sleep(CONTROLLER_GRACE_SECONDS / 3)
+        try:
+            absent = 0 if await fleet._store.has_leader() else absent + 1
+        except Error:
+            continue
+        if absent == 3:
+            warn(NO_CONTROLLER)
+
+
+async def _failures(fleet: Fleet, stack: str, revision: int, since: int) -> list[TaskStatus]:
+    """The tasks that `revision` left failed. Once it is rolled back, only the log remembers them."""
+    failed: dict[tuple[str, str], TaskStatus] = {}
+    async for event in fleet.events(after=since, stack=stack):
+        if isinstance(event, e.RevisionApplied):
+            if event.revision > revision:
+                break
+            failed.clear()
+        elif isinstance(event, e.AttemptClosed):
+            failed.pop(key := (event.step, event.node), None)
+            if (result := event.result).outcome == "failed":
+                failed[key] = TaskStatus(
+                    *key, "failed", reason=result.error, exit_code=result.exit_code, output=result.output
+                )
+    return list(failed.values())
