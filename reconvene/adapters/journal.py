@@ -82,6 +82,8 @@ class _SqliteJournal:
         self._successor = Path(f"{path}.next")
         self._db: aiosqlite.Connection | None = None
         self._lock = anyio.Lock(fast_acquire=True)
+        self._may_be_blank = True
+        """The main file may hold no record yet. If its WAL were lost, it would pass for a new node's journal."""
 
     async def load(self) -> tuple[dict[str, bytes], str]:
         async with self._lock:
@@ -101,7 +103,11 @@ class _SqliteJournal:
             with self._uninterrupted("write"):
                 if self._db is None:
                     await self._load()
-                await (self._db or await self._connect()).execute_fetchall(statement, cells)
+                db = self._db or await self._connect()
+                await db.execute_fetchall(statement, cells)
+                if self._may_be_blank:
+                    await db.execute_fetchall("PRAGMA wal_checkpoint")
+                    self._may_be_blank = False
 
     async def set_aside(self, why: str) -> None:
         async with self._lock:
@@ -135,6 +141,8 @@ class _SqliteJournal:
 
     async def _connect(self) -> aiosqlite.Connection:
         self._db = db = await aiosqlite.connect(self._path, isolation_level=None)
+        # With the file to itself SQLite needs no shared-memory file, and so can read it on a full disk.
+        await db.execute_fetchall("PRAGMA locking_mode = EXCLUSIVE")
         await db.execute_fetchall(f"PRAGMA synchronous = {SYNCHRONOUS}")
         await db.execute_fetchall(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
         return db
@@ -168,6 +176,7 @@ class _SqliteJournal:
             await db.execute_fetchall("PRAGMA journal_mode = WAL")
         await anyio.to_thread.run_sync(sync_path, draft)
         await self.close()
+        self._may_be_blank = True
         draft.rename(self._successor)
         await anyio.to_thread.run_sync(self._install_successor)
 

@@ -32,7 +32,7 @@ async def test_the_files_are_private_and_every_commit_is_synced(path):
     async with open_journal(path) as journal:
         await journal.write({"a": b"1"})
         assert {file.name: file.stat().st_mode & 0o777 for file in path.parent.iterdir()} == dict.fromkeys(
-            ["journal.db", "journal.db-wal", "journal.db-shm"], 0o600
+            ["journal.db", "journal.db-wal"], 0o600
         )
         assert await journal._db.execute_fetchall("PRAGMA synchronous") == [(2,)]
 
@@ -148,4 +148,13 @@ def test_a_full_disk_is_never_damage_and_writing_resumes_with_space(tmp_path):
         pytest.skip("a private mount needs root")
     command = [*private, mount + ' && exec "$1" -c "$2" "$0"', tmp_path, sys.executable, FULL_DISK]
     printed = subprocess.check_output(command, text=True).splitlines()
-    assert printed == ["refused", "({}, '')", "refused", "refused", "(['a', 'b'], '')"]
+    assert printed == ["refused", "({}, '')", "refused", "(['a', 'b'], '')"]
+
+
+async def test_a_journal_that_loses_its_wal_does_not_pass_for_a_new_one(tmp_path):
+    async with open_journal(tmp_path / "journal.db") as journal:
+        await journal.write({"identity": b"first"})
+        await journal.write({"later": b"second"})
+        (tmp_path / "copy.db").write_bytes((tmp_path / "journal.db").read_bytes())
+    async with open_journal(tmp_path / "copy.db") as journal:
+        assert await journal.load() == ({"identity": b"first"}, "")

@@ -7,16 +7,22 @@ from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
-from reconvene.domain.errors import ActionError
+from reconvene.domain.errors import ActionError, StoreError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextmanager
 def as_action_error(doing: str) -> Iterator[None]:
-    """Report what the system refused, or text that it cannot take (a NUL), as "cannot `doing`: why"."""
+    """Report what the system refused, or text that it cannot take (a NUL), as "cannot `doing`: why".
+
+    A full disk is no fault of the action's, and passes: it raises `StoreError`, so that the caller waits.
+    """
     try:
         yield
     except (OSError, ValueError) as error:
-        raise ActionError(f"cannot {doing}: {getattr(error, 'strerror', None) or error}") from error
+        kind = StoreError if getattr(error, "errno", None) in _NO_ROOM else ActionError
+        raise kind(f"cannot {doing}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def sync_path(path: str | Path) -> None:

@@ -1,5 +1,7 @@
 """Fetching a file by URL. Imported only when one is needed, for the sake of the agent's memory."""
 
+import errno
+import os
 from base64 import b64encode
 from collections.abc import Generator
 from contextlib import closing
@@ -59,20 +61,24 @@ def _fetch(url: str, digest: str, target: BinaryIO) -> None:
     target.seek(0)
     target.truncate()
     seen = sha256()
+    disk = os.fstatvfs(target.fileno())
     with closing(_blocks(url)) as blocks:
-        for block in blocks:
+        for block, to_come in blocks:
+            # Or each try would fill the disk to the brim, for the node's services too.
+            if disk.f_blocks and target.tell() + len(block) + to_come > disk.f_bfree * disk.f_frsize:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             seen.update(block)
             target.write(block)
     if seen.hexdigest() != digest:
         raise _FetchError(f"its sha256 is {seen.hexdigest()}, not {digest}")
 
 
-def _blocks(url: str) -> Generator[bytes, None, None]:
-    """Only the source's faults become `_FetchError`, so a full disk is not retried."""
+def _blocks(url: str) -> Generator[tuple[bytes, int], None, None]:
+    """Each block, and how many bytes are known to follow. Only the source's faults become `_FetchError`."""
     try:
         with build_opener().open(request_for(url), timeout=SILENCE_SECONDS) as response:
             while block := response.read1(BLOCK_BYTES):
-                yield block
+                yield block, getattr(response, "length", None) or 0
             if missing := getattr(response, "length", None):
                 raise _FetchError(f"the connection closed with {missing} bytes still to come")
     except HTTPError as error:

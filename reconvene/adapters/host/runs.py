@@ -74,7 +74,7 @@ class Runs:
         env = dict(self._env)
         if account:
             env.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
-        env.update(context.env)
+        env.update(context.env, RECONVENE_AGENT_DIR=str(self._layout.root))
         try:
             os.mkdir(folder, 0o700)
         except FileNotFoundError:

@@ -9,6 +9,8 @@ In a run's folder:
 
 `began` is written before the command starts, by the process that becomes it, while that still shares the
 lock. So an unlocked record without `began` proves that the command never started and never will.
+A fact that a full disk refuses is held, with the lock, until there is room. What a short write left of it
+is then closed with `?`.
 
 Output goes through a pipe to a pump, which bounds it on disk with or without an agent, and drains it for as
 long as any background child keeps it open. The pump waits at a gate, which opens when the agent sees the
@@ -25,11 +27,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from reconvene.adapters.host.disk import write_all
 from reconvene.adapters.host.processes import Process
-from reconvene.domain.limits import MIB
+from reconvene.domain.limits import KIB, MIB
 
 SEGMENT_BYTES = 1 * MIB
 """A new output file is begun past this size, which one round of the pump overshoots by 4 MiB at most."""
+RECORD_BYTES = 16 * KIB
 FOLDER_FD = 7
 """Where a command finds its run's folder open, if it was asked for."""
 
@@ -62,11 +66,19 @@ _WRAPPER = f"""
   exec cat
 ) &
 exec 3<&- 4<&-
-echo "pump $!" >&5
+RECONVENE_RUN=$1 RECONVENE_PATH=$3
+note() {{
+  until printf "$2%s\\n" "$1" >&5 2>/dev/null; do
+    [ -e "$RECONVENE_RUN/record" ] || exit
+    PATH=$RECONVENE_PATH sleep 1
+    set -- "$1" '?\\n'
+  done
+}}
+note "pump $!"
 trap 'RECONVENE_CUT=1' HUP INT TERM
 (
   exec 2>&1
-  cd "$2" && shift 4 && read -r RECONVENE_STAT </proc/self/stat && echo "began $RECONVENE_STAT" >&5 &&
+  cd "$2" && shift 4 && read -r RECONVENE_STAT </proc/self/stat && note "began $RECONVENE_STAT" &&
     exec "$@" 5>&-
 )
 code=$?
@@ -74,7 +86,7 @@ trap '' HUP INT TERM
 exec >&2
 [ "$code" != 0 ] && [ "$RECONVENE_CUT" = 1 ] && exit
 [ -z "$4" ] || PATH="$3" sync || code=$?
-echo "exit $code" >&5
+note "exit $code"
 """
 """A command that fails after the wrapper itself was signalled was cut short by a shutdown: it has no exit."""
 
@@ -111,9 +123,10 @@ def read_record(folder: str) -> Record:
             locked = False
         except BlockingIOError:
             locked = True
-        facts = dict(line.partition(b" ")[::2] for line in os.read(fd, 4096).split(b"\n")[:-1])
+        lines = os.read(fd, RECORD_BYTES).split(b"\n")[:-1]
     finally:
         os.close(fd)
+    facts = dict(line.partition(b" ")[::2] for line in lines if not line.endswith(b"?"))
     try:
         return Record(
             locked,
@@ -205,7 +218,7 @@ def spawn(
 
         record = held(os.open(f"{folder}/record", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), theirs)
         fcntl.flock(record, fcntl.LOCK_EX)
-        os.write(record, f"boot {boot}\nmark {mark}\n".encode())
+        write_all(record, f"boot {boot}\nmark {mark}\n".encode())
         output, printing = map(held, os.pipe(), (ours, theirs))
         waiting, gate = map(held, os.pipe(), (theirs, ours))
         if uid is not None:

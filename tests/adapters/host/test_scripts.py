@@ -303,3 +303,7 @@ async def test_stop_everything_ends_scripts_and_services(folder, work, kill):
     await stop_everything(folder, kill=kill)
     assert not any(map(alive, started))
     assert (work / "warned").exists() != kill
+
+
+async def test_a_script_is_told_where_its_agent_is(host, folder):
+    assert await run(host, 'printf %s "$RECONVENE_AGENT_DIR"') == (Exit(0), os.fsencode(folder))

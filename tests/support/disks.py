@@ -1,0 +1,55 @@
+"""Small file systems of a test's own. Mounting needs root; without it the test is skipped."""
+
+import errno
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support import programs, waiting
+
+
+@contextmanager
+def mounted(source, folder, *options):
+    folder.mkdir(parents=True, exist_ok=True)
+    if os.geteuid() != 0:
+        pytest.skip("only root can mount a file system")
+    done = subprocess.run(
+        [programs.require("mount"), *options, source, folder], capture_output=True, text=True
+    )
+    if done.returncode:
+        pytest.skip(f"cannot mount here: {done.stderr.strip()}")
+    try:
+        yield folder
+    finally:
+        try:  # a process that was just killed may still hold a file
+            waiting.until(lambda: subprocess.run(["umount", folder], capture_output=True).returncode == 0, 10)
+        except AssertionError:
+            subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+class SmallDisk:
+    def __init__(self, path):
+        self.path = Path(path)
+        self._ballast = self.path / "ballast"
+
+    def fill(self):
+        with self._ballast.open("ab", buffering=0) as file:
+            try:
+                while True:
+                    file.write(bytes(1 << 20))
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+
+    def make_room(self):
+        self._ballast.unlink()
+
+
+@contextmanager
+def small_disk(folder):
+    """16 MiB of memory, mounted at `folder`."""
+    with mounted("small", Path(folder), "-t", "tmpfs", "-o", "size=16m") as path:
+        yield SmallDisk(path)
