@@ -11,6 +11,7 @@ from reconvene.domain.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from reconvene.api.agent import Agent, signal_agent
+    from reconvene.api.backup import restore
     from reconvene.api.controller import Controller
     from reconvene.api.files import load, schema, validate
     from reconvene.api.fleet import Fleet, open
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from reconvene.reconciler.ports import QuorumDriver
 
 _MODULES = {
+    "api.backup": "restore",
     "api.agent": "Agent signal_agent",
     "api.controller": "Controller",
     "api.fleet": "Fleet open",
@@ -133,6 +135,7 @@ __all__ = [
     "__version__",
     "load",
     "open",
+    "restore",
     "schema",
     "signal_agent",
     "validate",

@@ -22,6 +22,8 @@ INLINE_CHARS = 1 * KIB
 WORK_BYTES = 96 * KIB
 """One task's actions and environment, not counting text that goes by hash."""
 SECRET_BYTES = 64 * KIB
+STEP_SECRETS_BYTES = 1 * MIB
+"""All that one step reads, as sealed."""
 
 # Attempts
 ATTEMPTS_PER_NODE = 64
@@ -40,5 +42,8 @@ MESSAGE_BYTES = 8 * MIB
 CHUNK_BYTES = 128 * KIB
 MESSAGES_PER_SECOND = 2_000
 """From one node."""
+FETCHES_PER_SECOND = 200
+CHANGES_PER_SECOND = 10
+"""Reports from one node that change its trouble or its incarnation, each of which is logged."""
 REJECTIONS_PER_NODE = 50
 """Logged between two of the node's accepted results."""

@@ -1,9 +1,14 @@
 """What the controller and the agents say to each other. Any message may be lost, repeated or late."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from msgspec import Meta
+
+from reconvene.domain.limits import NAME_BYTES
 from reconvene.domain.spec import Value
 from reconvene.domain.work import Guard, Halt, Kept, Result, Signal, Work
+
+Id = Annotated[str, Meta(max_length=NAME_BYTES)]
 
 HEARTBEAT_SECONDS = 2.0
 """In a small fleet. The controller asks a large one for fewer."""
@@ -91,7 +96,7 @@ class Chunk(Message, frozen=True):
 class Progress(Value, frozen=True):
     """An attempt that is running, or that has a `result` which is not yet acknowledged."""
 
-    attempt: str
+    attempt: Id
     stack: str
     step: str
     note: str = ""
@@ -103,7 +108,7 @@ class Drift(Value, frozen=True):
 
     stack: str
     step: str
-    attempt: str
+    attempt: Id
     detail: str
     lasted: float = 0.0
 
@@ -111,13 +116,13 @@ class Drift(Value, frozen=True):
 class Report(Message, frozen=True):
     """Everything that a node has to say. With nothing to say, it is a heartbeat."""
 
-    session: str
+    session: Id
     sequence: int
-    incarnation: str
+    incarnation: Id
     nonce: str = ""
     position: int = 0
-    mark: str = ""
-    version: str = ""
+    mark: Id = ""
+    version: Id = ""
     heartbeat: float = HEARTBEAT_SECONDS
     """The longest that it means to stay silent."""
     attempts: tuple[Progress, ...] = ()
@@ -141,7 +146,7 @@ class Fetch(Message, frozen=True):
 class Output(Message, frozen=True):
     """The latest output of a running attempt. `end` counts the characters written so far."""
 
-    attempt: str
+    attempt: Id
     end: int
     text: str
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain import limits
 from reconvene.domain.messages import Drift, Progress, Report
+from reconvene.domain.values import canonical
 from reconvene.domain.work import Result, Signal, outputs_problem
 from reconvene.projections.assignment import lies_within
 from reconvene.projections.render.want import upkeep, work_of
@@ -41,8 +42,8 @@ def facts(state: State, node: str, report: Report) -> list[e.Event]:
     events: list[e.Event] = []
     seen = (presence.link, presence.session, presence.incarnation, presence.heard, node in state.unconfirmed)
     if seen != ("online", report.session, report.incarnation, True, False):
-        version, damaged = report.version[:TEXT_CHARS], report.damaged[:TEXT_CHARS]
-        events.append(e.NodeOnline(node, report.session, report.incarnation, version, damaged))
+        damaged = report.damaged[:TEXT_CHARS]
+        events.append(e.NodeOnline(node, report.session, report.incarnation, report.version, damaged))
     if (trouble := report.trouble[:TEXT_CHARS]) != presence.trouble:
         events.append(e.NodeTroubled(node, trouble))
     if report.incarnation == presence.incarnation:
@@ -58,7 +59,7 @@ def _news(state: State, node: str, report: Report) -> Iterator[e.Event]:
     answered = state.presence[node].answered
     taken: list[str] = []
     for signal in {signal.id: signal for signal in report.signals}.values():
-        if signal.id not in answered:
+        if signal.id not in answered and len(signal.id) <= limits.NAME_BYTES:
             verdict = judge_signal(state, signal, node, taken.count(signal.attempt))
             taken += [signal.attempt] if isinstance(verdict, e.SignalReceived) else []
             yield verdict
@@ -105,6 +106,10 @@ def _vetted(state: State, current: Open, result: Result) -> Result:
             problem = f"the node reported it {result.outcome}, unasked"
     if problem:
         result = replace(result, outcome="failed", error=problem)
+    if len(canonical(result.observed)) > limits.OUTPUTS_BYTES or not (
+        issued.guards or issued.purpose in ("probe", "change")
+    ):
+        result = replace(result, observed={})
     outputs = result.outputs if result.outcome == "succeeded" else {}
     return replace(
         result,
@@ -150,9 +155,7 @@ def judge_signal(
     elif not (why := outputs_problem(signal.outputs, ())):
         return e.SignalReceived(key.stack, key.step, current.issued.node, signal.attempt, signal)
     stack, step, _ = key or ("", "", "")
-    return e.SignalRejected(
-        signal.attempt[: limits.NAME_BYTES], why, signal.id[: limits.NAME_BYTES], via, stack, step
-    )
+    return e.SignalRejected(signal.attempt[: limits.NAME_BYTES], why, signal.id, via, stack, step)
 
 
 def _closed(state: State, attempt: str) -> TaskKey | None:

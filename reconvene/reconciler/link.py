@@ -7,6 +7,7 @@ from contextlib import suppress
 import anyio
 
 from reconvene.domain.errors import LinkError
+from reconvene.domain.limits import MESSAGE_BYTES
 from reconvene.reconciler.pacing import back_off
 from reconvene.reconciler.ports import Connection, Sources, Transport
 
@@ -36,6 +37,11 @@ class Link:
 
     async def send(self, messages: Sequence[tuple[str, bytes]]) -> None:
         """Without a connection the messages are dropped, as the broker might have dropped them."""
+        for topic, payload in messages:
+            if len(payload) > MESSAGE_BYTES:
+                log.error(
+                    "a message on %s has more than %d bytes, so it will not be read", topic, MESSAGE_BYTES
+                )
         if messages and self._connection:
             with suppress(LinkError):
                 await self._connection.publish(messages)

@@ -6,6 +6,7 @@ from typing import Any
 
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.events import ONCE
+from reconvene.domain.limits import STEP_SECRETS_BYTES
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.values import digest
 from reconvene.projections.render.program import CompiledStep, Program, fill_step
@@ -195,6 +196,8 @@ class Renderer:
                     return None
             if missing := self._missing(self._step.paths):
                 return missing
+            if sum(len(self._state.secrets[name][1]) for name in self._secrets) > STEP_SECRETS_BYTES:
+                raise InputError(f"its secrets are larger than {STEP_SECRETS_BYTES:,} bytes")
             key = step.key and self._fill(step.key, "expression", ("key",))
             inputs = {".".join(path): known for path, known in self._digests.items()}
             watched = [self._digests["watch", name] for name in self._watched]

@@ -19,6 +19,7 @@ from reconvene.reconciler.agent.drift import Watcher
 from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.site import Handler, Site
+from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT
 from reconvene.reconciler.agent.voice import Speaker
 from reconvene.reconciler.pacing import Alarm
 from reconvene.reconciler.ports import Cipher, Host, Journal, QuorumDriver, Sources, Transport
@@ -224,6 +225,9 @@ class Session:
         mailbox = self._agent.host.mailbox
         while True:
             for signal in await mailbox.collect():
+                if self._site.masker().reveals(signal.outputs):
+                    await mailbox.answer(signal, SECRET_IN_OUTPUT)
+                    continue
                 attempt = self._attempts.get(signal.attempt)
                 self._relayed[signal.id] = (signal, self._sequence + 1)
                 if attempt and (attempt.wants_signal or signal.id in attempt.signals):

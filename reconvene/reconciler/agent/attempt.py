@@ -36,7 +36,7 @@ from reconvene.reconciler.agent.actions import Actions, ScriptError, outputs_of
 from reconvene.reconciler.agent.records import Cursor, Installed
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.site import Site, task_name
-from reconvene.reconciler.agent.transcript import Masker, Transcript
+from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT, Masker, Transcript
 from reconvene.reconciler.pacing import Alarm, monotonic
 
 PRECIOUS = "-once"
@@ -162,12 +162,12 @@ class Attempt:
                     self.task, [each.name for each in actions if isinstance(each, Service)]
                 )
             outputs = self._cursor.outputs | await self._do(action, resumed)
+            if self._transcript.mask.reveals(outputs):
+                raise ActionError(SECRET_IN_OUTPUT)
             self._advance(index=self._cursor.index + 1, phase="pending", outputs=outputs)
         outputs = self._cursor.outputs
         if problem := outputs_problem(outputs, self.order.work.outputs):
             raise ActionError(problem)
-        if any(self._transcript.mask.reveals(f"{name}={value}") for name, value in outputs.items()):
-            raise ActionError("an output holds a secret, and outputs are kept in the log in clear")
         return replace(self._result("succeeded"), outputs=outputs, action=max(len(actions) - 1, 0))
 
     async def _approach(self, action: Job) -> None:

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from reconvene.domain.limits import OUTPUT_TAIL_BYTES
 from reconvene.domain.work import TRUNCATED
@@ -10,6 +10,8 @@ from reconvene.domain.work import TRUNCATED
 MASK = "***"
 SHORTEST_PIECE = 4
 """Lines and quoted stretches of a secret are masked on their own if they have this many characters."""
+SHORTEST_TELLING_LINE = 8
+SECRET_IN_OUTPUT = "an output holds a secret, and outputs are kept in the log in clear"
 
 
 class Masker:
@@ -21,13 +23,17 @@ class Masker:
             pieces |= {secret, *(part for part in parts if len(part) >= SHORTEST_PIECE)}
         self._pieces = sorted(pieces, key=lambda piece: (-len(piece), piece))
         self._pattern = re.compile("|".join(map(re.escape, self._pieces))) if pieces else None
-        self._whole = [secret for secret in secrets if secret]
+        lines = [line.strip() for secret in secrets for line in secret.splitlines()]
+        self._telling = [secret.strip() for secret in secrets if secret.strip()]
+        self._telling += [line for line in lines if len(line) >= SHORTEST_TELLING_LINE]
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self._pattern else text
 
-    def reveals(self, text: str) -> bool:
-        return any(secret in text for secret in self._whole)
+    def reveals(self, outputs: Mapping[str, str]) -> bool:
+        """Outputs cannot be masked, since later steps rely on them; so those with a secret are refused."""
+        text = "\n".join(f"{name}={value}" for name, value in outputs.items())
+        return any(secret in text for secret in self._telling)
 
     def unfinished(self, text: str) -> int:
         """How many characters at the end of `text` may be the start of a secret."""

@@ -1,11 +1,13 @@
 """An agent's signed messages to the controller: when reports go, and how large values are fetched."""
 
+import logging
 from collections.abc import Callable
 
 import anyio
 
 from reconvene.domain import messages as m
 from reconvene.domain import wire
+from reconvene.domain.limits import FETCHES_PER_SECOND
 from reconvene.domain.values import reference
 from reconvene.reconciler.link import Link
 from reconvene.reconciler.pacing import Alarm, back_off, resend_seconds
@@ -15,6 +17,8 @@ CONFIRM_DELAY_SECONDS = 0.3
 """A report that only confirms an assignment waits this long for a result to travel with."""
 UNANSWERED_SECONDS = 15.0
 """The longest pause of an agent that no controller has answered. A new controller greets every node."""
+
+log = logging.getLogger("reconvene")
 
 
 class Speaker:
@@ -29,6 +33,7 @@ class Speaker:
         self.heartbeat = m.HEARTBEAT_SECONDS
         self.nonce = ""
         self._tries = 0
+        self._warned = False
         self._alarm = Alarm()
         self._awaited = ("", 0)
         self._chunks: list[m.Chunk] = []
@@ -67,6 +72,7 @@ class Speaker:
         async with self._fetching:
             data, tries = bytearray(), 0
             while True:
+                await anyio.sleep(1.1 / FETCHES_PER_SECOND)
                 self._awaited, self._chunks = (ref, len(data)), []
                 await self.send(m.Fetch(ref, len(data)))
                 self._chunked.ring(
@@ -97,6 +103,9 @@ class Speaker:
             self.news()
         elif message:
             self._hear(message)
+        elif not self._warned:
+            self._warned = True
+            log.warning("dropped a message that is not signed with this token; has the token been rotated?")
 
     def pace(self, heartbeat: float) -> None:
         self.heartbeat = max(heartbeat, m.HEARTBEAT_SECONDS)

@@ -5,6 +5,7 @@ committed state, and acknowledges only a report whose facts are committed.
 """
 
 import heapq
+import logging
 from collections.abc import Iterator
 from functools import lru_cache
 from math import inf
@@ -12,7 +13,7 @@ from math import inf
 from reconvene.domain import events as e
 from reconvene.domain import messages as m
 from reconvene.domain import wire
-from reconvene.domain.limits import CHUNK_BYTES, OUTPUT_TAIL_BYTES
+from reconvene.domain.limits import CHUNK_BYTES, FETCHES_PER_SECOND, OUTPUT_TAIL_BYTES
 from reconvene.domain.values import canonical, references
 from reconvene.projections.assignment import keeps, mark, orders
 from reconvene.projections.state import State
@@ -26,8 +27,13 @@ HEARTBEATS_PER_SECOND = 200
 """From the whole fleet: a large one is asked to beat more slowly."""
 GREETINGS_PER_SECOND = 2_000
 CHALLENGE_GAP_SECONDS = 0.2
+OUTBOX_MESSAGES = 500
+"""While this many wait to be sent, no more chunks join them."""
+WARNING_GAP_SECONDS = 60.0
 ANSWER_DELAY_SECONDS = 0.3
 """An acknowledgement waits this long for new work to travel with."""
+
+log = logging.getLogger("reconvene")
 
 
 class Exchange:
@@ -36,6 +42,7 @@ class Exchange:
         self.peers: dict[str, Peer] = {}
         self.notes: dict[str, bytes] = {}
         self.dropped = 0
+        self._warned_at = -inf
         self._listened = 0.0
         """Seconds for which this controller has been up and connected. Silence is measured in these."""
         self._followed = -1
@@ -65,11 +72,17 @@ class Exchange:
         message = wire.verify(peer.token.key, topic, payload, wire.UP) if peer else None
         if peer is None or message is None:
             self.dropped += 1
+            if now >= self._warned_at + WARNING_GAP_SECONDS:
+                self._warned_at = now
+                log.warning(
+                    "dropped a message for node %a: it is unknown, or that is not its current token",
+                    node[:80],
+                )
             return False
         if not isinstance(message, m.Report):
-            if not peer.sessions or peer.is_flooding(now, "other"):
-                return False
-            return self._fetch(peer, message) if isinstance(message, m.Fetch) else self._output(node, message)
+            if isinstance(message, m.Fetch):
+                return not peer.is_flooding(now, "fetch", FETCHES_PER_SECOND) and self._fetch(peer, message)
+            return not peer.is_flooding(now, "output") and self._output(peer, message)
         if message.nonce != peer.nonce:
             return (
                 not message.goodbye
@@ -103,7 +116,12 @@ class Exchange:
 
     def _fetch(self, peer: Peer, fetch: m.Fetch) -> bool:
         node = peer.token.node
-        if fetch.offset < 0 or fetch.ref not in self._state.values:
+        if (
+            not peer.sessions
+            or len(self._outbox) >= OUTBOX_MESSAGES
+            or fetch.offset < 0
+            or fetch.ref not in self._state.values
+        ):
             return False
         if fetch.ref not in references([orders(self._state, node, str), keeps(self._state, node)]):
             return False
@@ -113,8 +131,11 @@ class Exchange:
         )
         return True
 
-    def _output(self, node: str, output: m.Output) -> bool:
-        if key := self._state.attempts.get(node, {}).get(output.attempt):
+    def _output(self, peer: Peer, output: m.Output) -> bool:
+        attempts = self._state.attempts.get(peer.token.node, {})
+        if (key := attempts.get(output.attempt)) and output.end > peer.output_ends.get(output.attempt, 0):
+            peer.output_ends = {name: end for name, end in peer.output_ends.items() if name in attempts}
+            peer.output_ends[output.attempt] = output.end
             self.notes[output_note(key)] = canonical(
                 m.Output(output.attempt, output.end, output.text[-OUTPUT_TAIL_BYTES:])
             )

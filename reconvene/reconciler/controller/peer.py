@@ -8,7 +8,7 @@ takes over. Two that answer twice running are a conflict.
 
 from collections import Counter
 
-from reconvene.domain.limits import MESSAGES_PER_SECOND
+from reconvene.domain.limits import CHANGES_PER_SECOND, MESSAGES_PER_SECOND
 from reconvene.domain.messages import HEARTBEAT_SECONDS, Report
 from reconvene.domain.wire import Token, topic
 from reconvene.reconciler.ports import Sources
@@ -38,6 +38,7 @@ class Peer:
         """It has asked for an answer."""
         self.challenged_at = -LONGEST_HEARTBEAT_SECONDS
         self.tries = 0
+        self.output_ends: dict[str, int] = {}
         self._expected = expected
         self._contests = 0
         self._second, self._messages = 0, Counter[str]()
@@ -53,13 +54,13 @@ class Peer:
     def in_conflict(self) -> bool:
         return len(self.sessions) > 1 and self.contest_ends is None
 
-    def is_flooding(self, now: float, kind: str) -> bool:
+    def is_flooding(self, now: float, kind: str, limit: int = MESSAGES_PER_SECOND) -> bool:
         """Kinds are counted apart, so that played-back messages of one cannot crowd out fresh reports."""
         if int(now) != self._second:
             self._second = int(now)
             self._messages.clear()
         self._messages[kind] += 1
-        return self._messages[kind] > MESSAGES_PER_SECOND
+        return self._messages[kind] > limit
 
     def hear(self, report: Report, now: float, listened: float) -> bool:
         """Take in a report that echoes the challenge. False if it is a repeat."""
@@ -68,7 +69,10 @@ class Peer:
             not known and len(self.sessions) >= SESSIONS_PER_NODE
         ):
             return False
-        if self.is_flooding(now, "report"):
+        changes = known and (report.trouble, report.incarnation) != (known[0].trouble, known[0].incarnation)
+        if self.is_flooding(now, "report") or (
+            changes and self.is_flooding(now, "change", CHANGES_PER_SECOND)
+        ):
             return False
         self.heard_at, self.seen = now, self._sources.now()
         self.silent_after = listened + patience(report.heartbeat)
