@@ -150,7 +150,7 @@ def judge_signal(
         why = f"the attempt runs on {current.issued.node}, not on {via}"
     elif len(current.signals) + taken >= current.issued.waits:
         why = "the attempt has had its signal" if current.issued.waits else "the attempt waits for no signal"
-    elif current.halt == "stop" or _is_outdated(state, key, current):
+    elif current.halt == "stop" or (not via and _is_outdated(state, key, current)):
         why = "the attempt was cancelled or superseded"
     elif not (why := outputs_problem(signal.outputs, ())):
         return e.SignalReceived(key.stack, key.step, current.issued.node, signal.attempt, signal)

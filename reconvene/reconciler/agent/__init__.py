@@ -25,6 +25,7 @@ from reconvene.reconciler.pacing import Alarm
 from reconvene.reconciler.ports import Cipher, Host, Journal, QuorumDriver, Sources, Transport
 from reconvene.reconciler.tasks import plain_errors
 
+STRAY_SECONDS = 1.0
 TIDY_SECONDS = 5.0
 """Dropping what is acknowledged needs no write of its own unless none comes for this long."""
 
@@ -119,9 +120,16 @@ class Session:
         scripts = self._agent.host.scripts
         current = {attempt.run_name for attempt in self._attempts.values() if not attempt.result}
         for run in await scripts.runs():
-            if run not in current and not (run.endswith(PRECIOUS) and self.records.identity.position == 0):
+            if run in current:
+                continue
+            # One that has ended is not stopped: what it left in the background is meant to stay.
+            with anyio.move_on_after(STRAY_SECONDS) as waited:
+                await scripts.wait(run)
+            if waited.cancelled_caught:
+                if run.endswith(PRECIOUS):
+                    continue
                 await scripts.stop(run)
-                await scripts.forget(run)
+            await scripts.forget(run)
 
     def _hear(self, message: m.Down) -> None:
         if isinstance(message, m.Assignment) and message.session == self.id:

@@ -11,7 +11,7 @@ from typing import Any
 import anyio
 from msgspec.structs import replace
 
-from reconvene.domain.errors import ActionError, FormatError
+from reconvene.domain.errors import ActionError, FormatError, StoreError
 from reconvene.domain.limits import RESUMES_PER_ATTEMPT
 from reconvene.domain.messages import Order, Progress
 from reconvene.domain.quorum import Observation
@@ -121,7 +121,7 @@ class Attempt:
             if self.order.work.repeatable:
                 return self._result("failed", f"it was cut short more than {RESUMES_PER_ATTEMPT} times")
             return self._result("interrupted", "it was cut short, and is not repeatable")
-        except (ActionError, FormatError) as error:
+        except (ActionError, FormatError, StoreError, OSError) as error:
             return self._result("failed", str(error), error.code if isinstance(error, ScriptError) else None)
         return await self._cut_short()
 
