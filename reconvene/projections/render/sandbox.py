@@ -2,8 +2,7 @@
 
 import json
 import re
-import threading
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import wraps
 from typing import Any
 
@@ -15,18 +14,42 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from reconvene.domain.errors import unknown
-from reconvene.domain.limits import EXPRESSION_OPERATIONS, RENDERED_BYTES
+from reconvene.domain.limits import NAME_BYTES
 from reconvene.domain.work import SECRET_MARK
+from reconvene.projections.render.budget import (
+    CHARS_PER_OPERATION,
+    check_size,
+    cost,
+    data,
+    guard_format,
+    guard_growth,
+    operations_left,
+    paid,
+    spend,
+)
 
 NUMBER_BITS = 4096
-CHARS_PER_OPERATION = 64
+_PARTS_PER_OPERATION = 16
+"""Of a loop's body, in each turn."""
 
 _CHEAP_FILTERS = re.compile("count|d|default|first|last|length")
-_FILTERS = re.compile(
-    "abs|batch|capitalize|center|dictsort|e|escape|float|format|indent|int|items|list|lower|map|max|min|reject"
-    "|rejectattr|replace|reverse|round|select|selectattr|slice|sort|sum|title|trim|truncate|unique|upper"
-    "|urlencode"
+_SEQUENCE_FILTERS = re.compile(
+    "batch|dictsort|items|list|map|max|min|reject|rejectattr|reverse|select|selectattr|slice|sort|unique"
 )
+_SCALAR_FILTERS = re.compile(
+    "abs|capitalize|center|e|escape|float|format|indent|int|lower|replace|round|title|trim|truncate|upper|urlencode"
+)
+_COMPARISONS = re.compile("==|!=|<=?|>=?|eq|equalto|ne|lt|lessthan|le|gt|greaterthan|ge")
+_OPERATORS = {
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "lteq": "<=",
+    "gt": ">",
+    "gteq": ">=",
+    "in": "in",
+    "notin": "in",
+}
 _METHODS = {
     str: re.compile(
         "capitalize|count|endswith|find|isdigit|join|lower|lstrip|partition|removeprefix|removesuffix|replace"
@@ -36,8 +59,6 @@ _METHODS = {
     list: re.compile("count|index"),
     LoopContext: re.compile("cycle|changed"),
 }
-_WIDENING = {"batch", "center", "indent", "round", "slice", "tojson", "zfill"}
-_budget = threading.local()
 
 
 class Secret(str):
@@ -48,41 +69,15 @@ class _Unfinished(list[Any]):
     """What `map` and its kin give. Printing one is nearly always a forgotten `join`."""
 
 
-def reset_budget() -> None:
-    _budget.left = EXPRESSION_OPERATIONS
+class _Missing(StrictUndefined):
+    """A key that a mapping lacks. Most meet a `default`, so the nearest match is sought only for an error."""
 
+    __slots__ = ()
 
-def _spend(operations: int) -> None:
-    _budget.left -= operations
-    if _budget.left < 0:
-        raise TemplateRuntimeError(f"the expression takes more than {EXPRESSION_OPERATIONS:,} operations")
-
-
-def check_size(size: int) -> None:
-    if size > RENDERED_BYTES:
-        raise TemplateRuntimeError(f"the result is larger than {RENDERED_BYTES:,} bytes")
-
-
-def _cost(value: Any) -> int:
-    if isinstance(value, str):
-        return 1 + len(value) // CHARS_PER_OPERATION
-    return 1 + len(value) if isinstance(value, Sized) else 1
-
-
-def data(value: Any) -> Any:
-    """Plain JSON data. Walking it pays for every repeat of a shared part, so nothing can grow unseen."""
-    _spend(_cost(value))
-    if isinstance(value, Undefined):
-        value._fail_with_undefined_error()
-    if isinstance(value, str) and SECRET_MARK in value:
-        raise TemplateRuntimeError("a value holds a NUL character")
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, dict):
-        return {key: data(each) for key, each in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [data(each) for each in value]
-    raise TemplateRuntimeError("the result is not text, a number, a list or a mapping")
+    @property
+    def _undefined_message(self) -> str:
+        known: Any = self._undefined_obj
+        return unknown("name", str(self._undefined_name)[:NAME_BYTES], map(str, known)).cause
 
 
 def text(value: Any) -> str:
@@ -97,18 +92,34 @@ def text(value: Any) -> str:
     return plain if isinstance(plain, str) else "" if plain is None else json.dumps(plain, ensure_ascii=False)
 
 
+def _pluck(parts: Any, attribute: str | None) -> Any:
+    for key in () if attribute is None else str(attribute).split("."):
+        parts = [_lookup(part, int(key) if key.isdecimal() else key) for part in parts]
+    return parts
+
+
 def _join(parts: Any, separator: str = "", attribute: str | None = None) -> str:
-    if attribute is not None:
-        for key in str(attribute).split("."):
-            parts = [_lookup(part, key) for part in parts]
-    texts = [text(part) for part in parts]
-    check_size(sum(map(len, texts)) + len(separator) * len(texts))
+    texts = [text(part) for part in _pluck(parts, attribute)]
+    check_size(size := sum(map(len, texts)) + len(separator) * len(texts))
+    spend(size // CHARS_PER_OPERATION)
     return separator.join(texts)
+
+
+def _sum(parts: Any, attribute: str | None = None, start: Any = 0) -> Any:
+    """Python's own would copy the growing list for each list that it adds."""
+    plain = data(_pluck(parts, attribute))
+    if isinstance(start, list | tuple) and all(isinstance(part, list) for part in plain):
+        return [each for part in (data(start), *plain) for each in part]
+    if isinstance(start, int | float):
+        return sum(plain, start)
+    raise TemplateRuntimeError("`sum` adds numbers, or lists with start=[]")
 
 
 def _lookup(value: Any, key: Any) -> Any:
     """Keys and indexes only, so `vars.items` is a variable and Python's attributes are out of reach."""
-    _spend(1)
+    spend(1)
+    if not isinstance(key, int) and not (isinstance(key, str) and len(key) < CHARS_PER_OPERATION):
+        data(key)
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
     if isinstance(value, LoopContext | Namespace):
@@ -121,53 +132,90 @@ def _lookup(value: Any, key: Any) -> Any:
         except (LookupError, TypeError):
             pass
     if isinstance(value, dict):
-        return StrictUndefined(hint=unknown("name", str(key), map(str, value)).cause)
-    return StrictUndefined(hint=f"there is no item {key!r}")
+        return _Missing(obj=value, name=key)
+    return StrictUndefined(hint=f"there is no item {key!r:.200}")
 
 
-def _guard_growth(name: str, arguments: list[Any]) -> None:
-    """Refuse, before it is made, a result that a small argument would blow up."""
-    texts = [each for each in arguments if isinstance(each, str)]
-    if name == "replace" and len(texts) >= 3:
-        check_size(len(texts[0]) + texts[0].count(texts[1]) * len(texts[2]))
-    elif name == "format" and texts and re.search(r"%[^%a-zA-Z]*(\*|\d{5})|%\(", texts[0]):
-        raise TemplateRuntimeError("a format may have neither names nor a width above 9999")
-    elif name in _WIDENING:
-        lines = texts[0].count("\n") + 1 if texts else _cost(arguments[0])
-        widths = [abs(each) if isinstance(each, int) else _cost(each) for each in arguments[1:]]
-        if max(widths, default=0) > 9999:
-            raise TemplateRuntimeError(f"`{name}` takes no width above 9999")
-        check_size(lines * max(widths, default=0))
+def _made(value: Any) -> Any:
+    """Pay for a result. A list pays for its items, since they may all be one large value."""
+    if isinstance(value, Iterator):
+        return _Unfinished(map(paid, value))
+    if isinstance(value, str):
+        check_size(len(value))
+    return paid(value)
+
+
+def _in_order(arguments: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+    """As far as `guard_growth` depends on the order of arguments."""
+    return [
+        *arguments,
+        *(named[name] for name in sorted(named, key=lambda name: (name != "old", name != "new"))),
+    ]
 
 
 def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     skip = 1 if hasattr(function, "jinja_pass_arg") else 0
+    walks = bool(_SEQUENCE_FILTERS.fullmatch(name))
 
     @wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
-        given = [*arguments[skip:], *named.values()]
-        data([each for each in given if isinstance(each, Namespace) or callable(each)])
-        _spend(sum(map(_cost, given)))
-        _guard_growth(name, given)
-        result = function(*arguments, **named)
-        return _Unfinished(result) if isinstance(result, Iterator) else result
+        given = _in_order(arguments[skip:], named)
+        shallow = walks and isinstance(given[0], Sized) and not callable(given[0])
+        spend(len(given[0]) if shallow else 0)
+        for each in given[shallow:]:
+            data(each)
+        guard_growth(name, given)
+        return _made(function(*arguments, **named))
 
     return call
 
 
+def _metered_test(name: str, test: Callable[..., Any]) -> Callable[..., Any]:
+    def compare(left: Any, right: Any) -> Any:
+        smaller = min(left, right, key=cost)  # a comparison ends where the smaller does
+        if isinstance(smaller, Sized):
+            data(smaller)
+        return test(left, right)
+
+    def search(value: Any, seq: Any) -> Any:
+        before = operations_left()
+        data(value)
+        if not isinstance(seq, dict):
+            spend(
+                (before - operations_left())
+                * cost(seq)
+                // (8 if isinstance(seq, str) else CHARS_PER_OPERATION)
+            )
+        return test(value, seq)
+
+    def of_numbers(*values: Any) -> Any:
+        if not all(isinstance(value, int | float) for value in data(values)):  # `%` would format text
+            raise TemplateRuntimeError(f"`{name}` tests a number")
+        return test(*values)
+
+    if name in ("lower", "upper"):
+        return lambda value: test(data(value))
+    if name in ("odd", "even", "divisibleby"):
+        return of_numbers
+    return search if name == "in" else compare if _COMPARISONS.fullmatch(name) else test
+
+
 def _method(value: Any, name: str, /, *arguments: Any, **named: Any) -> Any:
-    _spend(_cost(value))
+    spend(1 if name == "get" else cost(value))
     if not any(isinstance(value, kind) and allowed.fullmatch(name) for kind, allowed in _METHODS.items()):
         raise TemplateRuntimeError(f"there is no function {name!r} here")
     if name == "join":
         return _join(arguments[0], value)
-    _guard_growth(name, [value, *arguments])
+    data(arguments[:1] if name == "get" else arguments)
+    if isinstance(value, list):
+        data(value)
+    guard_growth(name, [value, *_in_order(arguments, named)])
     result = getattr(value, name)(*arguments, **named)
-    return list(result) if name in ("items", "keys", "values") else result
+    return result if name == "get" else _made(list(result) if name in ("items", "keys", "values") else result)
 
 
-def _loop(items: Any) -> Any:
-    _spend(len(items))
+def _loop(items: Any, weight: int) -> Any:
+    spend(len(items) * weight)
     return items
 
 
@@ -177,13 +225,8 @@ def _literal(value: Any) -> Any:
 
 
 def _range(*bounds: int) -> range:
-    _spend(len(numbers := range(*bounds)))
+    spend(len(numbers := range(*bounds)))
     return numbers
-
-
-def _searched(value: Any) -> Any:
-    _spend(_cost(value) // CHARS_PER_OPERATION)
-    return value
 
 
 class Meter(NodeTransformer):
@@ -192,9 +235,12 @@ class Meter(NodeTransformer):
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
         node = self.generic_visit(node)
         if isinstance(node, nodes.For):
-            node.iter = _through("_loop", node.iter)
-        elif isinstance(node, nodes.Operand) and node.op in ("in", "notin"):
-            node.expr = _through("_searched", node.expr)
+            parts = sum(1 for _ in node.find_all(nodes.Node))
+            node.iter = _through("_loop", node.iter, nodes.Const(1 + parts // _PARTS_PER_OPERATION))
+        elif isinstance(node, nodes.Compare):
+            return _as_test(node)
+        elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Slice):
+            return _through("_made", node)
         elif isinstance(node, nodes.Concat):
             return _through("join", nodes.List(node.nodes, lineno=node.lineno))
         elif isinstance(node, nodes.List | nodes.Dict) or (
@@ -209,8 +255,19 @@ class Meter(NodeTransformer):
         return node
 
 
-def _through(name: str, node: nodes.Node) -> nodes.Filter:
-    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
+def _through(name: str, node: nodes.Node, *arguments: nodes.Node) -> nodes.Filter:
+    return nodes.Filter(node, name, list(arguments), [], None, None, lineno=node.lineno)
+
+
+def _as_test(node: nodes.Compare) -> nodes.Node:
+    """A chain such as `1 < x < 5` stays as it is, and pays for the whole of each operand."""
+    if len(node.ops) > 1:
+        for operand in node.ops:
+            operand.expr = _through("_literal", operand.expr)
+        return node
+    [operand] = node.ops
+    test = nodes.Test(node.expr, _OPERATORS[operand.op], [operand.expr], [], None, None, lineno=node.lineno)
+    return nodes.Not(test, lineno=node.lineno) if operand.op == "notin" else test
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -232,9 +289,15 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
         builtin: dict[str, Any] = self.filters
         self.filters = {name: builtin[name] for name in builtin if _CHEAP_FILTERS.fullmatch(name)}
-        self.filters |= {name: _metered(name, builtin[name]) for name in builtin if _FILTERS.fullmatch(name)}
-        self.filters |= {"join": _join, "string": text, "tojson": _metered("tojson", _to_json)}
-        self.filters |= {"_loop": _loop, "_literal": _literal, "_method": _method, "_searched": _searched}
+        self.filters |= {
+            name: _metered(name, builtin[name])
+            for name in builtin
+            if _SEQUENCE_FILTERS.fullmatch(name) or _SCALAR_FILTERS.fullmatch(name)
+        }
+        self.filters |= {"join": _join, "sum": _sum, "string": text, "tojson": _metered("tojson", _to_json)}
+        self.filters |= {"_loop": _loop, "_literal": _literal, "_method": _method, "_made": _made}
+        tests: dict[str, Any] = self.tests
+        self.tests = {name: _metered_test(name, test) for name, test in tests.items()}
         self.globals = {"range": _range, "namespace": Namespace}
 
     def getattr(self, obj: Any, attribute: str) -> Any:
@@ -245,7 +308,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%" and isinstance(left, str):
-            _guard_growth("format", [left])
+            guard_format(left)
             data(right)
         elif isinstance(left, int) and isinstance(right, int):
             bits = (
@@ -257,9 +320,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
             items, times = (left, right) if isinstance(right, int) else (right, left)
             if isinstance(items, Sized) and isinstance(times, int):
                 check_size(len(items) * times)
-                _spend(_cost(items) * max(times, 0) if isinstance(items, list | tuple) else 0)
+                spend(cost(items) * max(times, 0) if isinstance(items, list | tuple) else 0)
         return _literal(super().call_binop(context, operator, left, right))
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(data(value), indent=indent, ensure_ascii=False, sort_keys=True)
+    encoder = json.JSONEncoder(indent=indent, ensure_ascii=False, sort_keys=True)
+    if indent is None:
+        return encoder.encode(data(value))
+    return "".join(map(paid, encoder.iterencode(data(value))))

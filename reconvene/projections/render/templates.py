@@ -8,7 +8,8 @@ from typing import Any, Literal
 from jinja2 import TemplateError, nodes
 
 from reconvene.domain.errors import InputError, unknown
-from reconvene.projections.render.sandbox import Meter, Sandbox, check_size, data, reset_budget
+from reconvene.projections.render.budget import check_size, data, reset_budget
+from reconvene.projections.render.sandbox import Meter, Sandbox
 
 Path = tuple[str, ...]
 Mode = Literal["text", "content", "value", "expression"]
