@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from reconvene.adapters.store.sqlite_files import share_owner
 from reconvene.domain.errors import FormatError, InputError, StoreError
 
 KEY_BYTES = 32
@@ -88,6 +89,7 @@ class Home:
                 file.write(key or secrets.token_bytes(KEY_BYTES))
                 file.flush()
                 os.fsync(file.fileno())
+            share_owner(draft, self.path)
             draft.rename(self.key_file)
         finally:
             os.close(folder)

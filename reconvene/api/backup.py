@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -57,16 +57,17 @@ async def restore(
     """
     source, place = Path(path), Home(Path(home))
     async with open_store(source, read_only=True) as backup:
-        key = _key_for(source, await _checked_fleet(source, backup), place)
-        await _check_target(place, store, key, force)
+        state = await _checked(source, backup)
+        key = _key_for(source, state.fleet, place)
+        present = await _what_is_readable(store or place.log)
+        _check_fleets(place, present, state.fleet, force)
+        sequel = [*_revocations(state, present), e.LogRestored()]
         place.create_folder()
         with backups.workplace(place.path, f"restore into {place.path}") as folder:
             draft = folder / "log.db"
             async with open_store(draft, create=True) as copy:
                 position = await copy_log(backup, copy)
-                await copy.append(
-                    stamped([e.LogRestored()], position, SystemSources().now(), actor or _whoami())
-                )
+                await copy.append(stamped(sequel, position, SystemSources().now(), actor or _whoami()))
             await anyio.to_thread.run_sync(backups.make_whole, draft, None)
             await (_into_postgres(draft, key, place, store) if store else _into_sqlite(draft, key, place))
     return position
@@ -87,14 +88,14 @@ async def _is_superseded(path: Path, store: Store) -> bool:
     return False
 
 
-async def _checked_fleet(source: Path, backup: Store) -> str:
+async def _checked(source: Path, backup: Store) -> State:
     """Read and fold the whole backup, before anything is changed."""
     state = State()
     async for event in events_after(backup, 0):
         fold(state, event)
     if not state.fleet:
         raise InputError(f"{source} holds no fleet")
-    return state.fleet
+    return state
 
 
 def _key_for(source: Path, fleet: str, place: Home) -> bytes:
@@ -107,23 +108,36 @@ def _key_for(source: Path, fleet: str, place: Home) -> bytes:
     raise InputError(f"{source} is a log without its key; put that fleet's fleet.key in {place.path} first")
 
 
-async def _check_target(place: Home, store: str | None, key: bytes, force: bool) -> None:
-    found = {f"the home {place.path}": fleet_id(held)} if (held := place.key_if_sound()) else {}
-    async with AsyncExitStack() as stack:
-        try:
-            target = await stack.enter_async_context(open_store(store or place.log, read_only=True))
-            first = await target.read(0, 1)
-        except (InputError, FormatError):  # there is no log, or none that could say whose it is
-            pass
-        else:
-            found |= {f"the log {target}": each.fleet for each in first if isinstance(each, e.FleetCreated)}
-            if store and await target.has_leader():
+async def _what_is_readable(location: Path | str) -> State:
+    """The state of the log that is to be replaced, as far as there is one and it is sound."""
+    state = State()
+    with suppress(InputError, FormatError):
+        async with open_store(location, read_only=True) as present:
+            if await present.has_leader():
                 raise RejectedError(_RUNNING)
-    for what, fleet in found.items():
-        if fleet != fleet_id(key) and not force:
+            for first in await present.read(0, 1):
+                fold(state, first)
+            async for event in events_after(present, state.position):
+                fold(state, event)
+    return state
+
+
+def _check_fleets(place: Home, present: State, fleet: str, force: bool) -> None:
+    held = place.key_if_sound()
+    owners = {f"the home {place.path}": held and fleet_id(held), "the log that is there": present.fleet}
+    for what, owner in owners.items():
+        if owner and owner != fleet and not force:
             raise InputError(
                 f"{what} belongs to another fleet; restore elsewhere, or use --force to set it aside"
             )
+
+
+def _revocations(backup: State, present: State) -> Iterator[e.Event]:
+    """A token that was revoked after the backup stays revoked, and its successor stays good."""
+    if present.fleet == backup.fleet:
+        for node in backup.nodes:
+            for _ in range(backup.generations.get(node, 0), present.generations.get(node, 0)):
+                yield e.TokenRotated(node)
 
 
 async def _into_sqlite(draft: Path, key: bytes, place: Home) -> None:
@@ -135,7 +149,7 @@ async def _into_sqlite(draft: Path, key: bytes, place: Home) -> None:
 
 
 async def _into_postgres(draft: Path, key: bytes, place: Home, url: str) -> None:
-    saved = 0
+    saved, shelf = 0, None
     async with open_store(url, create=True) as old:
         if await old.read(0, 1):
             shelf = backups.new_shelf(place.path)
@@ -151,7 +165,9 @@ async def _into_postgres(draft: Path, key: bytes, place: Home, url: str) -> None
     if place.log.exists() or place.has_other_key(key):
         async with _alone_with(place.log):
             await replace_log(url, draft, saved)
-            _shelve_home(place, backups.new_shelf(place.path), key)
+            _shelve_home(
+                place, shelf if shelf and not place.log.exists() else backups.new_shelf(place.path), key
+            )
     else:
         await replace_log(url, draft, saved)
     place.create(key)

@@ -28,8 +28,6 @@ class Mosquitto:
             "set_tcp_nodelay true",
             "persistence false",
         ]
-        if os.geteuid() == 0:
-            lines.append("user root")  # or it would become a user who cannot read the test's folder
         if authority:
             pair = authority.server("mosquitto")
             lines += [f"cafile {authority.ca}", f"certfile {pair.cert}", f"keyfile {pair.key}"]
@@ -42,7 +40,12 @@ class Mosquitto:
                 subprocess.run([programs.require("mosquitto_passwd"), "-b", file, user, password], check=True)
             lines.append(f"password_file {file}")
         self._config = self.folder / "mosquitto.conf"
-        self._config.write_text("\n".join([*lines, config, ""]))
+        self.configure("\n".join([*lines, config]))
+
+    def configure(self, text):
+        """Replace the whole configuration, from the next start."""
+        # As root it would otherwise become a user who cannot read the test's folder.
+        self._config.write_text(f"{text}\n" + "user root\n" * (os.geteuid() == 0))
 
     def start(self):
         with self.log.open("ab") as log:

@@ -8,10 +8,10 @@ import anyio
 
 from reconvene.adapters.store import postgres_locks, postgres_writer
 from reconvene.adapters.store.postgres_session import Address, Connection, Session
-from reconvene.adapters.store.rows import DamageError, Row, check_format, note_checksum
+from reconvene.adapters.store.rows import DamageError, Row, check_format, note_checksum, replaced
 from reconvene.domain.errors import InputError
 
-_SELECT = f"{postgres_writer.ROWS} UNION ALL SELECT -1, position::text, NULL FROM reconvene.head"
+_SELECT = f"{postgres_writer.ROWS} UNION ALL SELECT -1, position::text, oidsend(tableoid) FROM reconvene.head"
 # One statement, so that a frozen writer keeps no row locked.
 _PUT_NOTES = """
     INSERT INTO reconvene.notes SELECT * FROM unnest(%b::bytea[], %b::bytea[], %b::bytea[]) ORDER BY 1
@@ -30,14 +30,17 @@ class Postgres:
         self._writes = Session(self._address)
         self._notes = self._reads if read_only else Session(self._address)
         self._writer = postgres_writer.Writer()
+        self._table = b""
+        """Tells this log from one that a restore puts in its place."""
 
     async def open(self, create: bool) -> None:
         if not await self._reads.run(postgres_writer.exists):
             if not create:
                 raise InputError(f"there is no log in {self.name}")
             await self._reads.run(postgres_writer.create)
-        formats = await self._reads.query("SELECT format FROM reconvene.head")
+        formats = await self._reads.query("SELECT format, oidsend(tableoid) FROM reconvene.head")
         check_format(self.name, formats[0][0] if formats else None)
+        self._table = formats[0][1]
 
     async def close(self) -> None:
         for session in (self._writes, self._notes, self._reads):
@@ -46,7 +49,10 @@ class Postgres:
     async def head(self) -> int:
         def ask(connection: Connection) -> int:
             self._reads.listen(connection)
-            for (position,) in connection.execute("SELECT position FROM reconvene.head"):
+            for position, table in connection.execute(
+                "SELECT position, oidsend(tableoid) FROM reconvene.head"
+            ):
+                self._check_table(table)
                 return int(position)
             raise DamageError(_NO_HEAD)
 
@@ -59,7 +65,12 @@ class Postgres:
         rows = sorted(await self._reads.query(_SELECT, (after, until)), key=itemgetter(0))
         if not rows or rows[0][0] != -1:
             raise DamageError(_NO_HEAD)
+        self._check_table(rows[0][2])
         return int(rows[0][1]), rows[1:]
+
+    def _check_table(self, table: bytes) -> None:
+        if table != self._table:
+            raise replaced(self.name)
 
     async def insert(self, rows: Sequence[Row]) -> None:
         await self._writes.run(lambda connection: self._writer.insert(connection, rows), shield=True)

@@ -16,6 +16,7 @@ _PAGE_ROWS = 1_000
 _DROP = """
     DROP TABLE reconvene.stored_events, reconvene.head, reconvene.notes;
     DROP FUNCTION reconvene.move_head;
+    DROP TYPE reconvene.stored_event_text;
 """
 
 

@@ -10,7 +10,7 @@ from zlib import crc32
 
 import msgspec
 
-from reconvene.domain.errors import FormatError
+from reconvene.domain.errors import FormatError, RejectedError
 from reconvene.domain.events import Event, decode_event, encode_event
 
 FORMAT = 1
@@ -26,6 +26,11 @@ class DamageError(FormatError):
 
 def damaged(name: str, position: int, how: object) -> FormatError:
     return FormatError(f"the log {name} is damaged at position {position}: {how}")
+
+
+def replaced(name: str) -> RejectedError:
+    """Not a `StoreError`, which would be waited out: what was read before is of another history."""
+    return RejectedError(f"the log {name} was replaced, as by a restore, while it was open; start again")
 
 
 def check_format(name: str, found: object) -> None:

@@ -1,19 +1,23 @@
 """Querying a SQLite log through aiosqlite."""
 
+import os
 import shutil
 import sqlite3
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import aiosqlite
 import anyio
 
+from reconvene.adapters.store.rows import replaced
 from reconvene.adapters.store.sqlite_files import beside, uri
 from reconvene.adapters.store.sqlite_writer import connect
 
 _CHUNK_ROWS = 64
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 
 async def _open(database: str) -> aiosqlite.Connection:
@@ -28,24 +32,47 @@ async def _open(database: str) -> aiosqlite.Connection:
 
 
 class Reader:
-    """One lasting connection, which takes part in SQLite's locking like any other."""
+    """One lasting connection, which takes part in SQLite's locking like any other.
+
+    That needs room for an index, so while the disk is full the log is read without a trace instead.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._file: os.stat_result | None = None
         self._connection: aiosqlite.Connection | None = None
+        self._connecting = anyio.Lock()
+        self._spare = TracelessReader(path)
 
     async def open(self) -> None:
-        self._connection = await _open(uri(self._path, "mode=rw"))
+        self._file = self._path.stat()
 
     async def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
-        if self._connection is None:
+        if self._file is None:
             raise sqlite3.OperationalError("it is closed")
-        return list(await self._connection.execute_fetchall(statement, parameters))
+        with suppress(OSError):
+            if not os.path.samestat(self._file, os.stat(self._path)):
+                raise replaced(str(self._path))
+        source = self._connection or await self._connect()
+        if source is None:
+            return await self._spare.query(statement, parameters)
+        return list(await source.execute_fetchall(statement, parameters))
+
+    async def _connect(self) -> aiosqlite.Connection | None:
+        async with self._connecting:
+            try:
+                self._connection = self._connection or await _open(uri(self._path, "mode=rw"))
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode not in _NO_ROOM:
+                    raise
+        return self._connection
 
     async def close(self) -> None:
-        connection, self._connection = self._connection, None
+        async with self._connecting:
+            connection, self._connection, self._file = self._connection, None, None
         if connection:
             await connection.close()
+        await self._spare.close()
 
 
 class TracelessReader:

@@ -19,7 +19,7 @@ from eventsourcing.sqlite import (
 )
 
 from reconvene.adapters.store.rows import FORMAT, STREAM, Row
-from reconvene.adapters.store.sqlite_files import BUSY_SECONDS, beside, uri
+from reconvene.adapters.store.sqlite_files import BUSY_SECONDS, beside, share_owner, uri
 from reconvene.domain.errors import ConflictError, StoreError
 
 SYNCHRONOUS = "FULL"
@@ -117,6 +117,7 @@ def create(path: Path) -> None:
             recorder.create_table()
         with closing(connect(uri(draft, "mode=rw"))) as connection:
             connection.execute("PRAGMA journal_mode = WAL")
+        share_owner(draft, path.parent)
         draft.rename(path)
         os.fsync(folder)
     finally:
