@@ -1,0 +1,47 @@
+"""The dashboard's web server. Until its first visitor it is one listening socket, with nothing imported."""
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+
+from reconvene.domain.errors import InputError
+from reconvene.reconciler.ledger import Ledger
+from reconvene.reconciler.ports import Store
+
+
+@asynccontextmanager
+async def serve(store: Store, ledger: Ledger, host: str, port: int) -> AsyncIterator[str]:
+    with _listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        private = ipaddress.ip_address(address).is_loopback
+
+        async def on_first_visit() -> None:
+            with scope:
+                await anyio.wait_readable(listener)
+                from reconvene.adapters.web.app import application
+                from reconvene.adapters.web.server import run
+
+                await run(application(store, ledger, host if private else None), listener)
+
+        # A task group around the `yield` would wrap the caller's own errors in an `ExceptionGroup`.
+        scope = anyio.CancelScope()
+        serving = asyncio.create_task(on_first_visit())
+        try:
+            yield f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+        finally:
+            scope.cancel()
+            with anyio.CancelScope(shield=True):
+                await serving
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise InputError(f"the dashboard cannot listen on {host}:{port}: {cause}") from None

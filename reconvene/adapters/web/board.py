@@ -1,0 +1,128 @@
+"""One stack's status, packed for a grid of nodes by steps."""
+
+from collections import Counter
+
+from msgspec import Struct
+
+from reconvene.domain.views import StackState, TaskStatus
+from reconvene.projections.state import State
+from reconvene.projections.status import stack_status
+from reconvene.projections.survey import StackSurvey
+
+CELL_CHARS = 120
+CONCERNS = 4
+NO_TASK = -1
+UNPLACED = ""
+"""The row of `once` tasks that have no node yet."""
+
+
+class Look(Struct, frozen=True):
+    """What a cell shows. Most cells look like many others, so each look is sent once."""
+
+    state: str
+    text: str
+
+
+class Column(Struct, frozen=True):
+    """`cells` has an index into the looks for each row."""
+
+    step: str
+    after: tuple[str, ...]
+    once: bool
+    counts: dict[str, int]
+    cells: list[int]
+
+
+class Concern(Struct, frozen=True):
+    """Tasks of one step that need attention for one reason, told by the first of them."""
+
+    state: str
+    step: str
+    node: str
+    count: int
+    reason: str | None
+    remedy: str | None
+
+
+class Grid(Struct, frozen=True):
+    """`flags` says, for each node that is not simply active and online, what it is instead."""
+
+    name: str
+    revision: int
+    restores: int | None
+    state: StackState
+    nodes: list[str]
+    flags: dict[str, list[str]]
+    looks: list[Look]
+    columns: list[Column]
+    concerns: list[Concern]
+    more_concerns: int
+
+
+def shown_state(task: TaskStatus) -> str:
+    """A task's state, but `blocked` for one that waits or runs and needs something from outside."""
+    return "blocked" if task.attention and task.state in ("waiting", "running") else task.state
+
+
+def grid(state: State, surveyed: StackSurvey) -> Grid:
+    status = stack_status(state, surveyed)
+    nodes = sorted({*state.stacks[status.name].listed, *(task.node or UNPLACED for task in status.tasks)})
+    rows = {node: row for row, node in enumerate(nodes)}
+    cells = {step: [NO_TASK] * len(nodes) for step in status.steps}
+    known: dict[tuple[str, str | None, str], int] = {}
+    stuck: dict[tuple[str, str | None], list[TaskStatus]] = {}
+    for task in status.tasks:
+        look = known.setdefault((shown_state(task), task.reason, task.purpose), len(known))
+        cells[task.step][rows[task.node or UNPLACED]] = look
+        if task.attention:
+            stuck.setdefault((task.step, task.reason), []).append(task)
+    looks = [Look(shown, _caption(shown, reason, purpose)) for shown, reason, purpose in known]
+    columns = [
+        Column(
+            step,
+            each.after,
+            step in surveyed.steps and surveyed.steps[step].step.step.once,
+            _counts(cells[step], looks),
+            cells[step],
+        )
+        for step, each in status.steps.items()
+    ]
+    concerns = [
+        Concern(
+            shown_state(first), first.step, first.node or UNPLACED, len(rest) + 1, first.reason, first.remedy
+        )
+        for first, *rest in stuck.values()
+    ]
+    concerns.sort(key=lambda each: (each.state != "failed", each.state != "held", -each.count))
+    return Grid(
+        status.name,
+        status.revision,
+        status.restores,
+        status.state,
+        nodes,
+        {node: flags for node in nodes if node != UNPLACED and (flags := _flags(state, node))},
+        looks,
+        columns,
+        concerns[:CONCERNS],
+        sum(each.count for each in concerns[CONCERNS:]),
+    )
+
+
+def _caption(state: str, reason: str | None, purpose: str) -> str:
+    text = reason or state
+    return (text if purpose == "run" else f"{purpose}: {text}")[:CELL_CHARS]
+
+
+def _counts(cells: list[int], looks: list[Look]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for look, count in Counter(cells).items():
+        if look != NO_TASK:
+            counts[looks[look].state] += count
+    return dict(counts)
+
+
+def _flags(state: State, node: str) -> list[str]:
+    if node not in state.nodes:
+        return ["removed"]
+    words = (state.presence[node].link, state.nodes[node].state)
+    return [word for word in words if word not in ("online", "active")]

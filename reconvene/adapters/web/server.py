@@ -1,0 +1,52 @@
+"""Runs uvicorn as a guest in another program: no signal handlers, no output, no ticking, no lingering."""
+
+import asyncio
+import socket
+
+import anyio
+import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
+from uvicorn.lifespan.off import LifespanOff
+
+
+async def run(app: ASGIApp, listener: socket.socket) -> None:
+    """Serve until cancelled."""
+    requests: set[anyio.CancelScope] = set()
+
+    async def cancellable(scope: Scope, receive: Receive, send: Send) -> None:
+        with anyio.CancelScope() as request:
+            requests.add(request)
+            try:
+                await app(scope, receive, send)
+            finally:
+                requests.remove(request)
+
+    config = uvicorn.Config(
+        cancellable, http="h11", ws="none", lifespan="off", log_config=None, proxy_headers=False
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = LifespanOff(config)
+    with anyio.CancelScope(shield=True):
+        await server.startup([listener])
+    try:
+        await anyio.sleep_forever()
+    finally:
+        with anyio.CancelScope(shield=True):
+            for each in server.servers:
+                each.close()
+            await _hang_up(server, requests)
+
+
+async def _hang_up(server: uvicorn.Server, requests: set[anyio.CancelScope]) -> None:
+    state = server.server_state
+    while True:
+        for connection in list(state.connections):
+            connection.transport.abort()
+        # uvicorn logs an error for a request that ends unanswered, unless it has seen its connection go.
+        await asyncio.sleep(0.001)
+        if not state.connections:
+            if not state.tasks:
+                return
+            for request in requests:
+                request.cancel()

@@ -1,0 +1,170 @@
+"""Answers the page's questions. It works only while one is being asked."""
+
+import time
+
+import anyio
+import msgspec
+from msgspec import Struct
+
+from reconvene.adapters.web.archive import Archive
+from reconvene.adapters.web.board import Grid, grid, shown_state
+from reconvene.domain import events as e
+from reconvene.domain.messages import Output
+from reconvene.domain.views import Cause, NodeStatus, StackState
+from reconvene.projections.state import State, TaskKey
+from reconvene.projections.status import node_status, task_status
+from reconvene.projections.survey import Cache, Survey, survey
+from reconvene.projections.timeline import Chart
+from reconvene.projections.why import explanations
+from reconvene.reconciler.commands.lookup import stack_named
+from reconvene.reconciler.ledger import Ledger
+from reconvene.reconciler.notes import output_note
+from reconvene.reconciler.ports import Store
+
+PULSE_SECONDS = 1.0
+REST_PER_SECOND_OF_WORK = 5
+"""However many pages follow a busy fleet, they leave most of a core to the controller."""
+ATTEMPTS_SHOWN = 20
+
+
+class Pulse(Struct, frozen=True):
+    position: int
+    controller: bool
+
+
+class Board(Struct, frozen=True):
+    """The fleet at one position, and the event that brought it there."""
+
+    position: int
+    time: float
+    event: str
+    stacks: dict[str, StackState]
+    grid: Grid | None
+
+
+class Attempt(Struct, frozen=True):
+    """`seconds` runs to its end, or else to the moment in view."""
+
+    id: str
+    node: str
+    purpose: str
+    revision: int
+    because: tuple[str, ...]
+    position: int
+    time: float
+    seconds: float
+    outcome: str
+    exit_code: int | None = None
+    error: str = ""
+    output: str = ""
+
+
+class Detail(Struct):
+    """`state` is `None` where the step has no task for the node at that position."""
+
+    position: int
+    node: NodeStatus | None
+    state: str | None = None
+    chain: tuple[Cause, ...] = ()
+    remedy: str | None = None
+    actor: str | None = None
+    outputs: dict[str, str] = {}
+    attempts: list[Attempt] = []
+    earlier_attempts: int = 0
+
+
+class Viewer:
+    def __init__(self, store: Store, ledger: Ledger) -> None:
+        self._store, self._ledger = store, ledger
+        self._archive, self._cache = Archive(store), Cache()
+        self._rested_at = 0.0
+
+    async def pulse(self, after: int | None) -> Pulse:
+        """Wait a little for the log to grow beyond `after`."""
+        if after is not None:
+            await anyio.sleep_until(self._rested_at)
+            with anyio.move_on_after(PULSE_SECONDS):
+                await self._store.moved(after)
+        return Pulse((await self._ledger.refresh()).position, await self._store.has_leader())
+
+    async def board(self, stack: str | None, at: int | None) -> Board:
+        """With no `stack`, the first. One that did not exist at that position has no grid."""
+        if stack is not None:
+            stack_named(await self._ledger.refresh(), stack)
+        state, surveyed = await self._at(at)
+        began = time.thread_time()
+        stacks = {name: surveyed.stacks[name].state for name in sorted(surveyed.stacks)}
+        chosen = stack or min(stacks, key=lambda name: stacks[name] == "deleted", default=None)
+        shown = grid(state, surveyed.stacks[chosen]) if chosen and chosen in stacks else None
+        if at is None:
+            self._rest_after(began)
+        position, moment = state.position, state.time
+        event = (await self._event(position)).summary() if position else ""
+        return Board(position, moment, event, stacks, shown)
+
+    async def timeline(self, stack: str, since: int) -> Chart:
+        stack_named(await self._ledger.refresh(), stack)
+        return (await self._archive.timeline()).chart(stack, since)
+
+    async def task(self, stack: str, step: str, node: str | None, at: int | None) -> Detail:
+        """With no `node`, the step's `once` task."""
+        stack_named(await self._ledger.refresh(), stack)
+        state, surveyed = await self._at(at)
+        key, detail = _describe(state, surveyed, stack, step, node)
+        now = time.time() if at is None else state.time
+        spans = (await self._archive.timeline(detail.position)).attempts(key, detail.position)
+        detail.earlier_attempts = max(0, len(spans) - ATTEMPTS_SHOWN)
+        for opened, closed in reversed(spans[-ATTEMPTS_SHOWN:]):
+            issued, end = await self._event(opened), await self._event(closed) if closed else None
+            if isinstance(issued, e.AttemptIssued):
+                output = await self._live_output(key, issued.attempt) if at is None and not end else ""
+                detail.attempts.append(_attempt(issued, end, now, output))
+        return detail
+
+    async def _at(self, position: int | None) -> tuple[State, Survey]:
+        """Both change under any `await`."""
+        if position is not None:
+            return await self._archive.visit(position)
+        state, began = await self._ledger.refresh(), time.thread_time()
+        surveyed = survey(state, self._cache)
+        self._rest_after(began)
+        return state, surveyed
+
+    def _rest_after(self, began: float) -> None:
+        rest = (time.thread_time() - began) * REST_PER_SECOND_OF_WORK
+        self._rested_at = max(self._rested_at, anyio.current_time()) + rest
+
+    async def _event(self, position: int) -> e.Event:
+        return (await self._store.read(position - 1, 1))[0]
+
+    async def _live_output(self, key: TaskKey, attempt: str) -> str:
+        note = await self._store.get_note(output_note(key))
+        live = msgspec.json.decode(note, type=Output) if note else None
+        return live.text if live and live.attempt == attempt else ""
+
+
+def _describe(
+    state: State, surveyed: Survey, stack: str, step: str, node: str | None
+) -> tuple[TaskKey, Detail]:
+    detail = Detail(state.position, node_status(state, node, {}) if node and node in state.nodes else None)
+    for key in (TaskKey(stack, step, node or e.ONCE), TaskKey(stack, step, e.ONCE)):
+        if stack in surveyed.stacks and (verdict := surveyed.stacks[stack].verdict(step, key.slot)):
+            status = task_status(state, key, verdict)
+            detail.state, detail.outputs = shown_state(status), status.outputs
+            for told in explanations(state, surveyed, stack, step, status.node)[:1]:
+                detail.chain, detail.remedy, detail.actor = told.chain, told.remedy, told.actor
+            return key, detail
+    return TaskKey(stack, step, node or e.ONCE), detail
+
+
+def _attempt(issued: e.AttemptIssued, end: e.Event | None, now: float, live_output: str) -> Attempt:
+    seconds = max(0.0, (end.time if end else now) - issued.time)
+    facts = (issued.attempt, issued.node, issued.purpose, issued.revision, issued.because, issued.position)
+    if end is None:
+        return Attempt(*facts, issued.time, seconds, "running", output=live_output)
+    if not isinstance(end, e.AttemptClosed):
+        return Attempt(*facts, issued.time, seconds, "closed", error=f"closed by {end.summary()}")
+    result = end.result
+    return Attempt(
+        *facts, issued.time, seconds, result.outcome, result.exit_code, result.error, result.output
+    )
