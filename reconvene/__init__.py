@@ -13,8 +13,12 @@ if TYPE_CHECKING:
     from reconvene.api.agent import Agent, signal_agent
     from reconvene.api.backup import restore
     from reconvene.api.controller import Controller
+    from reconvene.api.dashboard import dashboard
     from reconvene.api.files import load, schema, validate
     from reconvene.api.fleet import Fleet, open
+    from reconvene.api.local import LocalFleet, up
+    from reconvene.api.rehearsal import RealReport, Unsafe, replay_real
+    from reconvene.api.replay import read_log, replay_chaos, replay_log, replay_stack
     from reconvene.domain.errors import (
         ConfirmationError,
         DeposedError,
@@ -63,8 +67,14 @@ if TYPE_CHECKING:
     )
     from reconvene.reconciler.agent.site import Invocation
     from reconvene.reconciler.ports import QuorumDriver
+    from reconvene.replay.report import ReplayReport, Violation
 
 _MODULES = {
+    "api.dashboard": "dashboard",
+    "replay.report": "ReplayReport Violation",
+    "api.rehearsal": "RealReport Unsafe replay_real",
+    "api.replay": "read_log replay_chaos replay_log replay_stack",
+    "api.local": "LocalFleet up",
     "api.backup": "restore",
     "api.agent": "Agent signal_agent",
     "api.controller": "Controller",
@@ -104,6 +114,7 @@ __all__ = [
     "Group",
     "InputError",
     "Invocation",
+    "LocalFleet",
     "Member",
     "Node",
     "NodeStatus",
@@ -114,9 +125,11 @@ __all__ = [
     "Quorum",
     "QuorumDriver",
     "Ready",
+    "RealReport",
     "Reboot",
     "Refused",
     "RejectedError",
+    "ReplayReport",
     "Rollout",
     "Run",
     "Service",
@@ -128,16 +141,25 @@ __all__ = [
     "SupersededError",
     "TaskStatus",
     "Tls",
+    "Unsafe",
     "Verification",
+    "Violation",
     "WaitForSignal",
     "WaitTimeoutError",
     "Why",
     "__version__",
+    "dashboard",
     "load",
     "open",
+    "read_log",
+    "replay_chaos",
+    "replay_log",
+    "replay_real",
+    "replay_stack",
     "restore",
     "schema",
     "signal_agent",
+    "up",
     "validate",
 ]
 

@@ -10,6 +10,7 @@ from reconvene.adapters.host import leave_signal, open_host
 from reconvene.adapters.journal import open_journal
 from reconvene.adapters.mqtt import MqttTransport
 from reconvene.adapters.sources import SystemSources
+from reconvene.api.confinement import confined
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.wire import Token
 from reconvene.domain.work import make_signal
@@ -23,6 +24,8 @@ class Agent:
 
     A handler is an async function. It gets a `call` action's `with` as keyword arguments, and an `Invocation`
     if it has a parameter named `call`. It may return a mapping of outputs; an exception fails the task.
+
+    Without `allow_host` it refuses reboots, systemd units, and files outside the work folder.
     """
 
     def __init__(
@@ -34,12 +37,14 @@ class Agent:
         token: str,
         handlers: Mapping[str, Handler] | None = None,
         drivers: Mapping[str, QuorumDriver] | None = None,
+        allow_host: bool = True,
     ) -> None:
         self._token = Token.parse(token)
         if self._token.node != name:
             raise InputError(f"this token is for node {self._token.node}, not {name}")
         self._transport = MqttTransport(broker)
         self._dir = Path(dir).absolute()
+        self._allow_host = allow_host
         self._handlers = dict(handlers or {})
         self._drivers: dict[str, QuorumDriver] = {"etcd": EtcdDriver(self._dir / "work"), **(drivers or {})}
 
@@ -50,7 +55,7 @@ class Agent:
                 self._token,
                 self._transport,
                 journal,
-                host,
+                host if self._allow_host else confined(host),
                 SystemSources(),
                 AeadCipher(),
                 self._handlers,

@@ -3,7 +3,7 @@
 import getpass
 import os
 import socket
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ class Fleet(Reader):
         return await self._revise(
             stack,
             lambda state: apply.apply(
-                state, stack, prune=prune, if_revision=if_revision, allow_undo=allow_undo
+                state, stack, prune=prune, if_revision=if_revision, allow_undo=allow_undo, cache=self._cache
             ),
         )
 
@@ -54,11 +54,13 @@ class Fleet(Reader):
 
     async def rollback(self, stack: str) -> views.Applied:
         """A new revision with the steps and variables of the last different one that converged."""
-        return await self._revise(stack, lambda state: apply.rollback(state, stack))
+        return await self._revise(stack, lambda state: apply.rollback(state, stack, self._cache))
 
-    async def delete(self, stack: str) -> views.Applied:
+    async def delete(self, stack: str, *, allow_undo: bool = True) -> views.Applied:
         """Undo every step, in reverse order. The nodes stay in the fleet."""
-        return await self._revise(stack, lambda state: apply.delete(state, stack))
+        return await self._revise(
+            stack, lambda state: apply.delete(state, stack, allow_undo=allow_undo, cache=self._cache)
+        )
 
     async def cancel(self, stack: str, *, force: bool = False) -> tuple[views.OpenAttempt, ...]:
         """Stop the update and roll nothing back. Returns the attempts whose end is not confirmed yet."""
@@ -92,8 +94,10 @@ class Fleet(Reader):
         self, stack: str, step: str, node: str, *, done: bool, outputs: Mapping[str, str] | None = None
     ) -> None:
         """Say that a held or failed task, or one on a silent node, is `done`, or else is to run again."""
-        await self._ledger.command(
-            lambda state: steer.resolve(state, stack, step, node, done=done, outputs=outputs)
+        await self._rehearsed(
+            lambda state: steer.resolve(
+                state, stack, step, node, done=done, outputs=outputs, cache=self._cache
+            )
         )
 
     async def signal(
@@ -101,7 +105,7 @@ class Fleet(Reader):
     ) -> None:
         """End an attempt's `wait`. A rejection is recorded, and raised as `RejectedError`."""
         signal = make_signal(SystemSources().new_id(), attempt, fail, outputs)
-        for event in await self._ledger.command(lambda state: [judge_signal(state, signal)]):
+        for event in await self._rehearsed(lambda state: [judge_signal(state, signal, cache=self._cache)]):
             if isinstance(event, e.SignalRejected):
                 raise RejectedError(f"the signal was rejected: {event.reason}")
 
@@ -120,7 +124,7 @@ class Fleet(Reader):
             vars=dict(vars or {}),
             locked=locked,
         )
-        await self._ledger.command(lambda state: nodes.add(state, name, node))
+        await self._rehearsed(lambda state: nodes.add(state, name, node, self._cache))
 
     async def lock_node(self, name: str) -> None:
         """Give it no new work, and let it hold up nobody."""
@@ -162,8 +166,13 @@ class Fleet(Reader):
 
         return await back_up(self._store, self._key(), Path(path))
 
+    async def _rehearsed(self, decide: Decider) -> Sequence[e.Event]:
+        """Decide once before taking the turn. With the cache warm, a large fleet's controller is not held up."""
+        decide(await self._ledger.refresh())
+        return await self._ledger.command(decide)
+
     async def _revise(self, stack: Stack | str, decide: Decider) -> views.Applied:
-        events = await self._ledger.command(decide)
+        events = await self._rehearsed(decide)
         state, name = self._ledger.state, stack if isinstance(stack, str) else stack.name
         changed = any(isinstance(event, e.RevisionApplied) for event in events)
         return views.Applied(name, state.stacks[name].current.revision, changed, state.position)

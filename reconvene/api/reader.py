@@ -53,6 +53,9 @@ class Reader:
         nodes = {name: node_status(state, name, seen) for name in sorted(state.nodes)}
         return views.FleetStatus(state.position, stacks, nodes, controller)
 
+    async def has_controller(self) -> bool:
+        return await self._store.has_leader()
+
     async def nodes(self) -> dict[str, views.NodeStatus]:
         seen, state = await self._last_seen(), await self._ledger.refresh()
         return {name: node_status(state, name, seen) for name in sorted(state.nodes)}

@@ -61,7 +61,8 @@ def pack(value: T, into: dict[str, str]) -> T:
         into[ref := reference(text)] = text
         return ref
 
-    return map_text(value, shorten)
+    json = msgspec.json.encode(value)
+    return value if len(json) <= INLINE_CHARS and PREFIX.encode() not in json else map_text(value, shorten)
 
 
 def unpack(value: T, values: Mapping[str, str]) -> T:

@@ -137,7 +137,7 @@ def _drift(state: State, node: str, drift: Drift) -> Iterator[e.Event]:
 
 
 def judge_signal(
-    state: State, signal: Signal, via: str = "", taken: int = 0
+    state: State, signal: Signal, via: str = "", taken: int = 0, cache: Cache | None = None
 ) -> e.SignalReceived | e.SignalRejected:
     """`via` is the node that relayed it, if any did; `taken` counts signals accepted in this same commit."""
     key = next((keys[signal.attempt] for keys in state.attempts.values() if signal.attempt in keys), None)
@@ -150,7 +150,7 @@ def judge_signal(
         why = f"the attempt runs on {current.issued.node}, not on {via}"
     elif len(current.signals) + taken >= current.issued.waits:
         why = "the attempt has had its signal" if current.issued.waits else "the attempt waits for no signal"
-    elif current.halt == "stop" or (not via and _is_outdated(state, key, current)):
+    elif current.halt == "stop" or (not via and _is_outdated(state, key, current, cache)):
         why = "the attempt was cancelled or superseded"
     elif not (why := outputs_problem(signal.outputs, ())):
         return e.SignalReceived(key.stack, key.step, current.issued.node, signal.attempt, signal)
@@ -167,8 +167,8 @@ def _closed(state: State, attempt: str) -> TaskKey | None:
     return None
 
 
-def _is_outdated(state: State, key: TaskKey, current: Open) -> bool:
+def _is_outdated(state: State, key: TaskKey, current: Open, cache: Cache | None) -> bool:
     """Whether the attempt is to be stopped, though no controller has said so yet."""
     if current.issued.position > max(state.stacks[key.stack].current.position, state.roster_at):
         return False
-    return survey(state, Cache()).stacks[key.stack].verdict(key.step, key.slot) == Stop("stop")
+    return survey(state, cache).stacks[key.stack].verdict(key.step, key.slot) == Stop("stop")

@@ -131,6 +131,12 @@ def test_a_bad_canary_halts_the_step_whatever_is_tolerated(misfortune):
     assert (fleet.settle(), fleet.status().state) == ([], "failed")
 
 
+def test_a_canary_that_goes_silent_is_not_followed_by_another():
+    fleet = started(rolling(3, "rollout: {canary: 1, tolerate: 2, offline: defer}"))
+    fleet.vanish("n1")
+    assert (fleet.running, fleet.status().state) == (["app@n1"], "blocked")
+
+
 def test_a_late_joiner_needs_no_canary_of_its_own():
     fleet = converged(rolling(2, "rollout: {canary: 1, soak: 30}"))
     fleet.do(nodes.add, "n9", Node(groups=("web",)))

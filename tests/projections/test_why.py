@@ -364,17 +364,17 @@ def shrinking(count=3):
 
 @story("admission running", "waits to be admitted to the cluster of group web")
 def _():
-    return observe(growing(), "n1 n2 n3").why("app", "n4")
+    return growing().why("app", "n4")
 
 
 @story("leaving running", "waits to leave the cluster of group web")
 def _():
-    return observe(shrinking(), "n1 n2 n3").why("app", "n1")
+    return shrinking().why("app", "n1")
 
 
 @story("cluster running", "waits for the membership of group web to settle")
 def _():
-    fleet = observe(growing(), "n1 n2 n3")
+    fleet = growing()
     fleet.pass_time()
     return fleet.why("tell")
 
@@ -397,17 +397,17 @@ def _():
 
 @story("newcomer", "n4 cannot join until its agent is online", "start its agent")
 def _():
-    return observe(growing(arrive=False), "n1 n2 n3").why(QUORUM)
+    return growing(arrive=False).why(QUORUM)
 
 
 @story("learner running", "n4 is being made ready")
 def _():
-    return observe(observe(growing(), "n1 n2 n3"), "n1 n2 n3 n4?-").why(QUORUM)
+    return observe(growing(), "n1 n2 n3 n4?-").why(QUORUM)
 
 
 @story("catching_up", "learner n4 is deployed, but does not answer", "mend its service")
 def _():
-    fleet = observe(observe(growing(), "n1 n2 n3"), "n1 n2 n3 n4?-")
+    fleet = observe(growing(), "n1 n2 n3 n4?-")
     fleet.finish("app", "n4")
     return observe(fleet, "n1 n2 n3 n4?-").why(QUORUM)
 
@@ -430,7 +430,7 @@ def _():
 
 @story("last_member", "n1 is the cluster's last voter", "add a node, or: reconvene delete s")
 def _():
-    return observe(shrinking(1), "n1").why(QUORUM)
+    return shrinking(1).why(QUORUM)
 
 
 @story(
@@ -439,7 +439,7 @@ def _():
     "reconvene apply FILE",
 )
 def _():
-    return observe(growing(), "n1 n2 stranger").why(QUORUM)
+    return observe(growing(arrive=False), "n1 n2 stranger").why(QUORUM)
 
 
 def test_every_reason_has_a_story():

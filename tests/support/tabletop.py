@@ -11,6 +11,7 @@ from pathlib import Path
 import reconvene
 from reconvene.domain import events as e
 from reconvene.domain.messages import Drift, Progress, Report
+from reconvene.domain.quorum import Member, Observation
 from reconvene.domain.work import Result
 from reconvene.projections.fold import fold
 from reconvene.projections.render.want import work_of
@@ -125,8 +126,21 @@ class Tabletop:
                 issued = current.issued
                 ran.append(label(issued))
                 self.finish(issued.step, issued.node, "stopped" if current.halt == "stop" else "succeeded")
-            elif not self.pass_time():
+            elif not (self.answer_first_probe() or self.pass_time()):
                 return ran
+
+    def answer_first_probe(self):
+        """Find a cluster that has not been observed since it was disturbed to be as admitted, and healthy."""
+        for issued in [each.issued for each in self.state.open_attempts() if each.issued.purpose == "probe"]:
+            cluster = self.state.clusters[group := issued.step.partition(":")[2]]
+            if cluster.observed is None:
+                members = [
+                    Member(node, each.endpoint.peer_url, healthy=True)
+                    for node, each in cluster.admissions.items()
+                ]
+                self.finish(issued.step, issued.node, observed={group: Observation(tuple(members))})
+                return True
+        return False
 
     def is_answerable(self, issued):
         return self.state.presence[issued.node].link == "online" and issued.purpose not in ("probe", "change")

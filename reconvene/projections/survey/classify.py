@@ -71,6 +71,7 @@ class Classes:
         self.soaking: list[str] = []
         self.failed: list[str] = []
         self.silent: list[str] = []
+        self.silent_canaries = 0
         self.skipped: set[str] = set(barrier.skipped)
         self.joining: dict[str, Reason] = dict(barrier.joining)
         self.pending = 0
@@ -149,6 +150,7 @@ class Classes:
             self.undoing = self.undoing or issued.purpose == "undo"
         elif want is not None and not (excuse and excuse.kind == "locked"):
             self.silent.append(issued.slot)
+            self.silent_canaries += issued.trial
         if not self._is_wanted(current, want):
             halt = tighter(current.halt, "stop" if issued.repeatable else "hold")
             if halt != current.halt:

@@ -209,7 +209,9 @@ class _Rollout:
             return named, len(named) if named or classes.soaking else None
         count = max(1, count_of(canary, len(self._step.wants.slots)))
         through = classes.proven >= count and not classes.soaking
-        return [], None if through else count - classes.proven - len(classes.soaking)
+        return [], None if through else count - classes.proven - len(
+            classes.soaking
+        ) - classes.silent_canaries
 
     def _current_zone(self) -> str:
         if flying := [node for node in self._step.flying if node in self._state.nodes]:

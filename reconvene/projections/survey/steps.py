@@ -1,7 +1,8 @@
 """One step as a survey sees it, and the cache that spares work on steps that have not changed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import TypeVar, cast
 
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Link, Stance
@@ -13,6 +14,8 @@ from reconvene.projections.render.wants import Renderer, Wants, stamp
 from reconvene.projections.state import NO_TASK, State, Task
 from reconvene.projections.survey.classify import Barrier, Classes
 from reconvene.projections.survey.verdicts import Start, Verdict, reason_of
+
+T = TypeVar("T")
 
 _UNWANTED = Wants()
 _OPEN = Barrier()
@@ -90,9 +93,16 @@ class Cache:
 
     def __init__(self) -> None:
         self._roster: Roster | None = None
+        self._latest: tuple[object, object] | None = None
         self._programs: dict[str, dict[int, Program]] = {}
         self._wants: dict[tuple[str, str], tuple[list[object], Wants]] = {}
         self._classes: dict[tuple[str, str], tuple[list[object], int, Classes]] = {}
+
+    def remember(self, stamp: object, compute: Callable[[], T]) -> T:
+        """The latest result of some costly question, for as long as its `stamp` stays equal."""
+        if self._latest is None or self._latest[0] != stamp:
+            self._latest = (stamp, compute())
+        return cast(T, self._latest[1])
 
     def roster(self, state: State) -> Roster:
         if self._roster is None or self._roster.at != state.roster_at:

@@ -1,6 +1,7 @@
 """New revisions of a stack. None is ever refused because an update is running."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -12,8 +13,8 @@ from reconvene.domain.views import Plan
 from reconvene.projections.check import check_stack, revision_of
 from reconvene.projections.preview import cluster_notes, planned_tasks
 from reconvene.projections.state import State
-from reconvene.projections.survey import Survey, rollback_target, survey
-from reconvene.reconciler.commands.consistency import check_fleet, undone
+from reconvene.projections.survey import Cache, rollback_target, survey
+from reconvene.reconciler.commands.consistency import Undone, check_fleet, undone, vet
 from reconvene.reconciler.commands.lookup import stack_named
 from reconvene.reconciler.commands.nodes import listed_by, matches
 from reconvene.reconciler.ledger import supposing
@@ -27,21 +28,28 @@ def apply(
     prune: bool = False,
     if_revision: int | None = None,
     allow_undo: bool = True,
+    cache: Cache | None = None,
 ) -> list[e.Event]:
-    record = state.stacks.get(stack.name)
-    if if_revision is not None and if_revision != (current := record.current.revision if record else 0):
-        raise RejectedError(
-            f"stack {stack.name} is at revision {current}, not {if_revision}; nothing was stored"
-        )
-    before = survey(state)
-    events, future, after = _propose(state, before, stack, prune)
-    if not allow_undo:
-        _confirm(undone(state, before), undone(future, after))
-    return events
+    cache = cache or Cache()
+    with _located(stack):
+        events = _changes(state, stack := check_stack(stack), prune)
+        record = state.stacks.get(stack.name)
+        if if_revision not in (None, current := record.current.revision if record else 0):
+            raise RejectedError(
+                f"stack {stack.name} is at revision {current}, not {if_revision}; nothing was stored"
+            )
+        if not events:
+            return _retried(state, stack.name)
+        taken = vet(state, events, cache, stack.name)
+    if taken and not allow_undo and (lines := _newly(undone(state, survey(state, cache)), taken)):
+        raise ConfirmationError(lines)
+    return [*_milestone(state, stack.name, cache), *events]
 
 
 def preview(state: State, stack: Stack, *, prune: bool = False) -> Plan:
-    events, future, after = _propose(state, survey(state), stack, prune)
+    with _located(stack):
+        events = _changes(state, stack := check_stack(stack), prune) or _retried(state, stack.name)
+        check_fleet(future := supposing(state, events), after := survey(future), stack.name)
     tasks = list(planned_tasks(future, after))
 
     def nodes(kind: type[e.NodeEvent]) -> tuple[str, ...]:
@@ -62,52 +70,61 @@ def preview(state: State, stack: Stack, *, prune: bool = False) -> Plan:
     )
 
 
-def delete(state: State, name: str) -> list[e.Event]:
+def delete(state: State, name: str, *, allow_undo: bool = True, cache: Cache | None = None) -> list[e.Event]:
     record = stack_named(state, name)
     if record.current.deleted:
         return _retried(state, name)
     resumed = [e.StackResumed(name)] if record.paused else []
-    return [
-        *milestones(state, survey(state)),
-        *resumed,
-        e.RevisionApplied(name, record.current.revision + 1, deleted=True),
-    ]
+    deletion = e.RevisionApplied(name, record.current.revision + 1, deleted=True)
+    if not allow_undo:
+        future = supposing(state, [deletion])
+        raise ConfirmationError(
+            [
+                f"stack {name} is deleted",
+                *_newly(undone(state, survey(state, cache)), undone(future, survey(future))),
+            ]
+        )
+    return [*_milestone(state, name, cache), *resumed, deletion]
 
 
-def rollback(state: State, name: str) -> list[e.Event]:
+def rollback(state: State, name: str, cache: Cache | None = None) -> list[e.Event]:
     stack_named(state, name)
-    marked = milestones(state, survey(state))
     if (target := rollback_target(state, name)) is None:
         raise RejectedError(f"stack {name} has no earlier revision that converged")
-    events = [*marked, rollback_to(state, name, target)]
-    future = supposing(state, events)
-    check_fleet(future, survey(future))
-    return events
+    events: list[e.Event] = [rollback_to(state, name, target)]
+    vet(state, events, cache or Cache())
+    return [*_milestone(state, name, cache), *events]
 
 
-def _propose(state: State, before: Survey, stack: Stack, prune: bool) -> tuple[list[e.Event], State, Survey]:
+def _milestone(state: State, name: str, cache: Cache | None) -> list[e.Event]:
+    """A revision that is being replaced may have converged before any controller said so."""
+    record = state.stacks.get(name)
+    return (
+        milestones(state, survey(state, cache))
+        if record and record.current.revision not in record.good
+        else []
+    )
+
+
+@contextmanager
+def _located(stack: Stack) -> Iterator[None]:
     try:
-        stack = check_stack(stack)
-        _check_agreement(state, stack)
-        events = _changes(state, before, stack, prune)
-        future = supposing(state, events)
-        after = survey(future)
-        check_fleet(future, after, stack.name)
+        yield
     except InputError as error:
         if origin := getattr(stack, "origin", None):
             origin.locate(error)
         raise
-    return events, future, after
 
 
-def _changes(state: State, before: Survey, stack: Stack, prune: bool) -> list[e.Event]:
+def _changes(state: State, stack: Stack, prune: bool) -> list[e.Event]:
+    _check_agreement(state, stack)
     record = state.stacks.get(stack.name)
     membership = list(_membership(state, stack, prune))
     values: dict[str, str] = {}
     revision = revision_of(stack, record.current.revision + 1 if record else 1, values)
     if record and not membership and _content(revision) == _content(record.current):
-        return _retried(state, stack.name)
-    return [*milestones(state, before), *store_values(state, values), *membership, revision]
+        return []
+    return [*store_values(state, values), *membership, revision]
 
 
 def _content(revision: e.RevisionApplied) -> bytes:
@@ -172,11 +189,10 @@ def _check_agreement(state: State, stack: Stack) -> None:
                 )
 
 
-def _confirm(before: dict[tuple[str, str], list[str]], after: dict[tuple[str, str], list[str]]) -> None:
+def _newly(before: Undone, after: Undone) -> list[str]:
     lines = []
     for (stack, step), nodes in after.items():
         if new := sorted(set(nodes) - set(before.get((stack, step), ()))):
             more = f" and {len(new) - 5:,} more" if len(new) > 5 else ""
             lines.append(f"{stack}/{step} is undone on {', '.join(new[:5])}{more}")
-    if lines:
-        raise ConfirmationError(lines)
+    return lines

@@ -3,14 +3,29 @@
 from collections.abc import Iterator
 
 from reconvene.domain.errors import InputError, Where, unknown
-from reconvene.domain.events import ONCE
+from reconvene.domain.events import ONCE, Event
 from reconvene.domain.reasons import Reason
 from reconvene.projections.render.references import touch_order_error
 from reconvene.projections.render.want import Want, owned_by, resources, upkeep
 from reconvene.projections.state import ALL, State
-from reconvene.projections.survey import StackSurvey, Survey
+from reconvene.projections.survey import Cache, StackSurvey, Survey, survey
 from reconvene.projections.survey.classify import owes_undo
 from reconvene.projections.survey.steps import StepSurvey
+from reconvene.reconciler.ledger import supposing
+
+Undone = dict[tuple[str, str], list[str]]
+
+
+def vet(state: State, events: list[Event], cache: Cache, applied: str | None = None) -> Undone:
+    """Refuse `events`, or say what they would undo. Progress alone does not outdate the answer."""
+
+    def check() -> Undone:
+        check_fleet(future := supposing(state, events), surveyed := survey(future), applied)
+        return undone(future, surveyed)
+
+    return cache.remember(
+        [events, state.roster_at, [each.current.position for each in state.stacks.values()]], check
+    )
 
 
 def check_fleet(state: State, surveyed: Survey, applied: str | None = None) -> None:
@@ -114,9 +129,9 @@ def _check_owners(surveyed: Survey, applied: str | None) -> None:
                     raise touch_order_error(step.name, owner.name, name)
 
 
-def undone(state: State, surveyed: Survey) -> dict[tuple[str, str], list[str]]:
+def undone(state: State, surveyed: Survey) -> Undone:
     """The nodes on which each step is to be undone."""
-    found: dict[tuple[str, str], list[str]] = {}
+    found: Undone = {}
     for stack in surveyed.stacks.values():
         for step in stack.steps.values():
             for slot, task in step.tasks.items():

@@ -6,10 +6,9 @@ from reconvene.domain.spec import Node
 from reconvene.domain.values import canonical
 from reconvene.projections.check import as_stored, canonical_node, check_node
 from reconvene.projections.state import NodeRecord, State
-from reconvene.projections.survey import survey
-from reconvene.reconciler.commands.consistency import check_fleet
+from reconvene.projections.survey import Cache
+from reconvene.reconciler.commands.consistency import vet
 from reconvene.reconciler.commands.lookup import node_named
-from reconvene.reconciler.ledger import supposing
 
 
 def matches(known: NodeRecord, node: Node) -> bool:
@@ -22,7 +21,7 @@ def listed_by(state: State, node: str) -> list[str]:
     ]
 
 
-def add(state: State, name: str, node: Node) -> list[e.Event]:
+def add(state: State, name: str, node: Node, cache: Cache | None = None) -> list[e.Event]:
     """Adding a node that exists gives it these groups and variables, unless a stack lists it otherwise."""
     node = canonical_node(as_stored(node, Node))
     check_node(name, node)
@@ -38,8 +37,7 @@ def add(state: State, name: str, node: Node) -> list[e.Event]:
         if known
         else e.NodeAdded(name, node.groups, node.vars, node.locked)
     ]
-    future = supposing(state, events)
-    check_fleet(future, survey(future))
+    vet(state, events, cache or Cache())
     return events
 
 

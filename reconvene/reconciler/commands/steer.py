@@ -58,12 +58,19 @@ def rerun(state: State, stack: str, step: str, node: str | None = None) -> list[
 
 
 def resolve(
-    state: State, stack: str, step: str, node: str, *, done: bool, outputs: Mapping[str, str] | None = None
+    state: State,
+    stack: str,
+    step: str,
+    node: str,
+    *,
+    done: bool,
+    outputs: Mapping[str, str] | None = None,
+    cache: Cache | None = None,
 ) -> list[e.Event]:
     """The operator's word on a task that is held or failed, or whose node cannot give its own."""
     key = locate(state, stack, step, node)
     task, once = state.task(key), key.slot == e.ONCE
-    surveyed = survey(state).stacks[stack]
+    surveyed = survey(state, cache).stacks[stack]
     issued = task.open.issued if task.open else task.last
     silent = task.open and state.presence[task.open.issued.node].link != "online"
     if issued is None or not (
