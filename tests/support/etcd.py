@@ -15,6 +15,38 @@ from tests.support.programs import free_port, require
 from tests.support.waiting import until
 
 
+def ask(port, tls, method, **body):
+    """The gateway's answer, or `None` if it refuses or gives none."""
+    if tls:
+        context = ssl.create_default_context(cafile=tls.ca)
+        context.load_cert_chain(tls.cert, tls.key)
+        connection = HTTPSConnection("127.0.0.1", port, timeout=2, context=context)
+    else:
+        connection = HTTPConnection("127.0.0.1", port, timeout=2)
+    try:
+        with closing(connection):
+            connection.request("POST", f"/v3/{method}", json.dumps(body))
+            response = connection.getresponse()
+            return json.load(response) if response.status == 200 else None
+    except (OSError, HTTPException):
+        return None
+
+
+def put(port, tls, key, value):
+    """Whether the write was acknowledged."""
+    return ask(port, tls, "kv/put", key=_encoded(key), value=_encoded(value)) is not None
+
+
+def keys(port, tls):
+    """Every key, read through the leader, or `None`."""
+    answer = ask(port, tls, "kv/range", key=_encoded(b"\0"), range_end=_encoded(b"\0"), keys_only=True)
+    return answer and {base64.b64decode(pair["key"]) for pair in answer.get("kvs", ())}
+
+
+def _encoded(data):
+    return base64.b64encode(data).decode()
+
+
 class EtcdMember:
     def __init__(self, name, folder, tls, server):
         self.name = name
@@ -58,19 +90,7 @@ class EtcdMember:
 
     def put(self, key, value):
         """Whether the write was acknowledged."""
-        if self._tls:
-            context = ssl.create_default_context(cafile=self._tls.ca)
-            context.load_cert_chain(self._tls.cert, self._tls.key)
-            connection = HTTPSConnection("127.0.0.1", self._port, timeout=2, context=context)
-        else:
-            connection = HTTPConnection("127.0.0.1", self._port, timeout=2)
-        body = {"key": base64.b64encode(key).decode(), "value": base64.b64encode(value).decode()}
-        try:
-            with closing(connection):
-                connection.request("POST", "/v3/kv/put", json.dumps(body))
-                return connection.getresponse().status == 200
-        except (OSError, HTTPException):
-            return False
+        return put(self._port, self._tls, key, value)
 
 
 class Etcd:

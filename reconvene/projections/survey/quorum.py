@@ -38,8 +38,10 @@ def next_change(observed: Observation, wanted: Sequence[Seat]) -> Change | Reaso
         if member.learner:
             return _promotion(seat, member)
     absent = [seat for seat in wanted if seat.staying and not observed.at(seat.endpoint.peer_url)]
+    strangers = [member.name for member in observed.members if all(member != each for _, each in present)]
     for seat in sorted(absent, key=lambda seat: seat.admission is None):
-        if seat.admission and seat.admission.phase != "joining":
+        # Adding a node that is a member already, under another spelling of its address, would seat it twice.
+        if seat.endpoint.node in strangers or (seat.admission and seat.admission.phase != "joining"):
             return reason("mismatch", url=seat.endpoint.peer_url)
         if not seat.obstacle:
             if observed.healthy < observed.voters:
@@ -48,7 +50,7 @@ def next_change(observed: Observation, wanted: Sequence[Seat]) -> Change | Reaso
     if absent and not (leaving and observed.voters > COMFORTABLE_VOTERS):
         return absent[0].obstacle
     if not leaving:
-        return None
+        return next((seat.obstacle for seat, _ in present if seat.obstacle), None)
     seat, member = min(leaving, key=lambda pair: pair[1].leader)
     return _departure(observed, seat, member, present)
 

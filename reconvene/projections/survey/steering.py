@@ -157,10 +157,15 @@ class Steering:
         return replace(admission, phase=phase, initial_cluster=admission.initial_cluster or initial)
 
     def _in_doubt(self) -> bool:
-        """Whether the majority may be gone, which must be reported even if nothing is to change."""
+        """Whether the majority may be gone, which must be reported even if nothing is to change.
+
+        A cluster is also looked at after its last restart: a ready service need not be a healthy member.
+        """
+        if self.observed is None:
+            return not self.busy
         offline = sum(self._state.presence[node].link == "offline" for node in self.admissions)
         few = bool(self.admissions) and len(self.admissions) - offline < majority(len(self.admissions))
-        return few or (self.observed is not None and not self.observed.has_quorum)
+        return few or not self.observed.has_quorum
 
     def _find_busy(self) -> Link | None:
         if self._open and self._open.issued.purpose == "change":

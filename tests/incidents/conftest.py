@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+import reconvene
+from reconvene.replay import sweep
+
+SAMPLED_CUTS = 25
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Reads a stack from the text of its file."""
+
+    def read(text):
+        (file := tmp_path / "stack.yaml").write_text(text)
+        return reconvene.load(file)
+
+    return read
+
+
+@pytest.fixture
+def survives_power_cuts():
+    """Sweeps a story in the simulator: a sample of its cuts, or all of them with RECONVENE_SOAK=1."""
+
+    def check(story):
+        report = sweep(story, cuts=None if os.environ.get("RECONVENE_SOAK") == "1" else SAMPLED_CUTS)
+        assert report.ok, report
+        assert report.cuts >= SAMPLED_CUTS
+
+    return check
