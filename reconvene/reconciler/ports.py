@@ -207,7 +207,7 @@ class QuorumDriver(Protocol):
 
 
 class Host(Value, frozen=True):
-    """The machine that an agent works on."""
+    """The machine that an agent works on. Whatever starts or writes raises `StoreError` while the disk is full."""
 
     scripts: Scripts
     files: Files

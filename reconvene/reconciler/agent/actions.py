@@ -3,6 +3,7 @@
 import inspect
 from base64 import b64decode
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import anyio
@@ -45,14 +46,15 @@ class Actions:
     async def follow_script(self, run: str) -> Exit | None:
         """Wait for the script, passing its output on as it comes."""
         self._transcript.begin()
-        sent = self._transcript.end
+        sent, resend_at = self._transcript.end, 0.0
         while True:
             with anyio.move_on_after(max(0.5, self._site.voice.heartbeat / 4)):
                 ended = await self._scripts.wait(run)
                 break
             await self.read_output(run)
-            if self._transcript.end != sent:
-                sent = self._transcript.end
+            # Any message may be lost, and the last words of a script that hangs matter most.
+            if self._transcript.end != sent or (sent and monotonic() >= resend_at):
+                sent, resend_at = self._transcript.end, monotonic() + 2 * self._site.voice.heartbeat
                 await self._site.voice.send(Output(self._order.attempt, sent, self._transcript.text))
         await self.read_output(run, final=True)
         return ended
@@ -92,7 +94,8 @@ class Actions:
         deadline, tries = monotonic() + (ready.timeout if ready else 0), 0
         while await services.is_running(service):
             if ready is None or (
-                await services.is_ready(ready, context) and await services.is_running(service)
+                await self._site.records.insist(partial(services.is_ready, ready, context))
+                and await services.is_running(service)
             ):
                 return
             if monotonic() >= deadline:

@@ -42,6 +42,9 @@ from reconvene.reconciler.pacing import Alarm, monotonic
 PRECIOUS = "-once"
 """Ends the name of a run that must not be cut short, even by an agent that has lost its journal."""
 
+STOP_RECORD_SECONDS = 1.0
+"""A disk that refuses to record a stop delays it no longer than this."""
+
 log = logging.getLogger("reconvene")
 
 
@@ -116,7 +119,8 @@ class Attempt:
                 if not self._begun and not await self._prepare():
                     return self._result("withdrawn")
                 self._transcript.mask = self._site.masker()
-                return await self._perform()
+                if not (self._begun and (self._halt == "stop" or self._scope.deadline <= monotonic())):
+                    return await self._perform()
         except _InterruptedError:
             if self.order.work.repeatable:
                 return self._result("failed", f"it was cut short more than {RESUMES_PER_ATTEMPT} times")
@@ -129,6 +133,10 @@ class Attempt:
         """A halt or the timeout has ended the attempt."""
         scripts = self._site.host.scripts
         if self._begun and await scripts.find(self.run_name) == "present":
+            # A crash in mid-stop must not pass for a power cut, after which the script would be resumed.
+            with anyio.move_on_after(STOP_RECORD_SECONDS):
+                self._records.orders.put(self.order.attempt, replace(self.order, halt=self._halt))
+                await self._save()
             await scripts.stop(self.run_name)
             await self._actions().read_output(self.run_name, final=True)
             self._runs.append(self.run_name)
@@ -208,7 +216,8 @@ class Attempt:
                     await self._site.host.machine.reboot()
                     await anyio.sleep_forever()
             case Service():
-                if self._cursor.phase != "launched":
+                launched = self._cursor.phase == "launched"
+                if not (launched and await self._site.host.services.is_running(action)):
                     await self._resume(resumed)
                     await actions.launch(action)
                     await self._save(phase="launched")
