@@ -1,0 +1,66 @@
+"""Runs the benchmarks, and prints and saves each figure as it comes. Exits 1 if a run's results were wrong."""
+
+import argparse
+import json
+import os
+import platform
+import resource
+import sys
+import traceback
+from dataclasses import asdict
+
+import anyio
+import pytest
+
+from bench.rig import ROOT
+from bench.rows.durable import crash, durable, latency
+from bench.rows.failover import failover
+from bench.rows.history import history
+from bench.rows.scale import scale
+from bench.rows.shell import shell
+from bench.rows.small import agent, replay
+
+ROWS = {
+    row.__name__: row for row in (durable, latency, crash, failover, shell, agent, replay, history, scale)
+}
+RESULTS = ROOT / "build" / "bench"
+
+
+async def measure(name):
+    print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
+    figures = []
+    async for figure in ROWS[name]():
+        print(figure, flush=True)
+        figures.append(asdict(figure))
+        (RESULTS / f"{name}.json").write_text(json.dumps(figures, indent=2))
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        "python -m bench",
+        description=__doc__,
+        epilog="\n".join(f"{name:<9} {row.__doc__}" for name, row in ROWS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="benchmarks to run (default: all)")
+    names = parser.parse_args().names or list(ROWS)
+    if unknown := [name for name in names if name not in ROWS]:
+        parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(ROWS)}")
+    _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))  # one for each agent
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+    failed = False
+    for name in names:
+        try:
+            anyio.run(measure, name)
+        except pytest.skip.Exception as missing:  # how the tests' servers say that a program is not installed
+            print(f"  skipped: {missing}")
+        except Exception:
+            traceback.print_exc()
+            failed = True
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main())

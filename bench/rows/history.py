@@ -1,0 +1,69 @@
+"""Whether a long log slows `status` and the controller's start."""
+
+import json
+import time
+
+from bench.results import Figure, expect, ratio
+from bench.rig import STACK, calls, kill, rig
+from reconvene.adapters.sources import SystemSources
+from reconvene.adapters.store import open_store
+from reconvene.domain import events as e
+from reconvene.domain.work import Result
+from reconvene.projections.survey import Cache, survey
+from reconvene.reconciler.commands.apply import apply
+from reconvene.reconciler.ledger import SNAPSHOT, Ledger
+from reconvene.reconciler.plan import plan
+
+
+async def write_history(fleet, steps, events):
+    """Roll out revisions with the real planner, and results made up here, until the log is that long."""
+    sources, cache = SystemSources(), Cache()
+
+    def advance(state):
+        closed = [
+            e.AttemptClosed(it.stack, it.step, it.node, it.attempt, Result("succeeded"))
+            for it in (each.issued for each in state.open_attempts())
+        ]
+        return closed or plan(state, survey(state, cache), sources.new_id, lambda node: True)
+
+    async with open_store(fleet.folder / "home" / "log.db") as store:
+        ledger = Ledger(store, sources, e.CONTROLLER)
+        online = [e.NodeOnline(node, sources.new_id(), sources.new_id()) for node in fleet.nodes]
+        await ledger.command(lambda _: [e.ControllerStarted(sources.new_id()), *online])
+        while True:
+            await ledger.command(lambda state: apply(state, calls(fleet.nodes, steps, fleet.new_round())))
+            while await ledger.commit(advance):
+                if snapshot := ledger.snapshot():
+                    await store.put_notes({SNAPSHOT: snapshot})
+            if ledger.state.position >= events:
+                return ledger.state.position
+
+
+async def _times(nodes, steps, events, repeats):
+    status, start = [], []
+    async with rig(nodes) as fleet:
+        length = position = await write_history(fleet, steps, events)
+        for _ in range(repeats):
+            seconds, printed = await fleet.command("status", "--json")
+            stack = json.loads(printed)["stacks"][STACK]
+            expect(
+                (stack["state"], len(stack["tasks"])) == ("converged", nodes * steps), "the status is wrong"
+            )
+            status.append(seconds)
+        for _ in range(repeats):
+            began = time.time()
+            await fleet.start_controller()
+            started = await fleet.first("controller_started", position)
+            await kill(fleet.controller)
+            start.append(started.time - began)
+            position = started.position
+    return Figure(f"status, {length:,} events", status, "s"), Figure(f"start, {length:,} events", start, "s")
+
+
+async def history(nodes=1_000, steps=5, events=1_000_000, repeats=5):
+    """A log of 1,000,000 events against a short one, each of 1,000 nodes with 5 steps done."""
+    short, long = await _times(nodes, steps, 0, repeats), await _times(nodes, steps, events, repeats)
+    for what, few, many in zip(("status", "start"), short, long, strict=True):
+        yield few
+        yield many
+        yield ratio(f"long / short: {what}", many, few, at_most=2)

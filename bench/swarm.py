@@ -1,0 +1,101 @@
+"""Many production agents in one process: `python -m bench.swarm BROKER TOKENS [FOLDER]`.
+
+With a folder, each is a whole `reconvene.Agent` with its journal on disk. Without, it is the same loop with a
+journal in memory and a machine that can only `call`. Their one handler, `count`, notes that it ran.
+
+Each line of standard input is a JSON pair, a round and a number. It is answered once that many calls of the
+round have run, with how many ran, how many of them were repeats, and when each ran.
+"""
+
+import asyncio
+import gc
+import json
+import logging
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import anyio
+
+import reconvene
+from reconvene.adapters.cipher import AeadCipher
+from reconvene.adapters.journal import MemoryJournal
+from reconvene.adapters.mqtt import MqttTransport
+from reconvene.adapters.sources import SystemSources
+from reconvene.domain.wire import Token
+from reconvene.reconciler.agent import AgentLoop
+from reconvene.reconciler.ports import Host
+
+STARTS_PER_SECOND = 1_000
+
+
+class BareMachine:
+    """As much of every port of a host as an agent needs that runs nothing but `call`."""
+
+    def boot_id(self):
+        return "boot"
+
+    async def runs(self):
+        return []
+
+    async def find(self, run):
+        return "absent"
+
+    async def collect(self):
+        await anyio.sleep_forever()
+
+
+class Tally:
+    def __init__(self):
+        self.tasks = defaultdict(set)
+        self.times = defaultdict(list)
+
+    async def count(self, call, round):
+        self.tasks[round].add((call.node, call.step))
+        self.times[round].append(time.time())
+
+    async def answer(self):
+        questions = asyncio.StreamReader()
+        await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(questions), sys.stdin
+        )
+        async for line in questions:
+            round, calls = json.loads(line)
+            while len(times := self.times[round]) < calls:
+                await anyio.sleep(0.002)
+            print(json.dumps([len(times), len(times) - len(self.tasks[round]), times]), flush=True)
+
+
+async def main(broker, tokens, folder=None):
+    tally, transport = Tally(), MqttTransport(broker)
+    handlers, host = {"count": tally.count}, Host(*[BareMachine()] * 5)
+    async with anyio.create_task_group() as tasks:
+        for number, (name, token) in enumerate(json.loads(Path(tokens).read_text()).items(), 1):
+            if folder:
+                agent = reconvene.Agent(
+                    name, broker=broker, dir=Path(folder, name), token=token, handlers=handlers
+                )
+            else:
+                agent = AgentLoop(
+                    Token.parse(token),
+                    transport,
+                    MemoryJournal(),
+                    host,
+                    SystemSources(),
+                    AeadCipher(),
+                    handlers,
+                    {},
+                )
+            tasks.start_soon(agent.run)
+            if number % 50 == 0:
+                await anyio.sleep(50 / STARTS_PER_SECOND)
+        await tally.answer()
+        tasks.cancel_scope.cancel()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.ERROR)
+    # A real agent's heap is small. Collecting that of thousands at once would stall them all in step.
+    gc.set_threshold(50_000, 20, 1_000)
+    anyio.run(main, *sys.argv[1:])
