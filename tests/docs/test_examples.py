@@ -1,5 +1,6 @@
 """What the manual shows is run as it is written."""
 
+import ast
 import inspect
 import os
 import re
@@ -90,3 +91,15 @@ async def test_the_tutorial_works_word_for_word(tmp_path):
             up.wait()
         for node in tmp_path.glob(".reconvene/nodes/*"):
             await stop_everything(node, kill=True)
+
+
+async def test_the_readme_s_stack_converges_under_its_python_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text = re.sub(r"810\d", lambda _: str(programs.free_port()), blocks("README.md", "yaml")[0])
+    Path("shop.yaml").write_text(text)
+    example = compile(
+        blocks("README.md", "python")[0], "README.md", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    )
+    async with reconvene.up(reconvene.load("shop.yaml")):
+        await eval(example, {"reconvene": reconvene})
+    assert capsys.readouterr().out == "converged\n"

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from jinja2 import TemplateError, nodes
 
 from reconvene.domain.errors import InputError, unknown
+from reconvene.domain.limits import RENDERED_BYTES
 from reconvene.projections.render.budget import check_size, data, reset_budget
 from reconvene.projections.render.sandbox import Meter, Sandbox
 
@@ -62,12 +63,15 @@ class Template:
                 tree.body = [nodes.Assign(nodes.Name("result", "store"), whole, lineno=1)]
             for literal in tree.find_all(nodes.TemplateData):
                 literal.data = literal.data.replace(_RETURN, "\r")
+            self._plain = None if self._typed else _plain_parts(tree)
             self._compiled = sandbox.from_string(Meter().visit(tree).set_environment(sandbox))
         except (TemplateError, RecursionError, SyntaxError) as error:
             raise InputError(f"bad expression: {_message(error)}") from None
 
     def render(self, names: Mapping[str, Any]) -> Any:
         """Raises `InputError`."""
+        if self._plain is not None and (filled := _fill_plain(self._plain, names)) is not None:
+            return filled
         reset_budget()
         context = self._compiled.new_context({**self._compiled.globals, **names}, shared=True)
         parts, size = [], 0
@@ -153,6 +157,36 @@ def _prepare(source: str, mode: Mode) -> str:
 def _sole_expression(tree: nodes.Template) -> nodes.Node | None:
     parts = [part for output in tree.find_all(nodes.Output) for part in output.nodes]
     return parts[0] if len(parts) == 1 and not isinstance(parts[0], nodes.TemplateData) else None
+
+
+def _plain_parts(tree: nodes.Template) -> list[str | Path] | None:
+    """The text and the dotted names of a template that has nothing else, as most do."""
+    parts: list[str | Path] = []
+    for statement in tree.body:
+        for node in statement.nodes if isinstance(statement, nodes.Output) else [statement]:
+            keys: Path = ()
+            while isinstance(node, nodes.Getattr):
+                keys, node = (node.attr, *keys), node.node
+            if not isinstance(node, nodes.Name | nodes.TemplateData):
+                return None
+            parts.append((node.name, *keys) if isinstance(node, nodes.Name) else node.data)
+    return parts
+
+
+def _fill_plain(parts: list[str | Path], names: Mapping[str, Any]) -> str | None:
+    """Much faster than Jinja, to which it leaves every value but a number or short printable text."""
+    texts = []
+    for part in parts:
+        value: Any = part
+        if isinstance(part, tuple):
+            value = names
+            for key in part:
+                value = value.get(key) if isinstance(value, dict) else None
+            if not (type(value) is int or (type(value) is str and len(value) < 100 and value.isprintable())):
+                return None
+        texts.append(str(value))
+    filled = "".join(texts)
+    return filled if len(filled) <= RENDERED_BYTES else None
 
 
 def _names(node: nodes.Node, above: list[nodes.Node]) -> Iterator[tuple[nodes.Name, list[nodes.Node]]]:
