@@ -10,7 +10,13 @@ def main(args: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    args = sys.argv[1:] if args is None else args
     try:
+        if "agent" in args:
+            from reconvene.cli.lean import agent_arguments, run_agent
+
+            if arguments := agent_arguments(args):
+                run_agent(arguments)
         from reconvene.cli.app import build
 
         build()(args, prog_name="reconvene")

@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from reconvene import __version__
-from reconvene.cli.commands import looking, nodes, operations, servers, stacks, steering
+from reconvene.cli.commands import local, looking, nodes, operations, replay, servers, stacks, steering
 from reconvene.cli.options import Home, Store
 from reconvene.cli.running import Command, runnable
 from reconvene.cli.terminal import is_terminal, say
 
 PANELS: dict[str, tuple[Command, ...]] = {
-    "Run": (operations.init, servers.controller, servers.agent, servers.dashboard),
+    "Run": (local.up, operations.init, servers.controller, servers.agent, servers.dashboard),
     "Change": (stacks.validate, stacks.plan, stacks.apply, stacks.wait, stacks.rollback, stacks.delete),
     "Look": (looking.status, looking.why, looking.logs, looking.events),
     "Steer": (
@@ -25,7 +25,7 @@ PANELS: dict[str, tuple[Command, ...]] = {
         steering.resolve,
         steering.signal,
     ),
-    "Look after": (operations.verify, operations.backup, operations.restore, stacks.schema),
+    "Look after": (replay.replay, operations.verify, operations.backup, operations.restore, stacks.schema),
 }
 GROUPS: dict[str, tuple[str, tuple[Command, ...]]] = {
     "node": (

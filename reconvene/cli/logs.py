@@ -1,19 +1,19 @@
-"""What a long-running command says about itself, on standard error."""
+"""What a command says about itself, on standard error."""
 
 import json
 import logging
 import time
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from typer import Option
 
-from reconvene.cli.terminal import harmless
+from reconvene.cli.terminal import harmless, warn
 
-LogFormat = Annotated[Literal["text", "json"], Option("--log-format", help="The form of log lines.")]
-LogLevel = Annotated[
-    Literal["debug", "info", "warning", "error"],
-    Option("--log-level", case_sensitive=False, help="The least that is logged."),
-]
+Form = Literal["text", "json"]
+Level = Literal["debug", "info", "warning", "error"]
+LogFormat = Annotated[Form, Option("--log-format", help="The form of log lines.")]
+LogLevel = Annotated[Level, Option("--log-level", case_sensitive=False, help="The least that is logged.")]
 
 
 class _Formatter(logging.Formatter):
@@ -38,3 +38,14 @@ def start_logging(form: str, level: str) -> logging.Logger:
     logging.basicConfig(handlers=[handler], level=max(log.level, logging.WARNING), force=True)
     logging.captureWarnings(True)
     return log
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            warn(self.format(record))
+
+
+def show_warnings() -> None:
+    """For a command that a person watches: only warnings, as plain sentences."""
+    logging.basicConfig(handlers=[_Warnings()], format="%(message)s", level=logging.WARNING, force=True)

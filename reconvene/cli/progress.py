@@ -38,6 +38,34 @@ def progress() -> Iterator[Progress]:
         board.is_live = False
 
 
+@contextmanager
+def counting(what: str) -> Iterator[Callable[[int, int], None]]:
+    """Shows how many of how many are done, on standard error: a bar, or else a line now and then."""
+    if not is_terminal(err=True):
+        said_at = time.monotonic()
+
+        def tell(done: int, total: int) -> None:
+            nonlocal said_at
+            if time.monotonic() >= said_at + COUNTS_EVERY_SECONDS:
+                said_at = time.monotonic()
+                show([f"{done:,} of {total:,} {what}"], err=True)
+
+        yield tell
+        return
+    from rich import progress as bars
+
+    columns = (
+        bars.SpinnerColumn(),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        what,
+        bars.TimeElapsedColumn(),
+    )
+    with bars.Progress(*columns, console=console(err=True), transient=True) as bar:
+        task = bar.add_task(what, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
 class Transcript:
     """Says what has changed since the last status."""
 

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import typer
 
 import reconvene
+from reconvene.cli.logs import show_warnings
 from reconvene.cli.options import Home, Store
-from reconvene.cli.terminal import Styled, say
+from reconvene.cli.terminal import say_error
 from reconvene.domain.errors import Error, InputError, WaitTimeoutError
 from reconvene.domain.names import check_text
 
@@ -48,6 +49,7 @@ def runnable(command: Command) -> Callable[..., None]:
     def run(context: typer.Context, home: str | None, store: str | None, **arguments: Any) -> None:
         import anyio
 
+        show_warnings()
         try:
             check_text(*(value for value in arguments.values() if isinstance(value, str)))
             if wants_place:
@@ -95,11 +97,11 @@ def _exit_code(error: BaseException) -> int:
             _drop_output()
             return 128 + signal.SIGPIPE
         case Error():
-            say([Styled("error: ", "bold red"), str(error)], err=True)
+            say_error(error)
             return 2 if isinstance(error, InputError) else 3 if isinstance(error, WaitTimeoutError) else 1
         case OSError():
             _drop_output()
-            say([Styled("error: ", "bold red"), str(error)], err=True)
+            say_error(error)
             return 1
     raise error
 
@@ -113,19 +115,31 @@ def _drop_output() -> None:
 
 
 @asynccontextmanager
-async def until_stopped(*, finishes: bool = False) -> AsyncIterator[None]:
-    """Cancel the block on SIGTERM or SIGINT. That is a clean end, unless the block had work that `finishes`."""
+async def until_stopped(*, finishes: bool = False, lifeline: bool = False) -> AsyncIterator[None]:
+    """Cancel the block on SIGTERM or SIGINT, or with `lifeline` at the end of standard input.
+
+    That is a clean end, unless the block has work that `finishes`. A hang-up counts too, except under `nohup`.
+    """
     import anyio
 
     received: list[int] = []
+    awaited = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        awaited.append(signal.SIGHUP)
 
     async def listen() -> None:
         received.append(await anext(signals))
         tasks.cancel_scope.cancel()
 
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    async def hold_on() -> None:
+        await anyio.wait_readable(sys.stdin.fileno())
+        tasks.cancel_scope.cancel()
+
+    with anyio.open_signal_receiver(*awaited) as signals:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(listen)
+            if lifeline:
+                tasks.start_soon(hold_on)
             yield
             tasks.cancel_scope.cancel()
     if received and finishes:

@@ -76,6 +76,10 @@ def warn(text: str) -> None:
     say([Styled("warning: ", "bold yellow"), text], err=True)
 
 
+def say_error(error: BaseException) -> None:
+    say([Styled("error: ", "bold red"), str(error)], err=True)
+
+
 def say_json(value: object, *, indent: int = 2) -> None:
     """One line, unless a person is reading."""
     import msgspec

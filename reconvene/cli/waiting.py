@@ -15,13 +15,14 @@ from reconvene.cli.display.status import (
     trouble_lines,
 )
 from reconvene.cli.progress import Progress, progress
-from reconvene.cli.terminal import say, say_json, show, warn
+from reconvene.cli.terminal import say, say_error, say_json, show, warn
 from reconvene.domain import events as e
 from reconvene.domain.errors import Error, SupersededError, WaitTimeoutError
 from reconvene.domain.views import Applied, StackStatus, TaskStatus
 
-CONTROLLER_GRACE_SECONDS = 3.0
-"""How long a controller that is starting may take before its absence is worth a word."""
+LOOK_SECONDS = 1.0
+LOOKS_WITHOUT_CONTROLLER = 3
+"""One that is starting gets this long before its absence is worth a word."""
 
 
 async def follow(
@@ -55,6 +56,20 @@ async def follow(
         raise error
 
 
+async def follow_changes(fleet: Fleet, stack: str, *, json: bool) -> None:
+    """Follow the stack again whenever something reopens it, until cancelled."""
+    while True:
+        try:
+            since = (await fleet.status(stack)).position
+            async for event in fleet.events(after=since, follow=True, stack=stack):
+                if isinstance(event, e.RevisionApplied | e.AttemptIssued):
+                    break
+            await follow(fleet, stack, json=json)
+        except Error as error:
+            say_error(error)
+            await anyio.sleep(LOOK_SECONDS)
+
+
 async def _watch(
     fleet: Fleet, stack: str, revision: int | None, timeout: float | None, update: Progress
 ) -> tuple[StackStatus, Error | None]:
@@ -79,12 +94,12 @@ async def _watch(
 async def _mind_the_controller(fleet: Fleet) -> None:
     absent = 0
     while True:
-        await anyio.sleep(CONTROLLER_GRACE_SECONDS / 3)
+        await anyio.sleep(LOOK_SECONDS)
         try:
-            absent = 0 if await fleet._store.has_leader() else absent + 1
+            absent = 0 if await fleet.has_controller() else absent + 1
         except Error:
             continue
-        if absent == 3:
+        if absent == LOOKS_WITHOUT_CONTROLLER:
             warn(NO_CONTROLLER)
 
 

@@ -9,6 +9,7 @@ from reconvene.cli.display.words import readable
 from reconvene.cli.options import Follow, Json, NodeName, StackName, StepName
 from reconvene.cli.running import Place
 from reconvene.cli.terminal import say_json, show, write
+from reconvene.domain.errors import unknown
 
 
 async def status(
@@ -75,10 +76,17 @@ async def events(
     json: Json = False,
 ) -> None:
     """Print the log, one event to a line."""
+    found = False
     async with place.open() as fleet:
         async for event in fleet.events(after=after, follow=follow, stack=stack, node=node, kind=kind):
+            found = True
             if json:
                 say_json(event.to_dict(), indent=0)
             else:
                 when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(event.time))
                 write(f"{event.position:>6}  {when}  {event.actor}  {event.summary()}\n")
+        # Silence must not be the answer to a misspelt name. A node that was removed still has its events.
+        if stack is not None and not found:
+            await fleet.status(stack)
+        if node is not None and not found and not [each async for each in fleet.events(node=node)]:
+            raise unknown("node", node, await fleet.nodes())

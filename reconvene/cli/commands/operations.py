@@ -47,7 +47,7 @@ async def backup(place: Place, file: BackupFile) -> None:
 async def restore(
     place: Place,
     file: BackupFile,
-    force: Annotated[bool, Option("--force", help="Replace a log that is there.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace another fleet's home or database.")] = False,
 ) -> None:
     """Make a home from a backup."""
     await reconvene.restore(file, place.home, store=place.store, force=force)

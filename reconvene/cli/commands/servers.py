@@ -16,6 +16,9 @@ from reconvene.domain.errors import InputError
 Broker = Annotated[
     str | None, Option(metavar="URL", help="mqtt://HOST:PORT or mqtts://... (default: $RECONVENE_BROKER).")
 ]
+# These two are how `up` runs its children.
+Lifeline = Annotated[bool, Option("--lifeline", hidden=True)]
+Confine = Annotated[bool, Option("--confine", hidden=True)]
 
 
 async def controller(
@@ -26,14 +29,15 @@ async def controller(
         Option(metavar="HOST:PORT", help="Run a broker of its own here (default: 127.0.0.1:1883)."),
     ] = None,
     metrics: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Serve /metrics and /healthz here.")
+        str | None, Option(metavar="HOST:PORT", help="Serve /metrics and /health here.")
     ] = None,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
+    lifeline: Lifeline = False,
 ) -> None:
     """Run the controller, or stand by while another leads."""
     log = start_logging(log_format, log_level)
-    async with until_stopped():
+    async with until_stopped(lifeline=lifeline):
         from reconvene.adapters.mqtt import MqttTransport
         from reconvene.api.addresses import host_and_port
 
@@ -48,8 +52,7 @@ async def controller(
             if address is not None:
                 host_and_port(address)
         async with place.open(create=True) as fleet:
-            more = {"metrics": metrics} if metrics else {}
-            await reconvene.Controller(fleet, broker=broker, listen=listen, **more).run()
+            await reconvene.Controller(fleet, broker=broker, listen=listen, metrics=metrics).run()
     log.info("stopped")
 
 
@@ -64,15 +67,18 @@ async def agent(
     broker: Broker = None,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
+    lifeline: Lifeline = False,
+    confine: Confine = False,
 ) -> None:
     """Run a node's agent. Its scripts and services outlive it."""
     log = start_logging(log_format, log_level)
-    async with until_stopped():
+    async with until_stopped(lifeline=lifeline):
         from reconvene.api.tokens import read_token
 
         if not (broker := broker or os.environ.get("RECONVENE_BROKER")):
             raise InputError("an agent needs --broker URL, or RECONVENE_BROKER")
-        await reconvene.Agent(node, broker=broker, dir=dir, token=read_token(token_file)).run()
+        token = read_token(token_file)
+        await reconvene.Agent(node, broker=broker, dir=dir, token=token, allow_host=not confine).run()
     log.info("stopped")
 
 

@@ -1,7 +1,7 @@
 """Commands that check, preview, change and await a stack."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from typer import Option
 
@@ -22,6 +22,8 @@ from reconvene.cli.options import (
 from reconvene.cli.running import Place
 from reconvene.cli.terminal import can_ask, confirm, say, say_json, show
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
+
+T = TypeVar("T")
 
 
 async def validate(place: Place, file: StackFile, var: Vars = None, json: Json = False) -> None:
@@ -123,15 +125,8 @@ async def delete(
     """Undo a stack's steps in reverse order. Its nodes stay."""
     limit = seconds(timeout)
     async with place.open() as fleet:
-
-        async def change(undo: bool) -> "reconvene.Applied":
-            if not undo and (status := (await fleet.status(stack)).stacks[stack]).state != "deleted":
-                raise ConfirmationError(
-                    [f"stack {stack} is deleted, and these are undone: {', '.join(status.steps)}"]
-                )
-            return await fleet.delete(stack)
-
-        await announce(fleet, await confirmed(change, yes), wait=wait, timeout=limit, json=json)
+        applied = await confirmed(lambda undo: fleet.delete(stack, allow_undo=undo), yes)
+        await announce(fleet, applied, wait=wait, timeout=limit, json=json)
 
 
 async def schema(json: Json = True) -> None:
@@ -139,9 +134,7 @@ async def schema(json: Json = True) -> None:
     say_json(reconvene.schema())
 
 
-async def confirmed(
-    change: Callable[[bool], Awaitable["reconvene.Applied"]], yes: bool
-) -> "reconvene.Applied":
+async def confirmed(change: Callable[[bool], Awaitable[T]], yes: bool) -> T:
     """Make `change`, which is told whether it may undo things, asking first if it has to."""
     try:
         return await change(yes)

@@ -33,11 +33,9 @@ _ORDER = sorted(get_args(TaskState), key=lambda name: name != "done")
 def fleet_lines(fleet: FleetStatus) -> Iterator[Line]:
     for stack in fleet.stacks.values():
         yield headline(stack)
-        rows: list[list[str | Styled]] = [[name, ""] for name in stack.steps]
-        for line, step in zip(
-            table([[*row[:1], "."] for row in rows], "  "), stack.steps.values(), strict=True
-        ):
-            yield [*line[:-1], *tally(step.counts)]
+        width = max(map(len, stack.steps), default=0)
+        for name, step in stack.steps.items():
+            yield [f"  {name:<{width}}  ", *tally(step.counts)]
         yield from attention_lines(stack, GLANCE_OUTPUT_LINES)
         yield ""
     if not fleet.stacks:
@@ -67,9 +65,9 @@ def tally(counts: Mapping[TaskState, int]) -> list[str | Styled]:
     return parts
 
 
-def attention_lines(stack: StackStatus, output_lines: int) -> Iterator[Line]:
+def attention_lines(stack: StackStatus, tail: int) -> Iterator[Line]:
     """What has failed or needs something from outside, and who is left behind."""
-    yield from trouble_lines(stack.name, (task for task in stack.tasks if task.attention), output_lines)
+    yield from trouble_lines(stack.name, (task for task in stack.tasks if task.attention), tail)
     if stack.locked:
         yield ["  ", state("locked"), f", so left as they are: {some(stack.locked)}"]
     if stack.deferred:
@@ -78,7 +76,7 @@ def attention_lines(stack: StackStatus, output_lines: int) -> Iterator[Line]:
         yield remedy(f"reconvene resume {stack.name}", "  ")
 
 
-def trouble_lines(stack: str, tasks: Iterable[TaskStatus], output_lines: int) -> Iterator[Line]:
+def trouble_lines(stack: str, tasks: Iterable[TaskStatus], tail: int) -> Iterator[Line]:
     """Tasks with one reason are told once, with the first one's output and remedy."""
     groups: dict[tuple[bool, str | None, str], list[TaskStatus]] = defaultdict(list)
     for task in tasks:
@@ -89,14 +87,14 @@ def trouble_lines(stack: str, tasks: Iterable[TaskStatus], output_lines: int) ->
         steps = list(dict.fromkeys(task.step for task in group))
         if first.state in ("failed", "held") and len(steps) > 1:
             for step in steps[:GROUPS_SHOWN]:
-                yield from _trouble([task for task in group if task.step == step], output_lines)
+                yield from _trouble([task for task in group if task.step == step], tail)
         else:
-            yield from _trouble(group, output_lines)
+            yield from _trouble(group, tail)
     if rest := sum(map(len, ranked[GROUPS_SHOWN:])):
         yield f"  and {counted(rest, 'more task')}; `reconvene why {stack}` tells of all"
 
 
-def _trouble(tasks: Sequence[TaskStatus], output_lines: int) -> Iterator[Line]:
+def _trouble(tasks: Sequence[TaskStatus], tail: int) -> Iterator[Line]:
     first = tasks[0]
     steps = some(list(dict.fromkeys(task.step for task in tasks)))
     nodes = list(dict.fromkeys(task.node for task in tasks))
@@ -105,16 +103,16 @@ def _trouble(tasks: Sequence[TaskStatus], output_lines: int) -> Iterator[Line]:
         reason += f" (exit code {first.exit_code})"
     mark = Styled(first.state, "red" if first.state == "failed" else "yellow")
     yield ["  ", mark, " ", *on(steps, nodes), f": {reason}"]
-    if lines := readable(first.output or "").rstrip().splitlines()[-output_lines:]:
-        if len(nodes) > 1:
-            yield [dim(f"    the output on {first.node} ends:")]
-        for line in lines:
-            yield [
-                dim("    | "),
-                line if len(line) <= OUTPUT_LINE_CHARS else "..." + line[-OUTPUT_LINE_CHARS:],
-            ]
+    if first.output and len(nodes) > 1:
+        yield [dim(f"    the output on {first.node} ends:")]
+    yield from output_lines(first.output or "", tail)
     if first.remedy:
         yield remedy(first.remedy)
+
+
+def output_lines(output: str, tail: int) -> Iterator[Line]:
+    for line in readable(output).rstrip().splitlines()[-tail:]:
+        yield [dim("    | "), line if len(line) <= OUTPUT_LINE_CHARS else "..." + line[-OUTPUT_LINE_CHARS:]]
 
 
 def _fleet_nodes(nodes: Mapping[str, NodeStatus]) -> Iterator[Line]:

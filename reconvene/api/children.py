@@ -1,0 +1,153 @@
+"""Agents as child processes of this one, each in a folder named after its node."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+from anyio.abc import Process, TaskGroup
+
+from reconvene.adapters.host import stop_everything
+from reconvene.adapters.host.layout import Layout
+from reconvene.api.fleet import Fleet
+from reconvene.api.tokens import write_token
+from reconvene.domain import events as e
+from reconvene.domain.errors import StoreError
+from reconvene.reconciler.pacing import back_off
+from reconvene.reconciler.tasks import plain_errors
+
+LOCAL_NODES = 200
+"""Each takes a process of about 35 MiB."""
+STOP_SECONDS = 5.0
+"""From SIGTERM to SIGKILL."""
+STEADY_SECONDS = 30.0
+"""An agent that ran this long is forgiven its earlier exits."""
+STORE_RETRY_SECONDS = 1.0
+
+log = logging.getLogger("reconvene")
+
+
+class Children:
+    """The `reconvene` processes that this one has started."""
+
+    def __init__(self) -> None:
+        self.living: set[Process] = set()
+        self.killed = False
+
+    @asynccontextmanager
+    async def spawn(self, arguments: Sequence[str], output: Path) -> AsyncIterator[Process]:
+        """Run a `reconvene` command for as long as the block, or this process, lasts.
+
+        The child stops when its standard input closes, which the kernel sees to even after a SIGKILL.
+        """
+        # -P keeps the files of the current folder from shadowing modules.
+        command = [sys.executable, "-P", "-m", "reconvene", *arguments, "--lifeline"]
+        env = {name: value for name, value in os.environ.items() if not name.startswith("RECONVENE_")}
+        with (
+            anyio.CancelScope(shield=True),
+            open(output, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file,
+        ):
+            process = await anyio.open_process(
+                command, stdin=subprocess.PIPE, stdout=file, stderr=file, env=env, start_new_session=True
+            )
+        self.living.add(process)
+        try:
+            yield process
+        finally:
+            with anyio.CancelScope(shield=True):
+                _send(process, signal.SIGKILL if self.killed else signal.SIGTERM)
+                with anyio.move_on_after(STOP_SECONDS):
+                    await process.wait()
+                _send(process, signal.SIGKILL)
+                await process.aclose()
+            self.living.discard(process)
+
+    def kill(self) -> None:
+        """SIGKILL all at once, and whatever they started as soon as the block of `local_agents` ends."""
+        self.killed = True
+        for process in self.living:
+            _send(process, signal.SIGKILL)
+
+
+def _send(process: Process, number: signal.Signals) -> None:
+    # Not `Process.send_signal`, which can reap the child behind asyncio's back.
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.kill(process.pid, number)
+
+
+@asynccontextmanager
+async def local_agents(
+    fleet: Fleet, children: Children, folder: Path, broker: str, *, allow_host: bool
+) -> AsyncIterator[None]:
+    """Keep an agent running for each node of the fleet. Their scripts and services end with the block."""
+    async with plain_errors(), anyio.create_task_group() as tasks:
+        tasks.start_soon(_Keeper(fleet, children, folder, broker, allow_host).run, tasks)
+        yield
+        tasks.cancel_scope.cancel()
+
+
+class _Keeper:
+    def __init__(self, fleet: Fleet, children: Children, folder: Path, broker: str, allow_host: bool) -> None:
+        self._fleet, self._children, self._folder = fleet, children, folder
+        self._options = [f"--broker={broker}", *([] if allow_host else ["--confine"])]
+        self._tokens: dict[str, str] = {}
+        self._scopes: dict[str, anyio.CancelScope] = {}
+        """For each node that has a task here, what ends its present agent."""
+
+    async def run(self, tasks: TaskGroup) -> None:
+        while True:
+            with suppress(StoreError):
+                position = (await self._fleet._ledger.refresh()).position
+                self._match(await self._fleet.tokens(), tasks)
+                async for event in self._fleet.events(after=position, follow=True):
+                    if isinstance(event, e.NodeAdded | e.NodeRemoved | e.TokenRotated):
+                        self._match(await self._fleet.tokens(), tasks)
+            await anyio.sleep(STORE_RETRY_SECONDS)
+
+    def _match(self, tokens: dict[str, str], tasks: TaskGroup) -> None:
+        before, self._tokens = self._tokens, tokens
+        for node, scope in self._scopes.items():
+            if tokens.get(node) != before.get(node):
+                scope.cancel()
+        new = [node for node in tokens if node not in self._scopes]
+        room = max(LOCAL_NODES - len(self._scopes), 0)
+        if len(new) > room and tokens != before:
+            log.warning("%d nodes get no agent: this machine runs %d at most", len(new) - room, LOCAL_NODES)
+        for node in new[:room]:
+            self._scopes[node] = anyio.CancelScope()
+            tasks.start_soon(self._keep, node)
+
+    async def _keep(self, node: str) -> None:
+        while node in self._tokens:
+            try:
+                while token := self._tokens.get(node):
+                    with anyio.CancelScope() as self._scopes[node]:
+                        await self._revive(node, token)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await stop_everything(self._folder / node, kill=self._children.killed)
+        del self._scopes[node]
+
+    async def _revive(self, node: str, token: str) -> None:
+        dir, exits = self._folder / node, 0
+        arguments = ["agent", node, f"--dir={dir}", f"--token-file={dir / 'token'}", *self._options]
+        while not self._children.killed:
+            began = anyio.current_time()
+            try:
+                Layout(dir).create()
+                write_token(dir / "token", token)
+                async with self._children.spawn(arguments, dir / "agent.log") as process:
+                    what = f"ended with code {await process.wait()} (see {dir / 'agent.log'})"
+            except OSError as error:
+                what = f"did not start ({error})"
+            exits = 1 if anyio.current_time() > began + STEADY_SECONDS else exits + 1
+            if not self._children.killed:
+                log.warning("the agent of %s %s; starting it again", node, what)
+            await anyio.sleep(back_off(exits, 0.1, STEADY_SECONDS / 3, 0))
+        await anyio.sleep_forever()

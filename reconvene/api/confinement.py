@@ -1,0 +1,66 @@
+"""Keeps a trial on one's own machine from rebooting it, or touching its systemd units and its files.
+
+It guards against accidents. Scripts are not sandboxed, and can do whatever their account can.
+"""
+
+import posixpath
+
+from reconvene.domain.errors import ActionError
+from reconvene.domain.spec import File, Ready, Reboot, Service
+from reconvene.reconciler.ports import Context, Host
+
+
+def trespass(action: object) -> str | None:
+    """Why a confined agent refuses the action, if it does."""
+    match action:
+        case Reboot():
+            what = "`reboot` would restart this machine"
+        case Service(unit=str(unit)):
+            what = f"the unit {unit} belongs to this machine's systemd"
+        case File(path=path) if posixpath.normpath(path).partition("/")[0] in ("", ".."):
+            what = f"{path} is outside the node's work folder"
+        case _:
+            return None
+    return f"{what}; pass --allow-host if that is meant"
+
+
+def confined(host: Host) -> Host:
+    guard = _Guard(host)
+    return Host(host.scripts, guard, guard, guard, host.mailbox)
+
+
+def _permit(action: object) -> None:
+    if why := trespass(action):
+        raise ActionError(why)
+
+
+class _Guard:
+    """The `Files`, `Services` and `Machine` ports. To it, no unit is ever running, so none is stopped."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.stamp, self.boot_id, self.flush = host.files.stamp, host.machine.boot_id, host.machine.flush
+
+    async def write(self, file: File, data: bytes | None, sync: bool) -> str:
+        _permit(file)
+        return await self._host.files.write(file, data, sync)
+
+    async def reboot(self) -> None:
+        _permit(Reboot())
+
+    async def start(self, service: Service, context: Context) -> None:
+        _permit(service)
+        await self._host.services.start(service, context)
+
+    async def stop(self, service: Service) -> None:
+        if not trespass(service):
+            await self._host.services.stop(service)
+
+    async def is_running(self, service: Service) -> bool:
+        return not trespass(service) and await self._host.services.is_running(service)
+
+    async def is_ready(self, ready: Ready, context: Context) -> bool:
+        return await self._host.services.is_ready(ready, context)
+
+    async def tail(self, service: Service, size: int) -> bytes:
+        return await self._host.services.tail(service, size)

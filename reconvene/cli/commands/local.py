@@ -1,0 +1,59 @@
+"""`up`: everything on this machine."""
+
+from contextlib import AsyncExitStack
+from typing import Annotated
+
+from typer import Option
+
+import reconvene
+from reconvene.cli.commands.stacks import announce, confirmed
+from reconvene.cli.display.words import dim
+from reconvene.cli.options import AllowHost, Json, Prune, StackFile, Timeout, Vars, Yes, seconds, variables
+from reconvene.cli.running import Place, until_stopped
+from reconvene.cli.terminal import Styled, say, say_error
+from reconvene.domain.errors import Error, WaitTimeoutError
+
+
+async def up(
+    place: Place,
+    file: StackFile,
+    once: Annotated[bool, Option("--once", help="Stop everything at a final state.")] = False,
+    var: Vars = None,
+    timeout: Timeout = None,
+    prune: Prune = False,
+    yes: Yes = False,
+    allow_host: AllowHost = False,
+    json: Json = False,
+) -> None:
+    """Run a stack on this machine, with a local agent for each node."""
+    async with until_stopped(finishes=once), AsyncExitStack() as started:
+        from reconvene.api import local
+        from reconvene.api.dashboard import dashboard
+
+        limit, stack = seconds(timeout), reconvene.load(file, variables(var))
+        fleet, broker, applied = await confirmed(
+            lambda undo: started.enter_async_context(
+                local.up(
+                    stack, place.home, store=place.store, prune=prune, allow_undo=undo, allow_host=allow_host
+                )
+            ),
+            yes,
+        )
+        page = await started.enter_async_context(dashboard(fleet, listen="127.0.0.1:0"))
+        say(
+            [dim("dashboard: "), Styled(page, "cyan underline")],
+            [dim("broker:    "), broker],
+            [dim("nodes:     "), str(place.home / "nodes")],
+            err=json,
+        )
+        try:
+            await announce(fleet, applied, wait=True, timeout=limit, json=json)
+        except Error as error:
+            if once or isinstance(error, WaitTimeoutError):
+                raise
+            say_error(error)
+        if not once:
+            from reconvene.cli.waiting import follow_changes
+
+            say([dim("still running: `reconvene apply` changes it, and Ctrl-C stops everything")], err=json)
+            await follow_changes(fleet, stack.name, json=json)

@@ -1,0 +1,55 @@
+"""What a replay found."""
+
+from collections.abc import Iterator
+
+from reconvene.api.rehearsal import RealReport, Unsafe
+from reconvene.cli.display.status import FAILURE_OUTPUT_LINES, output_lines
+from reconvene.cli.display.words import NAMES_SHOWN, bold, counted, dim, some
+from reconvene.cli.terminal import Line, Styled
+from reconvene.replay.report import ReplayReport
+
+
+def report_lines(report: ReplayReport | RealReport) -> Iterator[Line]:
+    run = "run" if report.mode == "chaos" else "cut"
+    yield report.covered
+    yield [
+        "  ",
+        Styled(f"{report.resumed:,} of {counted(report.cuts, run)}", "green"),
+        " resumed by themselves",
+    ]
+    for step, runs in report.held.items():
+        yield [
+            "  ",
+            bold(step),
+            " was ",
+            Styled("held", "yellow"),
+            f" for an operator in {counted(runs, run)}",
+        ]
+    if report.held:
+        yield [dim("  a held task waits for `reconvene resolve`, as one that is not repeatable must")]
+    if isinstance(report, RealReport) and report.ignored:
+        yield [
+            dim(f"  these differ from run to run, so their content was not compared: {some(report.ignored)}")
+        ]
+    for violation in report.violations:
+        yield ""
+        if isinstance(violation, Unsafe):
+            yield from _unsafe(violation)
+        else:
+            first, *rest = str(violation).split("\n")
+            yield [Styled("violation: ", "bold red"), first]
+            yield from rest
+    if report.ok:
+        yield [Styled("no violations", "bold green")]
+
+
+def _unsafe(unsafe: Unsafe) -> Iterator[Line]:
+    yield [Styled("violation: ", "bold red"), unsafe.text]
+    yield ["  ", dim("the fleet was killed "), unsafe.cut]
+    if len(unsafe.differences) > 1:
+        yield from (f"  {each}" for each in unsafe.differences[:NAMES_SHOWN])
+    if rest := len(unsafe.differences[NAMES_SHOWN:]):
+        yield f"  and {counted(rest, 'more difference')}; --json lists all"
+    yield from output_lines(unsafe.output, FAILURE_OUTPUT_LINES)
+    if unsafe.step:
+        yield ["  ", dim("to mend it: "), "have the script check before it acts, or set `repeatable: false`"]
