@@ -13,6 +13,7 @@ import inspect
 import os
 import subprocess
 import textwrap
+import time
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,10 @@ from tests.support.processes import Process, command
 from tests.support.tools import Tools
 
 _PATIENCE_SECONDS = 90
+_PAUSE_SECONDS = 0.02
+_NEW_BOOT = (
+    "from reconvene.adapters.host.machine import LinuxMachine; LinuxMachine.boot_id = lambda _: {!r}\n"
+)
 
 
 class Blocking:
@@ -136,10 +141,21 @@ class Fleet(Tools):
         """The folder in which the node's scripts run."""
         return self.agent_dir(node) / "work"
 
+    def lines(self, node, path, count=1):
+        """Wait until a file in the node's work folder has `count` whole lines, and return all of them."""
+        file = self.work(node) / path
+        self.until(lambda: file.exists() and file.read_text().count("\n") >= count)
+        return file.read_text().splitlines()
+
     def kill_node(self, node):
         """Kill its agent, scripts and services. `agents[node].kill()` kills the agent alone."""
         self.agents[node].kill()
         self.portal.call(partial(stop_everything, self.agent_dir(node), kill=True))
+
+    def boot(self, node, **options):
+        """Start its agent as after a boot. The machine's boot id is replaced in that process alone."""
+        prelude = _NEW_BOOT.format(os.urandom(8).hex())
+        return self.start_agent(node, prelude=prelude + options.pop("prelude", ""), **options)
 
     def kill_everything(self):
         for process in self.processes:
@@ -173,6 +189,10 @@ class Fleet(Tools):
             if all(getattr(event, name, None) == value for name, value in fields.items())
         ]
 
+    def results(self, **fields):
+        """The result of each closed attempt, of one `step` or `node` if given."""
+        return [event.result for event in self.events("attempt_closed", **fields)]
+
     def wait(self, stack, state="converged"):
         """Wait until the stack is in this state, and return its status."""
         return self.until(lambda: self.status(stack), lambda status: status.state == state)
@@ -180,22 +200,22 @@ class Fleet(Tools):
     def wait_for_task(self, stack, step, node=None, state="done"):
         return self.until(lambda: self.task(stack, step, node), lambda task: task and task.state == state)
 
+    def wait_for_marks(self, name, count=1):
+        return self.until(lambda: self.marks(name), lambda marks: len(marks) >= count)
+
     def wait_for_node(self, node, link="online"):
         return self.until(lambda: self.api.nodes()[node], lambda status: status.link == link)
 
     def until(self, look, is_right=bool):
         """Call `look` until what it gives `is_right`, and return that."""
-        seen = [None]
-
-        def holds():
-            seen[0] = look()
-            return is_right(seen[0])
-
-        try:
-            waiting.until(holds, _PATIENCE_SECONDS)
-        except AssertionError:
-            raise AssertionError(f"after {_PATIENCE_SECONDS} s it is still {seen[0]}") from None
-        return seen[0]
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not is_right(seen := look()):
+            if crashed := [process.log.name for process in self.processes if process.has_crashed]:
+                raise AssertionError(f"a process ended with a traceback: see {', '.join(crashed)}")
+            if time.monotonic() > deadline:
+                raise AssertionError(f"after {_PATIENCE_SECONDS} s it is still {seen}")
+            time.sleep(_PAUSE_SECONDS)
+        return seen
 
     def report(self):
         """What to show when a test fails."""

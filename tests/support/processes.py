@@ -3,7 +3,10 @@
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 _EXIT_SECONDS = 60
 _RUN_MAIN = "import runpy; runpy.run_module('reconvene', run_name='__main__')"
@@ -13,6 +16,12 @@ def command(*arguments, prelude=None):
     """The command line of `reconvene ARGUMENTS`. `prelude` is Python that runs first, in that process."""
     entry = ["-c", f"{prelude}\n{_RUN_MAIN}"] if prelude else ["-m", "reconvene"]
     return [sys.executable, *entry, *map(str, arguments)]
+
+
+def is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 class Process:
@@ -34,6 +43,10 @@ class Process:
     @property
     def is_running(self):
         return self._child is not None and self._child.poll() is None
+
+    @property
+    def has_crashed(self):
+        return self.exit_code == 1 and "Traceback" in self.output()
 
     def output(self):
         return self.log.read_text(errors="replace") if self.log.exists() else ""

@@ -1,14 +1,14 @@
-"""Two commands for the scripts of a test's stack: one counts runs, the other holds a script back.
+"""Commands for the scripts of a test's stack, to count their runs and to hold them back.
 
 `mark NAME` records that this node came by. `gate NAME` marks too, then waits until the test opens the gate.
+`reboot` stands in for the real one, and is `mark reboot`.
 """
 
 import shlex
 from pathlib import Path
 
-from tests.support import waiting
-
 _MARK = 'echo "$RECONVENE_NODE" >> "$folder/marks/$1"\n'
+_REBOOT = 'echo "${RECONVENE_NODE:-agent}" >> "$folder/marks/reboot"\n'
 _GATE = """\
 until [ -e "$folder/gates/$1" ] || [ -e "$folder/gates/$1@$RECONVENE_NODE" ]; do
     [ -d "$folder" ] || exit 1
@@ -23,7 +23,7 @@ class Tools:
         self.bin = self._folder / "bin"
         for name in ("bin", "marks", "gates"):
             (self._folder / name).mkdir(parents=True)
-        for name, text in (("mark", _MARK), ("gate", _MARK + _GATE)):
+        for name, text in (("mark", _MARK), ("gate", _MARK + _GATE), ("reboot", _REBOOT)):
             (self.bin / name).write_text(f"#!/bin/sh\nfolder={shlex.quote(str(self._folder))}\n{text}")
             (self.bin / name).chmod(0o755)
 
@@ -31,10 +31,6 @@ class Tools:
         """The node of each run of `mark NAME` or `gate NAME`, in the order in which they came."""
         file = self._folder / "marks" / name
         return file.read_text().split() if file.exists() else []
-
-    def wait_for_marks(self, name, count=1):
-        waiting.until(lambda: len(self.marks(name)) >= count)
-        return self.marks(name)
 
     def open_gate(self, name, node=None):
         """For one node, or for all."""
