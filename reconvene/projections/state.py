@@ -121,6 +121,8 @@ class ClusterRecord(Value, frozen=True):
     admissions: dict[str, Admission] = {}
     left: tuple[str, ...] = ()
     observed: Observation | None = None
+    unverified: bool = False
+    """A change ended with no observation, so the member list may differ from the admissions."""
 
 
 class State(Struct):

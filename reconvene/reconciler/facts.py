@@ -101,7 +101,8 @@ def _vetted(state: State, current: Open, result: Result) -> Result:
     if result.outcome == "succeeded":
         problem = outputs_problem(result.outputs, work_of(state, issued).outputs)
     elif result.outcome != "failed" and current.halt == "go":
-        guarded = result.outcome == "withdrawn" and issued.guards and result.observed
+        gave_way = result.outcome == "withdrawn" or (result.outcome == "stopped" and issued.repeatable)
+        guarded = gave_way and issued.guards and result.observed
         if not (guarded or (result.outcome == "interrupted" and not issued.repeatable)):
             problem = f"the node reported it {result.outcome}, unasked"
     if problem:

@@ -15,6 +15,8 @@ from reconvene.projections.survey.verdicts import Forget, Start, Stop
 
 STARTS_PER_COMMIT = 500
 """Keeps each commit short, so that commands and reports are never kept waiting."""
+COMMITS_PER_STEP = 4
+"""A survey visits every node, so a large fleet's step is issued in no more commits than this."""
 
 
 def plan(
@@ -24,11 +26,11 @@ def plan(
     if events := list(_upheavals(state, surveyed)):
         return events
     stored: dict[str, str] = {}
-    starts = 0
+    starts, most = 0, max(STARTS_PER_COMMIT, len(state.nodes) // COMMITS_PER_STEP)
     for key, verdict in surveyed.acts():
         current = state.task(key).open
         match verdict:
-            case Start() if starts < STARTS_PER_COMMIT and is_live(verdict.node):
+            case Start() if starts < most and is_live(verdict.node):
                 starts += 1
                 events += _issue(state, key, verdict, new_id(), stored)
             case Stop() if current:

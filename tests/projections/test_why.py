@@ -353,12 +353,14 @@ def growing(arrive=True):
     fleet = converged(clustered(3))
     fleet.do(nodes.add, "n4", Node(groups=("web",)))
     fleet.arrive("n4") if arrive else fleet.vanish("n4")
+    fleet.answer_first_probe()
     return fleet
 
 
 def shrinking(count=3):
     fleet = converged(clustered(count))
     fleet.do(nodes.remove, "n1")
+    fleet.answer_first_probe()
     return fleet
 
 

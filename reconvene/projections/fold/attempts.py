@@ -84,7 +84,9 @@ def _observe(state: State, issued: e.AttemptIssued, result: Result) -> None:
         groups.append(issued.step.partition(":")[2])
     for group in groups:
         if cluster := state.clusters.get(group):
-            state.clusters[group] = replace(cluster, observed=result.observed.get(group))
+            observed = result.observed.get(group)
+            unverified = observed is None and (cluster.unverified or issued.purpose == "change")
+            state.clusters[group] = replace(cluster, observed=observed, unverified=unverified)
 
 
 def _after(task: Task, issued: e.AttemptIssued, result: Result, position: int) -> Task:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
-from reconvene.projections.state import ClusterRecord, State
+from reconvene.projections.state import ALL, ClusterRecord, State, TaskKey
 
 
 def fold_cluster(
@@ -30,6 +30,18 @@ def fold_cluster(
             )
         case e.ClusterDissolved():
             del state.clusters[event.group]
+
+
+def outdate(state: State, *, stack: str = "", node: str = "") -> None:
+    """What is wanted of the stack's or the node's clusters has changed, so each needs a fresh look.
+
+    On an old one, a change could go to a member that has just died; unlike a probe, it cannot be taken back.
+    """
+    for group, cluster in state.clusters.items():
+        current = state.task(TaskKey(cluster.stack, f"quorum:{group}", e.ONCE)).open
+        concerned = node in cluster.admissions or (node and group in (*state.nodes[node].groups, ALL))
+        if (concerned or stack == cluster.stack) and not (current and current.issued.purpose == "change"):
+            state.clusters[group] = replace(cluster, observed=None)
 
 
 def readmit(state: State, node: str, old: str, new: str) -> None:

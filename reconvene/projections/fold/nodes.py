@@ -8,7 +8,7 @@ from reconvene.domain import events as e
 from reconvene.domain.values import canonical, reference
 from reconvene.domain.work import Kept, Result
 from reconvene.projections.fold.attempts import close, cut_off
-from reconvene.projections.fold.clusters import readmit
+from reconvene.projections.fold.clusters import outdate, readmit
 from reconvene.projections.fold.records import notify, put_task, remember, unsettle, unsettle_around
 from reconvene.projections.state import NO_TASK, NodeRecord, Open, Presence, State, TaskKey
 
@@ -49,11 +49,13 @@ def _membership(state: State, event: e.NodeEvent) -> None:
         state.presence[node] = Presence(link_at=event.position)
         notify(state, node)
     unsettle_around(state, node)
+    outdate(state, node=node)
     record = state.nodes[node]
     match event:
         case e.NodeUpdated():
             stays = "active" if record.state == "leaving" else record.state
             state.nodes[node] = replace(record, groups=event.groups, vars=event.vars, state=stays)
+            outdate(state, node=node)
             unsettle_around(state, node)
         case e.NodeLocked():
             state.nodes[node] = replace(record, state="locked")

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain.values import references, references_in
 from reconvene.projections.fold.attempts import halt
+from reconvene.projections.fold.clusters import outdate
 from reconvene.projections.fold.records import notify, put_task
 from reconvene.projections.fold.tasks import unfailed
 from reconvene.projections.state import StackRecord, State, Task, TaskKey
@@ -54,6 +55,7 @@ def _revise(state: State, revision: e.RevisionApplied) -> None:
     stack.defined.update(dict.fromkeys(revision.steps, revision.revision))
     stack.listed.update(dict.fromkeys(node for node in revision.nodes if node in state.nodes))
     state.available_at = state.position
+    outdate(state, stack=revision.stack)
     _retry(state, revision.stack)
     _sweep(state)
 

@@ -32,6 +32,9 @@ class StackSurvey:
         self.unsettled = [group for group in self.program.reads_groups if group in state.unsettled]
         self.state: StackState = "converging"
         self.rolls_back_to: int | None = None
+        self.moving = False
+        self.follows: set[str] = set()
+        """Other stacks whose work is all that this one waits for."""
 
     def verdicts(self) -> Iterator[tuple[TaskKey, Verdict]]:
         for steering in self.steerings:
@@ -93,6 +96,13 @@ def survey(state: State, cache: Cache | None = None) -> Survey:
     for stack in result.stacks.values():
         _conclude(state, stack)
         result.timers += _group_timers(state, roster, stack)
+    while followers := [
+        stack
+        for stack in result.stacks.values()
+        if not stack.moving and any(result.stacks[name].moving for name in stack.follows)
+    ]:
+        for stack in followers:
+            stack.state, stack.moving = "converging", True
     return result
 
 
@@ -112,12 +122,15 @@ def _conclude(state: State, stack: StackSurvey) -> None:
     ):
         stances.add("passing")
     broken = any(step.classes.broken for step in steps)
+    stack.moving = "passing" in stances
     if record.cancelled or record.paused:
         stack.state = "cancelled" if record.cancelled else "paused"
     elif broken and (target := rollback_target(state, stack.name, automatic=True)):
         stack.rolls_back_to = target
     elif "passing" not in stances:
         stack.state = _at_rest(state, steps, stances, record.current.deleted)
+        if stack.state == "blocked" and "outside" not in stances:
+            stack.follows = set(_followed(state, steps))
 
 
 def _at_rest(state: State, steps: list[StepSurvey], stances: set[Stance], deleted: bool) -> StackState:
@@ -130,31 +143,26 @@ def _at_rest(state: State, steps: list[StepSurvey], stances: set[Stance], delete
     )
     if any(step.classes.broken or step.classes.undo_failed for step in steps) and not attended:
         return "failed"
-    if "outside" in stances:
+    if "outside" in stances or "behind" in stances:
         return "blocked"
-    if "behind" in stances:
-        return "converging" if _follows_work(state, steps) else "blocked"
     if deleted:
         return "deleted"
     return "degraded" if any(step.classes.failed or step.classes.silent for step in steps) else "converged"
 
 
-def _follows_work(state: State, steps: list[StepSurvey]) -> bool:
-    """Whether a task waits only for another stack's attempt, which is going well."""
+def _followed(state: State, steps: list[StepSurvey]) -> Iterator[str]:
+    """The other stacks that have a task, itself in no trouble, for which one of these steps waits."""
     for step in steps:
         for verdict in step.gated.values():
             why = reason_of(verdict)
             if why and why.on and why.on[0] != step.stack:
                 stack, name, slot = why.on
                 tasks = state.stacks[stack].tasks.get(name, {})
-                for task in tasks.values() if slot is None else [state.task(TaskKey(stack, name, slot))]:
-                    if (
-                        not task.failure
-                        and not task.hold
-                        and not (task.open and _is_stalled(state, task.open))
-                    ):
-                        return True
-    return False
+                if any(
+                    not (task.failure or task.hold or (task.open and _is_stalled(state, task.open)))
+                    for task in (tasks.values() if slot is None else [state.task(TaskKey(stack, name, slot))])
+                ):
+                    yield stack
 
 
 def _is_stalled(state: State, current: Open) -> bool:

@@ -53,6 +53,9 @@ class Gates:
         """The soak runs from the last canary's success, and only while every canary is online."""
         seconds, since = step.step.rollout.soak or 0.0, 0
         for node in step.classes.soaking:
+            if node in step.gated:  # It is about to let go for a step that touches what it owns.
+                since = -1
+                continue
             why = unreachable(self.state, node)
             step.put(node, Wait(why) if why else Done(reason("soaking", seconds=seconds)))
             since = -1 if why or since < 0 else max(since, step.tasks[node].closed_at)

@@ -35,7 +35,7 @@ class Steering:
         self.seats = self._seat(self._record or ClusterRecord(self.stack))
         endpoints = tuple(seat.endpoint for seat in self.seats)
         self._cluster = Cluster(group, self.quorum.driver, endpoints, self.quorum.tls)
-        self.changing = any(
+        self.changing = bool(self._record and self._record.unverified) or any(
             not (s.staying and s.admission and s.admission.phase == "voter") for s in self.seats
         )
         self.settled = not self.changing and all(
@@ -173,11 +173,15 @@ class Steering:
         removing = (
             self._next.node if isinstance(self._next, Change) and self._next.operation == "remove" else None
         )
+        mending = removing and self.observed and self.observed.healthy < self.observed.voters
         for node in self.admissions:
             # An attempt on a dead member may never close, and must not keep that member in.
             if node == removing and not self._is_online(node):
                 continue
             for current in self._state.open_on(node):
+                # Nor may one that cannot give way, and waits on its node for the cluster to be mended.
+                if mending and current.note and not current.issued.repeatable:
+                    continue
                 if any(guard.cluster.group == self.group for guard in current.issued.guards):
                     return (current.issued.stack, current.issued.step, current.issued.slot)
         return None
