@@ -263,7 +263,9 @@ class EtcdDriver:
                 raise ActionError(f"cannot {change.operation} {change.node}: it is not a member")
         if not any(each.healthy and not each.learner for each in observed.members):
             raise ActionError(f"cannot {change.operation} {change.node}: the cluster has no leader")
+        # Until an election, followers pass requests on to a leader that has died, and these never return.
+        seconds = CHANGE_SECONDS if any(each.leader for each in observed.members) else PROBE_SECONDS
         try:
-            await self._gateway(cluster).post(voters[0].url, method, body, Value, CHANGE_SECONDS)
+            await self._gateway(cluster).post(voters[0].url, method, body, Value, seconds)
         except ActionError as error:
             raise ActionError(f"cannot {change.operation} {change.node}: {voters[0].url} {error}") from error

@@ -3,9 +3,6 @@
 The cluster-wide step must also not run on a list that is half changed.
 """
 
-import threading
-from contextlib import contextmanager
-
 import pytest
 from msgspec.structs import replace
 
@@ -50,9 +47,13 @@ def test_a_dead_member_is_removed_before_its_replacement_joins_as_a_learner(clus
     # Once more, with a controller that is killed after each order, each result and each admission.
     fleet.controller.kill()
     fleet.start_controller(prelude=DIES_AT_EACH_MEMBERSHIP_CHANGE)
-    with kept_running(fleet.controller):
-        fleet.kill_node(first)
-        cluster.converge(second, "e4", "e5")
+    fleet.kill_node(first)
+    cluster.apply(second, "e4", "e5")
+    while fleet.status("etcd").state != "converged":
+        if not fleet.controller.is_running:
+            fleet.controller.start()
+        fleet.until(lambda: not fleet.controller.is_running or fleet.status("etcd").state == "converged")
+    cluster.expect(second, "e4", "e5")
     assert cluster.news() == [f"left {first}", *joining("e5"), "endpoints app"]
     assert cluster.endpoints() == [second, "e4", "e5"]
     assert fleet.controller.output().count("[started]") > 9
@@ -84,20 +85,3 @@ def test_the_member_is_replaced_wherever_the_power_is_cut(survives_power_cuts):
         assert [seat.node for seat in sim.cluster("etcd").voters()] == [f"etcd-{n}" for n in (2, 3, 4, 5)]
 
     survives_power_cuts(replacement)
-
-
-@contextmanager
-def kept_running(process):
-    over = threading.Event()
-
-    def tend():
-        while not over.wait(0.02):
-            if not process.is_running:
-                process.start()
-
-    (thread := threading.Thread(target=tend)).start()
-    try:
-        yield
-    finally:
-        over.set()
-        thread.join()

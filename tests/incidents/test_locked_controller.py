@@ -36,13 +36,12 @@ APPLICATIONS = ("storage", "monitoring")
 def test_the_replica_count_follows_the_hosts_that_are_available(mosquitto_fleet):
     fleet = mosquitto_fleet
 
-    def counts():
-        """The count that each run was given, once all is quiet. The two applications must agree."""
-        for name in ("platform", *APPLICATIONS):
+    def expect(*counts):
+        """Each application has run this often, with these counts, and is at rest."""
+        fleet.wait_for_marks("scale", len(APPLICATIONS) * len(counts))
+        for name in APPLICATIONS:
             fleet.wait(name)
-        storage, monitoring = ((fleet.work("c0") / name).read_text().split() for name in APPLICATIONS)
-        assert storage == monitoring
-        return list(map(int, storage))
+            assert tuple(map(int, (fleet.work("c0") / name).read_text().split())) == counts
 
     fleet.open_gate("prepare", "c0")
     fleet.open_gate("prepare", "c2")
@@ -57,24 +56,22 @@ def test_the_replica_count_follows_the_hosts_that_are_available(mosquitto_fleet)
     assert fleet.cli("node", "unlock", "c1").returncode == 0
     fleet.wait_for_marks("prepare", 2)
     fleet.open_gate("scale")
-    for name in APPLICATIONS:
-        fleet.wait(name)
-        assert (fleet.work("c0") / name).read_text() == "1\n"
+    expect(1)
     fleet.open_gate("prepare", "c1")
-    assert counts() == [1, 2]
+    expect(1, 2)
 
     fleet.api.unlock_node("c2")
-    assert counts() == [1, 2, 3]
+    expect(1, 2, 3)
 
-    # A burst gives one run. The controller stands still meanwhile, so that it is a burst on any machine.
+    # A burst gives one run. The controller is down meanwhile, so that it is a burst on any machine.
     fleet.controller.kill()
     fleet.api.lock_node("c1")
     fleet.api.lock_node("c2")
     fleet.controller.start()
-    assert counts() == [1, 2, 3, 1]
+    expect(1, 2, 3, 1)
 
     fleet.api.unlock_node("c1")
-    assert counts() == [1, 2, 3, 1, 2]
+    expect(1, 2, 3, 1, 2)
 
     # After a restore nothing is rescaled until every unlocked host has confirmed what it has done.
     fleet.controller.kill()
@@ -92,10 +89,10 @@ def test_the_replica_count_follows_the_hosts_that_are_available(mosquitto_fleet)
         )
     assert len(fleet.marks("scale")) == 2 * 5
     fleet.agents["c1"].start()
-    assert counts() == [1, 2, 3, 1, 2, 3]
+    expect(1, 2, 3, 1, 2, 3)
 
     fleet.api.remove_node("c2")
-    assert counts() == [1, 2, 3, 1, 2, 3, 2]
+    expect(1, 2, 3, 1, 2, 3, 2)
 
 
 def test_the_count_follows_wherever_the_power_is_cut(load, survives_power_cuts):
@@ -119,8 +116,10 @@ def test_the_count_follows_wherever_the_power_is_cut(load, survives_power_cuts):
         assert counts() == [[1, 3]] * 2
         sim.lock("c1")
         assert counts() == [[1, 3, 2]] * 2
+        sim.unlock("c1")
+        assert counts() == [[1, 3, 2, 3]] * 2
         sim.remove_node("c2")
-        assert counts() == [[1, 3, 2, 1]] * 2
+        assert counts() == [[1, 3, 2, 3, 2]] * 2
 
     survives_power_cuts(story)
 

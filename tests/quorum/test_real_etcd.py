@@ -193,7 +193,9 @@ def test_a_running_cluster_is_adopted_one_member_at_a_time(cluster, tmp_path):
 
 
 def test_up_runs_the_example(cluster):
-    done = cluster.fleet.cli("up", cluster.fleet.write(cluster.text(*THREE)), "--once")
+    fleet = cluster.fleet
+    fleet.data = fleet.home  # where `up` keeps its nodes
+    done = fleet.cli("up", fleet.write(cluster.text(*THREE)), "--once")
     assert done.returncode == 0, done.stdout + done.stderr
     assert cluster.endpoints() == list(THREE)
     assert not any(map(cluster.process, THREE))

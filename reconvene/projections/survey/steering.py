@@ -170,10 +170,10 @@ class Steering:
     def _find_busy(self) -> Link | None:
         if self._open and self._open.issued.purpose == "change":
             return self.key
-        removing = (
-            self._next.node if isinstance(self._next, Change) and self._next.operation == "remove" else None
-        )
-        mending = removing and self.observed and self.observed.healthy < self.observed.voters
+        removing, mending = None, False
+        if isinstance(change := self._next, Change) and change.operation == "remove":
+            leaver = self.observed and self.observed.at(change.peer_url)
+            removing, mending = change.node, not (leaver and leaver.healthy)
         for node in self.admissions:
             # An attempt on a dead member may never close, and must not keep that member in.
             if node == removing and not self._is_online(node):

@@ -47,7 +47,8 @@ async def steer(site: Site, action: Steer, note: Callable[[str], None]) -> dict[
             return {action.cluster.group: observed}
         if change := action.change:
             try:
-                with anyio.fail_after(DRIVER_SECONDS):
+                # A halt waits for the answer. Else an `add` could land after the look that found it undone.
+                with anyio.fail_after(DRIVER_SECONDS, shield=True):
                     await site.drivers[action.cluster.driver].apply(action.cluster, change)
             except Exception as error:
                 if monotonic() > began + PATIENCE_SECONDS:
