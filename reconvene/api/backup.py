@@ -14,7 +14,7 @@ from reconvene.adapters.store import backups, copy_log, open_store, sqlite_files
 from reconvene.adapters.store.log import TURN_WAIT_SECONDS
 from reconvene.api.fleet import _whoami
 from reconvene.domain import events as e
-from reconvene.domain.errors import Error, FormatError, InputError, RejectedError
+from reconvene.domain.errors import FormatError, InputError, RejectedError
 from reconvene.domain.wire import fleet_id
 from reconvene.projections.fold import fold
 from reconvene.projections.state import State
@@ -143,38 +143,44 @@ def _revocations(backup: State, present: State) -> Iterator[e.Event]:
 async def _into_sqlite(draft: Path, key: bytes, place: Home) -> None:
     async with _alone_with(place.log):
         if place.log.exists() or place.has_other_key(key):
-            _shelve_home(place, backups.new_shelf(place.path), key)
+            _shelve_home(place, backups.new_shelf(place.path), key, replacing=True)
         place.create(key)
         backups.install(draft, place.log)
 
 
 async def _into_postgres(draft: Path, key: bytes, place: Home, url: str) -> None:
-    saved, shelf = 0, None
-    async with open_store(url, create=True) as old:
-        if await old.read(0, 1):
-            shelf = backups.new_shelf(place.path)
-            try:
-                saved = await back_up(old, None, shelf / "log.db")
-            except Error as error:
-                shelf.rmdir()
-                raise type(error)(f"{error}; it cannot be kept, so restore into an empty database") from error
-            log.warning("the log that was in %s is kept in %s", old, shelf)
+    saved, shelf = await _shelve_database(url, place)
     from reconvene.adapters.store.postgres_restore import replace_log
 
-    # A log.db left in the home would go on taking the commands of anyone who forgot to name the store.
-    if place.log.exists() or place.has_other_key(key):
+    if place.log.exists():
+        # Left in the home, it would go on taking the commands of anyone who forgot to name the store.
         async with _alone_with(place.log):
             await replace_log(url, draft, saved)
-            _shelve_home(
-                place, shelf if shelf and not place.log.exists() else backups.new_shelf(place.path), key
-            )
+            _shelve_home(place, backups.new_shelf(place.path), key)
     else:
         await replace_log(url, draft, saved)
+        if place.has_other_key(key):
+            _shelve_home(place, shelf or backups.new_shelf(place.path), key)
     place.create(key)
 
 
-def _shelve_home(place: Home, shelf: Path, key: bytes) -> None:
-    backups.shelve(place.log, shelf)
+async def _shelve_database(url: str, place: Home) -> tuple[int, Path | None]:
+    """Copy the log that the database holds, if any. Returns its last position, and where it went."""
+    async with open_store(url, create=True) as old:
+        if not await old.read(0, 1):
+            return 0, None
+        shelf = backups.new_shelf(place.path)
+        try:
+            saved = await back_up(old, None, shelf / "log.db")
+        except FormatError as error:
+            shelf.rmdir()
+            raise FormatError(f"{error}; it cannot be copied, so restore into an empty database") from error
+        log.warning("the log that was in %s is kept in %s", old, shelf)
+    return saved, shelf
+
+
+def _shelve_home(place: Home, shelf: Path, key: bytes, *, replacing: bool = False) -> None:
+    backups.shelve(place.log, shelf, replacing=replacing)
     if place.has_other_key(key):
         backups.move(place.key_file, shelf / place.key_file.name)
     log.warning("what was in %s is kept in %s", place.path, shelf)

@@ -181,7 +181,14 @@ async def test_a_restore_that_dies_leaves_the_old_log_whole_and_can_be_repeated(
 ):
     script = _DYING_RESTORE.format(module=module, owner=owner, name=name)
     assert subprocess.run([sys.executable, "-c", script, backup, home, store or ""]).returncode == 9
-    [sqlite] = [None] if store else [*home.glob("log.db"), *home.glob("replaced-*/log.db")]
-    assert await history(store or sqlite) == BEFORE
+    assert await history(store or home / "log.db") == BEFORE
     await reconvene.restore(backup, home, store=store)
     assert await history(store or home / "log.db") == RESTORED
+
+
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+async def test_a_damaged_database_is_left_for_inspection(postgres, home, store, backup):
+    postgres.execute("UPDATE reconvene.stored_events SET state = 'x' WHERE originator_version = 3", url=store)
+    with pytest.raises(reconvene.FormatError, match=r"position 3.*an empty database"):
+        await reconvene.restore(backup, home, store=store, force=True)
+    assert postgres.execute("SELECT count(*) FROM reconvene.stored_events", url=store) == [(3,)]

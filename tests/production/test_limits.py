@@ -115,7 +115,7 @@ def test_a_template_over_ten_thousand_members_is_well_within_the_budget():
     [
         ("""file: {path: x, content: "${{ 'x' * 10 ** 10 }}"}""", "larger than 16,777,216 bytes"),
         (
-            "run: 'true', env: {%s}" % ", ".join(f"V{n}: {'x' * 1000}" for n in range(100)),
+            "run: 'true', env: " + json.dumps({f"V{n}": "x" * 1000 for n in range(100)}),
             "larger than 98,304",
         ),
     ],

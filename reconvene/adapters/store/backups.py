@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -65,9 +65,17 @@ def new_shelf(home: Path) -> Path:
     return shelf
 
 
-def shelve(log: Path, shelf: Path) -> None:
-    """Move a log, whatever its condition. At no moment does it lie anywhere without its WAL."""
+def shelve(log: Path, shelf: Path, *, replacing: bool) -> None:
+    """Move a log, whatever its condition. At no moment does it lie anywhere without its WAL.
+
+    One that has no WAL keeps its name too if `install` is `replacing` it, so that a crash leaves no gap.
+    """
     wal = beside(log, "wal")
+    if replacing and not wal.exists():
+        with suppress(OSError):  # there is no log, or the file system has no links
+            os.link(log, shelf / "log.db")
+            _sync(shelf)
+            return
     if wal.exists():
         shutil.copy(wal, shelf / "log.db-wal")
         _sync(shelf / "log.db-wal")
@@ -79,7 +87,7 @@ def shelve(log: Path, shelf: Path) -> None:
 
 
 def install(draft: Path, log: Path) -> None:
-    """Put `draft` where no log is. What an earlier one left behind would be taken for part of it."""
+    """Put `draft` in place of a shelved log, whose leavings would be taken for part of it."""
     for ending in ("wal", "shm"):
         beside(log, ending).unlink(missing_ok=True)
     shutil.rmtree(beside(log, "notes"), ignore_errors=True)
