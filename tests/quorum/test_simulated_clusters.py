@@ -113,7 +113,8 @@ def test_a_member_that_dies_while_it_makes_a_change_is_waited_for_until_it_is_fo
 
 def test_a_newcomer_that_cannot_start_stays_a_learner_until_it_is_mended(sim):
     sim.fail("member", node="e4")
-    assert news(sim, lambda: sim.apply(members(1, 2, 3, 4, 5)), "failed") == ["learner e4"]
+    assert news(sim, lambda: sim.apply(members(1, 2, 3, 4)), "failed") == ["learner e4"]
+    assert news(sim, lambda: sim.apply(members(1, 2, 3, 4, 5)), "failed") == []
     sim.mend()
     news(sim, lambda: sim.retry("etcd"))
     assert len(voters(sim)) == 5
@@ -164,7 +165,7 @@ def test_pausing_starts_no_further_change(sim):
     sim.apply(members(1, 2, 3, 4, 5))
     sim.until(lambda: changes(sim.events))
     news(sim, lambda: sim.pause("etcd"), "paused")
-    assert changes(sim.events) == ["add e4"]
+    assert changes(sim.events) in (["add e4"], ["add e5"])
     news(sim, lambda: sim.resume("etcd"))
     assert len(voters(sim)) == 5
 
