@@ -1,7 +1,11 @@
 """An agent dies together with what it was running."""
 
-from reconvene.domain.limits import RESUMES_PER_ATTEMPT
+import pytest
 
+from reconvene.domain.limits import RESUMES_PER_ATTEMPT
+from tests.support.processes import is_alive
+
+TWO_HOURS_LATER = "import time; real = time.monotonic; time.monotonic = lambda: real() + 7200"
 STEPS = """
 stack: shop
 nodes: {a: {}}
@@ -110,3 +114,78 @@ def test_a_script_that_was_being_stopped_is_not_resumed_after_a_power_cut(fleet)
     fleet.boot("a")
     assert [result.outcome for result in fleet.until(fleet.results)] == ["stopped"]
     assert fleet.marks("app") == ["a"]
+
+
+SLOW_TO_START = """
+stack: shop
+nodes: {a: {}}
+steps:
+  db:
+    group: all
+    service:
+      name: db
+      command: [sh, -c, "gate db; touch db-ready; exec sleep 600"]
+      ready: {run: test -e db-ready}
+  app:
+    group: all
+    after: [db]
+    do:
+      - service:
+          name: app
+          command: [sh, -c, "gate app; touch app-ready; exec sleep 600"]
+          ready: {run: test -e app-ready}
+      - run: mark smoke; test -e db-ready; test -e app-ready; gate end
+"""
+
+
+@pytest.mark.parametrize("how", ["boot", "start_agent"], ids=["new boot", "same boot"])
+def test_a_script_is_resumed_only_once_the_services_that_died_with_it_are_ready_again(fleet, how):
+    fleet.apply(SLOW_TO_START)
+    fleet.open_gate("db")
+    fleet.open_gate("app")
+    fleet.start()
+    fleet.wait_for_marks("end")
+    fleet.kill_node("a")
+    for service in ("db", "app"):
+        fleet.close_gate(service)
+        (fleet.work("a") / f"{service}-ready").unlink()
+    fleet.open_gate("end")
+
+    getattr(fleet, how)("a")
+    for service in ("db", "app"):
+        task = fleet.until(
+            lambda: fleet.task("shop", "app"),
+            lambda task, service=service: (
+                task.state == "failed" or f"service {service}" in (task.reason or "")
+            ),
+        )
+        assert task.state == "running"
+        fleet.open_gate(service)
+    fleet.wait("shop")
+    assert fleet.marks("smoke") == ["a", "a"]
+
+
+def test_restarting_the_agent_does_not_give_a_hung_script_its_timeout_anew(fleet):
+    fleet.apply("{stack: shop, nodes: {a: {}}, steps: {app: {group: all, timeout: 1h, run: gate app}}}")
+    fleet.start()
+    fleet.wait_for_marks("app")
+    fleet.agents["a"].kill()
+    fleet.start_agent("a", prelude=TWO_HOURS_LATER)
+    assert fleet.wait_for_task("shop", "app", state="failed").reason == "timed out after 3600s"
+
+
+def test_a_script_that_ended_in_time_is_not_blamed_for_its_agent_having_been_away(fleet):
+    fleet.apply("""
+        stack: shop
+        nodes: {a: {}}
+        steps:
+          app: {group: all, timeout: 1h, do: [run: 'echo $PPID > wrapper; gate app', run: mark next]}
+    """)
+    fleet.start()
+    [wrapper] = fleet.lines("a", "wrapper")
+    fleet.agents["a"].kill()
+    fleet.open_gate("app")
+    fleet.until(lambda: not is_alive(wrapper))
+    fleet.start_agent("a", prelude=TWO_HOURS_LATER)
+    fleet.wait("shop")
+    assert fleet.marks("next") == ["a"]

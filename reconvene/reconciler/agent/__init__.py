@@ -25,7 +25,6 @@ from reconvene.reconciler.pacing import Alarm
 from reconvene.reconciler.ports import Cipher, Host, Journal, QuorumDriver, Sources, Transport
 from reconvene.reconciler.tasks import plain_errors
 
-STRAY_SECONDS = 1.0
 TIDY_SECONDS = 5.0
 """Dropping what is acknowledged needs no write of its own unless none comes for this long."""
 
@@ -104,7 +103,7 @@ class Session:
         for name in [name for name in self.records.orders if name not in self._attempts]:
             self.records.orders.drop(name)
         await self._end_strays()
-        await self._supervisor.boot()
+        await self._supervisor.boot({each.task for each in self._attempts.values() if not each.result})
         for attempt in self._attempts.values():
             if not attempt.result:
                 self._tasks.start_soon(attempt.run)
@@ -123,9 +122,7 @@ class Session:
             if run in current:
                 continue
             # One that has ended is not stopped: what it left in the background is meant to stay.
-            with anyio.move_on_after(STRAY_SECONDS) as waited:
-                await scripts.wait(run)
-            if waited.cancelled_caught:
+            if await self._site.is_running(run):
                 if run.endswith(PRECIOUS):
                     continue
                 await scripts.stop(run)

@@ -183,9 +183,12 @@ class Attempt:
         floor, attempt = self._site.floor, self.order.attempt
         guarded = self._begun and self.order.guards and isinstance(action, DISRUPTIVE)
         idle = isinstance(action, WaitForSignal | Steer)
-        if self._begun and (guarded or idle or floor.is_contested or isinstance(action, Reboot)):
+        warming = self._supervisor.is_warming and not idle
+        if self._begun and (guarded or idle or warming or floor.is_contested or isinstance(action, Reboot)):
             await self._save()
             floor.leave(attempt)
+        if warming:
+            await self._supervisor.warmed(self.task, attempt, self._say)
         while guarded and (risked := await clusters.at_risk(self._site, self.order.guards)):
             self._say(f"group {', '.join(risked)} cannot spare this node without losing its majority")
             await anyio.sleep(clusters.LOOK_SECONDS)
@@ -232,8 +235,11 @@ class Attempt:
 
     async def _script(self, actions: Actions, script: str, resumed: bool) -> dict[str, str]:
         scripts, run = self._site.host.scripts, self.run_name
-        if not resumed or (self._cursor.boot == self._site.boot and await scripts.find(run) == "absent"):
+        same_boot = self._cursor.boot == self._site.boot
+        if not resumed or (same_boot and await scripts.find(run) == "absent"):
             await actions.start_script(run, script)
+        elif same_boot and self._cursor.deadline is not None and await self._site.is_running(run):
+            self._scope.deadline = self._cursor.deadline  # it ran on while no agent counted the time
         while (ended := await actions.follow_script(run)) is None:
             await self._resume(True)
             await actions.start_script(run, script)
@@ -244,6 +250,9 @@ class Attempt:
         if cut_short:
             if not self.order.work.repeatable or self._cursor.resumes >= RESUMES_PER_ATTEMPT:
                 raise _InterruptedError
+            if not isinstance(self.order.work.actions[self._cursor.index], Service):
+                await self._supervisor.restore(self.order.attempt)
+                await self._supervisor.warmed(self.task, self.order.attempt, self._say)
             await self._save(resumes=self._cursor.resumes + 1, boot=self._site.boot)
 
     async def _wait(self) -> dict[str, str]:
@@ -286,8 +295,9 @@ class Attempt:
             self._cursor = replace(self._cursor, output=self._transcript.text, end=self._transcript.end)
 
     async def _save(self, **changes: Any) -> None:
-        left = None if self._scope.deadline == inf else self._scope.deadline - monotonic()
-        self._advance(remaining=left, signals=tuple(self.signals.values()), **changes)
+        deadline = None if self._scope.deadline == inf else self._scope.deadline
+        left = None if deadline is None else deadline - monotonic()
+        self._advance(remaining=left, deadline=deadline, signals=tuple(self.signals.values()), **changes)
         self._records.cursors.put(self.order.attempt, self._cursor)
         await self._records.flush()
 

@@ -72,6 +72,8 @@ class Watcher:
                 and (installed := self._installed(task, keep))
                 and (check or installed.files)
             ):
+                if check:
+                    await self._supervisor.warmed(task, keep.attempt, lambda _: None)
                 detail = await self._files(task, installed) or (check and await self._check(check, installed))
                 if detail and self._installed(task, keep):
                     self._found(task, keep, detail)

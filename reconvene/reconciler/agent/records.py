@@ -47,6 +47,8 @@ class Cursor(Value, frozen=True):
     signals: tuple[Signal, ...] = ()
     position: int = 0
     result: Result | None = None
+    deadline: float | None = None
+    """When `remaining` runs out, on the monotonic clock of `boot`."""
 
 
 class Installed(Value, frozen=True):
@@ -69,6 +71,10 @@ class Running(Value, frozen=True):
     boot: str = ""
     released: bool = False
     """It is yet to be stopped, and is never to be started again."""
+
+    @property
+    def attempt(self) -> str:
+        return self.env.get("RECONVENE_ATTEMPT", "")
 
 
 class Table(dict[str, T]):

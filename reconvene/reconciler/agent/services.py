@@ -18,6 +18,8 @@ STEADY_SECONDS = 60.0
 """A service that stays up this long is forgiven its earlier exits."""
 EXITS_IN_A_ROW = 3
 """Restarting it has not helped, so it is reported as drift."""
+WARM_UP_SECONDS = 300.0
+"""The longest that other work waits for a service that was started again, whatever its `ready` allows."""
 
 log = logging.getLogger("reconvene")
 
@@ -28,6 +30,8 @@ class Supervisor:
         self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._exits: dict[str, tuple[int, float]] = {}
         """How often each has exited, and when it was last started again."""
+        self._warming: dict[str, float] = {}
+        """Services that were started again and have not been seen ready since, and how long to wait for each."""
         self._alarm = Alarm()
 
     async def start(self, running: Running) -> None:
@@ -39,6 +43,7 @@ class Supervisor:
             self._records.services.put(name, replace(running, boot=self._site.boot))
             await self._records.flush()
             self._exits.pop(name, None)
+            self._warming.pop(name, None)
             self._alarm.ring(POLL_SECONDS)
             await self._records.insist(lambda: self._launch(running))
 
@@ -55,14 +60,65 @@ class Supervisor:
                     await self._records.flush()
                     await self._services.stop(running.service)
                     self._records.services.drop(name)
+                    self._warming.pop(name, None)
 
-    async def boot(self) -> None:
-        """Start what a boot has ended, in the order in which it was first deployed."""
+    async def boot(self, at_work: Collection[str]) -> None:
+        """Start what has ended while no agent ran, in the order in which it was first deployed.
+
+        The tasks `at_work` may have stopped their own, so those are started only after a boot.
+        """
         for name, running in sorted(self._records.services.items(), key=lambda item: item[1].position):
             if running.boot != self._site.boot and not running.released:
                 if not await self._services.is_running(running.service):
                     await self._revive(running)
                 self._records.services.put(name, replace(running, boot=self._site.boot))
+            elif running.task not in at_work:
+                await self._tend(name)
+
+    async def restore(self, attempt: str) -> None:
+        """Start again whatever the attempt had started before it was cut short."""
+        for name in list(self._records.services):
+            async with self._locks[name]:
+                running = self._records.services.get(name)
+                if (
+                    running
+                    and running.attempt == attempt
+                    and not await self._services.is_running(running.service)
+                ):
+                    await self._revive(running)
+
+    @property
+    def is_warming(self) -> bool:
+        return any(monotonic() < until for until in self._warming.values())
+
+    async def warmed(self, task: str, attempt: str, say: Callable[[str], None]) -> None:
+        """Wait until services that were started again are ready, since the attempt may rely on any of them.
+
+        Not for those that the attempt replaces, nor for those of another task that has not succeeded.
+        """
+        tries = 0
+        for name in list(self._warming):
+            while (running := self._records.services.get(name)) and name in self._warming:
+                owner = self._records.tasks.get(running.task)
+                proven = running.task != task and owner and owner.kept.result.outcome == "succeeded"
+                if not (proven or running.attempt == attempt):
+                    break
+                if monotonic() < self._warming[name] and await self._is_starting(running):
+                    say(f"waits for service {name}, which was started again, to be ready")
+                    await anyio.sleep(back_off(tries := tries + 1, 0.02, 0.5, 0))
+                else:
+                    self._warming.pop(name, None)
+        say("")
+
+    async def _is_starting(self, running: Running) -> bool:
+        async with self._locks[running.service.name]:  # it may be in the middle of being started
+            if not (running.service.ready and await self._services.is_running(running.service)):
+                return False
+        try:
+            context = self._site.context(running.env, running.user, running.secrets)
+            return not await self._services.is_ready(running.service.ready, context)
+        except (ActionError, StoreError):
+            return False
 
     def complaint(self, task: str, strict: bool) -> str | None:
         for name, (count, _) in self._exits.items():
@@ -103,6 +159,8 @@ class Supervisor:
             return True
 
     async def _revive(self, running: Running) -> None:
+        if ready := running.service.ready:
+            self._warming[running.service.name] = monotonic() + min(ready.timeout, WARM_UP_SECONDS)
         try:
             await self._launch(running)
         except (ActionError, StoreError) as error:

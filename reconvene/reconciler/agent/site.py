@@ -14,6 +14,8 @@ from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.transcript import Masker
 from reconvene.reconciler.ports import Cipher, Context, Host, QuorumDriver
 
+LOOK_SECONDS = 1.0
+
 Handler = Callable[..., Awaitable[Mapping[str, Any] | None]]
 
 
@@ -92,6 +94,12 @@ class Site:
         self.floor = Floor()
         self.task_locks: dict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
         """Held by whatever is working on a task, so that it never runs twice at once."""
+
+    async def is_running(self, run: str) -> bool:
+        """Whether a script that an earlier agent started goes on, after a moment's wait for its end."""
+        with anyio.move_on_after(LOOK_SECONDS) as waited:
+            await self.host.scripts.wait(run)
+        return waited.cancelled_caught
 
     def fill(self, text: str, secrets: Mapping[str, str]) -> str:
         """Put the secrets into rendered text."""
