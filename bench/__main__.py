@@ -1,6 +1,7 @@
 """Runs the benchmarks, and prints and saves each figure as it comes. Exits 1 if a run's results were wrong."""
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -48,6 +49,7 @@ def main():
         parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(ROWS)}")
     _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))  # one for each agent
+    compileall.compile_dir(ROOT / "reconvene", quiet=1)  # as pip does for an installed package, and the peers
     RESULTS.mkdir(parents=True, exist_ok=True)
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     failed = False

@@ -23,6 +23,8 @@ ROOT = Path(__file__).parent.parent
 RECONVENE = Path(sys.executable).with_name("reconvene")
 STACK = "bench"
 PATIENCE_SECONDS = 300
+BROKER_CONFIG = "max_queued_messages 100000"
+"""As in deploy/mosquitto."""
 
 
 class Calls(NamedTuple):
@@ -182,7 +184,7 @@ async def rig(nodes, *, store=None):
     """A broker, and a fleet that has this many nodes and an empty stack. All is gone after the block."""
     async with AsyncExitStack() as exits:
         folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="reconvene-bench-")))
-        broker = exits.enter_context(Mosquitto(folder / "broker"))
+        broker = exits.enter_context(Mosquitto(folder / "broker", config=BROKER_CONFIG))
         fleet = await exits.enter_async_context(reconvene.open(folder / "home", create=True, store=store))
         made = Rig(folder, broker, fleet, node_names(nodes), store, exits)
         await fleet.apply(chain(made.nodes, 0, None))

@@ -27,6 +27,12 @@ from reconvene.reconciler.ports import Cipher, Sources, Store, Transport
 from reconvene.reconciler.tasks import plain_errors
 
 TICK_SECONDS = 0.5
+LOOK_GAP_SECONDS = 0.02
+"""Between two looks for other writers, however much this controller appends itself."""
+FOLLOW_UP_SECONDS = 0.02
+"""The survey that follows the issuing of attempts seldom finds more, so it waits for a result to share."""
+LONGEST_REST_SECONDS = 0.25
+"""A survey visits every node. A rest as long as it took leaves half the time for listening and sending."""
 
 log = logging.getLogger("reconvene")
 
@@ -55,6 +61,8 @@ class ControllerLoop:
         self._alarm = Alarm()
         self._stale = False
         self._planned_at = -1
+        self._plan_due = inf
+        self._rested = -inf
 
     async def run(self) -> None:
         """Wait for the lock, then lead until cancelled. Raises `DeposedError` if another takes over."""
@@ -94,7 +102,7 @@ class ControllerLoop:
                 self._stale = True
                 await self._endure(error, tries := tries + 1)
                 continue
-            if (due := min(self.exchange.next_due(), self._timers.next_due)) < inf:
+            if (due := min(self.exchange.next_due(), self._next_plan())) < inf:
                 self._alarm.ring(due - monotonic())
             await self._alarm.wait()
 
@@ -110,19 +118,25 @@ class ControllerLoop:
             raise
         strangers = any(not self.exchange.is_live(node) for node in news if node in self.ledger.state.nodes)
         self.exchange.logged(news, monotonic())
-        moved = self._planned_at != self.ledger.state.position
-        if moved or strangers or self._timers.next_due <= monotonic():
-            self._planned_at = -1
-            if await self._commit(self._plan):
-                self._alarm.ring()
-            else:
-                self._planned_at = self.ledger.state.position
+        if strangers or self._planned_at != self.ledger.state.position:
+            self._plan_due = -inf
+        if self._next_plan() <= monotonic():
+            events = await self._commit(self._plan)
+            issued = any(isinstance(event, e.AttemptIssued) for event in events)
+            self._planned_at = self.ledger.state.position
+            self._plan_due = monotonic() + issued * FOLLOW_UP_SECONDS if events else inf
         self.exchange.follow(now := monotonic())
-        await self.link.send(self.exchange.outgoing(now))
+        for messages in self.exchange.outgoing(now):
+            await self.link.send(messages)
         await anyio.lowlevel.checkpoint()
 
+    def _next_plan(self) -> float:
+        return max(min(self._plan_due, self._timers.next_due), self._rested)
+
     def _plan(self, state: State) -> Sequence[e.Event]:
+        began = monotonic()
         self.surveyed = survey(state, self.cache)
+        self._rested = monotonic() + min(monotonic() - began, LONGEST_REST_SECONDS)
         wanted = self.surveyed.timers if self.link.is_up else []
         elapsed = self._timers.elapsed(wanted, monotonic())
         return elapsed or plan(state, self.surveyed, self._sources.new_id, self.exchange.is_live)
@@ -133,9 +147,9 @@ class ControllerLoop:
             return decide(state)
 
         events = await self.ledger.commit(as_leader)
-        if log.isEnabledFor(logging.INFO):
-            for event in events:
-                log.log(logging.INFO if isinstance(event, _NOTABLE) else logging.DEBUG, "%s", event.summary())
+        for event in events:
+            if log.isEnabledFor(level := logging.INFO if isinstance(event, _NOTABLE) else logging.DEBUG):
+                log.log(level, "%s", event.summary())
         return events
 
     def _check_term(self, state: State) -> None:
@@ -159,13 +173,14 @@ class ControllerLoop:
             self._alarm.ring()
 
     async def _watch_log(self) -> None:
-        """Notice other writers, at most every 20 ms however much this controller appends itself."""
+        """Notice other writers. One whose event comes after this controller's own is seen at the next look."""
         while True:
             seen = self.ledger.state.position
             await self._store.moved(seen)
-            await anyio.sleep(0.02)
-            self._stale = True
-            self._alarm.ring()
+            if self.ledger.state.position == seen:
+                self._stale = True
+                self._alarm.ring()
+            await anyio.sleep(LOOK_GAP_SECONDS)
 
     async def _tick(self) -> None:
         """A tick counts the same however late it comes, so a frozen controller blames nobody for the silence."""

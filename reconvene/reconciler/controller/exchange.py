@@ -27,6 +27,7 @@ HEARTBEATS_PER_SECOND = 200
 """From the whole fleet: a large one is asked to beat more slowly."""
 GREETINGS_PER_SECOND = 2_000
 CHALLENGE_GAP_SECONDS = 0.2
+MESSAGES_PER_SEND = 32
 OUTBOX_MESSAGES = 500
 """While this many wait to be sent, no more chunks join them."""
 WARNING_GAP_SECONDS = 60.0
@@ -237,8 +238,11 @@ class Exchange:
         if len(self.peers) > len(self._state.nodes):
             self.peers = {node: peer for node, peer in self.peers.items() if node in self._state.nodes}
 
-    def outgoing(self, now: float) -> list[tuple[str, bytes]]:
+    def outgoing(self, now: float) -> Iterator[list[tuple[str, bytes]]]:
+        """All that is due, a few at a time, so that the first nodes are at work while the rest is signed."""
         while self._agenda and self._agenda[0][0] <= now:
+            if len(self._outbox) >= MESSAGES_PER_SEND:
+                yield self._take_outbox()
             at, node = heapq.heappop(self._agenda)
             if (peer := self._peer(node)) and peer.send_at == at:
                 peer.send_at = None
@@ -248,6 +252,9 @@ class Exchange:
                     )
                     peer.tries += 1
                     self._schedule(peer, now + pause)
+        yield self._take_outbox()
+
+    def _take_outbox(self) -> list[tuple[str, bytes]]:
         outbox, self._outbox = self._outbox, []
         return outbox
 
