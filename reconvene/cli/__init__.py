@@ -10,13 +10,10 @@ def main(args: Sequence[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    args = sys.argv[1:] if args is None else args
     try:
-        if "agent" in args:
-            from reconvene.cli.lean import agent_arguments, run_agent
+        from reconvene.cli.lean import run_if_lean
 
-            if arguments := agent_arguments(args):
-                run_agent(arguments)
+        run_if_lean(sys.argv[1:] if args is None else args)
         from reconvene.cli.app import build
 
         build()(args, prog_name="reconvene")

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from reconvene.cli.display.status import attention_lines, headline, tally
-from reconvene.cli.display.words import bold, dim, some, span, state, style_of
+from reconvene.cli.display.status import STATES, attention_lines, headline, tally
+from reconvene.cli.display.words import bold, counted, dim, some, span, state, style_of
 from reconvene.cli.terminal import Line, Styled, console, is_terminal, plain, rich_text, show
-from reconvene.domain.views import StackStatus, TaskState
+from reconvene.domain.views import StackStatus, TaskState, TaskStatus
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -20,8 +20,6 @@ NAMED_TASKS = 20
 COUNTS_EVERY_SECONDS = 2.0
 BAR_CELLS = 24
 FRAMES_PER_SECOND = 8
-
-_BAR_ORDER: tuple[TaskState, ...] = ("done", "failed", "held", "running", "waiting")
 
 
 @contextmanager
@@ -74,6 +72,11 @@ class Transcript:
         self._counted_at: dict[str, float] = {}
 
     def update(self, stack: StackStatus) -> None:
+        if self._is_new("first look", "") and (
+            done := [each for each in stack.tasks if each.state == "done"]
+        ):
+            self._said |= {(task.step, task.node): _told(task) for task in done}
+            show([f"{len(done):,} of {counted(len(stack.tasks), 'task')} done already"])
         show([line for key, line in self._lines(stack) if self._is_new(key, plain(line))])
 
     def _is_new(self, key: object, text: str) -> bool:
@@ -84,10 +87,7 @@ class Transcript:
         large = {name for name, step in stack.steps.items() if sum(step.counts.values()) > NAMED_TASKS}
         for task in stack.tasks:
             if task.step not in large and (task.state != "waiting" or task.attention):
-                undo = f" ({task.purpose})" if task.purpose != "run" else ""
-                why = f": {task.reason}" if task.attention else ""
-                where = f"{task.step} on {task.node}" if task.node else task.step
-                yield (task.step, task.node), f"{where}{undo}: {task.state}{why}"
+                yield (task.step, task.node), _told(task)
         now = time.monotonic()
         for name, step in stack.steps.items():
             ended = stack.state != "converging" or list(step.counts) == ["done"]
@@ -96,6 +96,12 @@ class Transcript:
                 yield name, [f"{name}: ", *tally(step.counts)]
         if not stack.is_final:
             yield None, [*headline(stack), f": {stack.reason}" if stack.reason else ""]
+
+
+def _told(task: TaskStatus) -> str:
+    where = f"{task.step} on {task.node}" if task.node else task.step
+    purpose = f" ({task.purpose})" if task.purpose != "run" else ""
+    return f"{where}{purpose}: {task.state}" + (f": {task.reason}" if task.attention else "")
 
 
 class Board:
@@ -150,7 +156,7 @@ class Board:
 
     def _bar(self, counts: Mapping[TaskState, int]) -> list[Styled]:
         """Every state that occurs gets a cell, so that one failure among thousands shows."""
-        present = {name: counts[name] for name in _BAR_ORDER if counts.get(name)} or {"done": 1}
+        present = {name: counts[name] for name in STATES if counts.get(name)} or {"done": 1}
         cells = {name: max(1, BAR_CELLS * count // sum(present.values())) for name, count in present.items()}
         cells[max(cells, key=cells.__getitem__)] += BAR_CELLS - sum(cells.values())
         return [Styled(self._cell * count, style_of(name)) for name, count in cells.items()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import os
 import signal
@@ -24,6 +25,8 @@ from reconvene.domain.names import check_text
 Command = Callable[..., Awaitable[None]]
 
 DEFAULT_HOME = ".reconvene"
+ALLOCATIONS_PER_COLLECTION = 50_000
+"""Importing and folding a log make little garbage, so looking for it at Python's usual rate only costs time."""
 
 
 class Place(NamedTuple):
@@ -53,6 +56,7 @@ def runnable(command: Command) -> Callable[..., None]:
         try:
             check_text(*(value for value in arguments.values() if isinstance(value, str)))
             if wants_place:
+                gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
                 arguments["place"] = Place(
                     Path(_setting(context, "home") or DEFAULT_HOME), _setting(context, "store")
                 )

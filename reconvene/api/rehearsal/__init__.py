@@ -20,6 +20,8 @@ from reconvene.projections.state import State
 RUN_SECONDS = 600.0
 SLOW_SCRIPT_SECONDS = 0.25
 """A script that takes this long is also cut in the middle."""
+TRIES = 3
+"""For a cut that misses its mark."""
 CLOCK_TICK_SECONDS = 1.0
 """Two uncut runs are at least this far apart, so that a time written to a file differs between them."""
 
@@ -82,7 +84,10 @@ async def replay_real(
         for cut in chosen:
             if progress:
                 progress(len(outcomes), len(chosen))
-            outcomes.append((cut, await rollout.run(cut, patience)))
+            for _ in range(TRIES):
+                if not _missed(stack, cut, outcome := await rollout.run(cut, patience)):
+                    break
+            outcomes.append((cut, outcome))
         finished = [(cut, outcome) for cut, outcome in outcomes if not _held(outcome)]
         doubtful = [cut for cut, outcome in finished if outcome.contents != uncut.contents]
         controls = []
@@ -93,7 +98,7 @@ async def replay_real(
     if progress:
         progress(len(chosen), len(chosen))
     found = [unsafe for cut, outcome in finished if (unsafe := _judge(cut, outcome, uncut, controls))]
-    worst = sum(cut.point == "after" for cut in chosen)
+    worst = sum(cut.point == "after" and not _missed(stack, cut, outcome) for cut, outcome in outcomes)
     return RealReport(
         seed=seed,
         cuts=len(chosen),
@@ -117,6 +122,13 @@ def _converged(outcome: Outcome) -> bool:
 
 def _held(outcome: Outcome) -> list[str]:
     return sorted({task.step for task in outcome.status.tasks if task.state == "held"})
+
+
+def _missed(stack: Stack, cut: Cut, outcome: Outcome) -> bool:
+    """The cut also caught another step, which was held, so the run says nothing of the chosen script."""
+    if cut.script is None or cut.point != "after":
+        return False
+    return stack.steps[cut.script.step].repeatable and bool(_held(outcome))
 
 
 def _ending(outcome: Outcome) -> str:

@@ -3,7 +3,7 @@
 A wrapped script leaves empty files in a folder of marks, and parks (sleeps) where a gate file tells it to:
 
     before.N, after.N    gates: park at the start of script N, or once it has succeeded
-    closed               gate: park at the start of any script
+    closed               gate: park at the start of any repeatable script; one that is not would be held for it
     began.N.PID.NODE     script N has begun on a node; `ended.N.PID.NODE` is its success
     parked.PID           a script sleeps at a gate
 """
@@ -25,7 +25,7 @@ PARKED_SECONDS = 600
 _WRAPPER = """\
 mark() {{ : >{marks}/"$1"; }}
 gate() {{ if [ -e {marks}/"$1" ]; then mark closed; mark parked.$$; exec sleep {seconds}; fi; }}
-gate closed
+{entrance}
 gate before.{number}
 mark "began.{number}.$$.$RECONVENE_NODE"
 {command}
@@ -47,7 +47,10 @@ class Gates:
         self.scripts: list[Script] = []
         steps = {
             name: replace(
-                step, do=tuple(self._wrap(Script(name, at), each) for at, each in enumerate(step.do, 1))
+                step,
+                do=tuple(
+                    self._wrap(Script(name, at), each, step.repeatable) for at, each in enumerate(step.do, 1)
+                ),
             )
             for name, step in stack.steps.items()
         }
@@ -55,7 +58,7 @@ class Gates:
         if self._shared:
             folder.chmod(0o711)
 
-    def _wrap(self, script: Script, action: Action) -> Action:
+    def _wrap(self, script: Script, action: Action, repeatable: bool) -> Action:
         if not isinstance(action, Run):
             return action
         number = len(self.scripts)
@@ -63,8 +66,12 @@ class Gates:
         (file := self._folder / f"script-{number}").write_bytes(action.script.encode())
         file.chmod(0o644)
         command = shlex.join([*_interpreter(action.script), str(file)])
-        marks = shlex.quote(str(self._marks))
-        return Run(_WRAPPER.format(marks=marks, number=number, command=command, seconds=PARKED_SECONDS))
+        marks, entrance = shlex.quote(str(self._marks)), "gate closed" if repeatable else ""
+        return Run(
+            _WRAPPER.format(
+                marks=marks, entrance=entrance, number=number, command=command, seconds=PARKED_SECONDS
+            )
+        )
 
     def reset(self) -> None:
         shutil.rmtree(self._marks, ignore_errors=True)

@@ -1,8 +1,7 @@
 """The state of stacks and nodes. Its length does not grow with the fleet."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import get_args
 
 from reconvene.cli.display.words import (
     bold,
@@ -20,14 +19,14 @@ from reconvene.cli.display.words import (
 from reconvene.cli.terminal import Line, Styled
 from reconvene.domain.views import FleetStatus, NodeStatus, StackStatus, TaskState, TaskStatus
 
-GROUPS_SHOWN = 5
+GROUPS_SHOWN = 4
 GLANCE_OUTPUT_LINES = 3
-FAILURE_OUTPUT_LINES = 20
+FAILURE_OUTPUT_LINES = 30
 OUTPUT_LINE_CHARS = 400
 
 NO_CONTROLLER = "no controller is running, so nothing moves; start `reconvene controller`"
 
-_ORDER = sorted(get_args(TaskState), key=lambda name: name != "done")
+STATES: tuple[TaskState, ...] = ("done", "failed", "held", "running", "waiting")
 
 
 def fleet_lines(fleet: FleetStatus) -> Iterator[Line]:
@@ -40,7 +39,7 @@ def fleet_lines(fleet: FleetStatus) -> Iterator[Line]:
         yield ""
     if not fleet.stacks:
         yield "no stacks; `reconvene apply FILE` adds one"
-    yield from _fleet_nodes(fleet.nodes)
+    yield from _fleet_nodes(fleet)
     if fleet.controller is False:
         yield [Styled(NO_CONTROLLER, "yellow")]
     running = {True: "controller running; ", False: "", None: "as of "}[fleet.controller]
@@ -59,7 +58,7 @@ def tally(counts: Mapping[TaskState, int]) -> list[str | Styled]:
         return [dim("no nodes")]
     done = counts.get("done", 0)
     parts: list[str | Styled] = [Styled(f"{done:,}/{total:,} done", "green" if done == total else "")]
-    for name in _ORDER[1:]:
+    for name in STATES[1:]:
         if counts.get(name):
             parts += [", ", Styled(f"{counts[name]:,} {name}", style_of(name))]
     return parts
@@ -77,19 +76,15 @@ def attention_lines(stack: StackStatus, tail: int) -> Iterator[Line]:
 
 
 def trouble_lines(stack: str, tasks: Iterable[TaskStatus], tail: int) -> Iterator[Line]:
-    """Tasks with one reason are told once, with the first one's output and remedy."""
-    groups: dict[tuple[bool, str | None, str], list[TaskStatus]] = defaultdict(list)
+    """Tasks with one reason are told once, with the first one's output and remedy. All share `tail` lines."""
+    groups: dict[tuple[bool, str, str | None, str], list[TaskStatus]] = defaultdict(list)
     for task in tasks:
-        groups[task.state not in ("failed", "held"), task.reason, task.state].append(task)
+        waits = task.state not in ("failed", "held")
+        groups[waits, "" if waits else task.step, task.reason, task.state].append(task)
     ranked = [groups[key] for key in sorted(groups, key=lambda key: key[0])]
+    outputs = sum(bool(group[0].output) for group in ranked[:GROUPS_SHOWN])
     for group in ranked[:GROUPS_SHOWN]:
-        first = group[0]
-        steps = list(dict.fromkeys(task.step for task in group))
-        if first.state in ("failed", "held") and len(steps) > 1:
-            for step in steps[:GROUPS_SHOWN]:
-                yield from _trouble([task for task in group if task.step == step], tail)
-        else:
-            yield from _trouble(group, tail)
+        yield from _trouble(group, max(tail // max(outputs, 1), 1))
     if rest := sum(map(len, ranked[GROUPS_SHOWN:])):
         yield f"  and {counted(rest, 'more task')}; `reconvene why {stack}` tells of all"
 
@@ -115,9 +110,11 @@ def output_lines(output: str, tail: int) -> Iterator[Line]:
         yield [dim("    | "), line if len(line) <= OUTPUT_LINE_CHARS else "..." + line[-OUTPUT_LINE_CHARS:]]
 
 
-def _fleet_nodes(nodes: Mapping[str, NodeStatus]) -> Iterator[Line]:
-    links = Counter(node.link for node in nodes.values())
-    yield [bold(counted(len(nodes), "node")), f", {links['online']:,} online" if nodes else ""]
+def _fleet_nodes(fleet: FleetStatus) -> Iterator[Line]:
+    nodes = fleet.nodes
+    online = sum(node.online for node in nodes.values())
+    stale = " when a controller last ran" if online and fleet.controller is False else ""
+    yield [bold(counted(len(nodes), "node")), f", {online:,} online{stale}" if nodes else ""]
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, node in nodes.items():
         if node.state != "active":
@@ -126,9 +123,9 @@ def _fleet_nodes(nodes: Mapping[str, NodeStatus]) -> Iterator[Line]:
             groups["failed", node.problem].append(name)
         elif not node.online:
             groups[node.link, _link(node)].append(name)
-    for (kind, what), names in list(groups.items())[: GROUPS_SHOWN + 2]:
+    for (kind, what), names in list(groups.items())[:GROUPS_SHOWN]:
         yield ["  ", Styled(what, style_of(kind)), f": {some(names)}"]
-    if len(groups) > GROUPS_SHOWN + 2:
+    if len(groups) > GROUPS_SHOWN:
         yield "  and more; `reconvene node list` tells of all"
 
 
