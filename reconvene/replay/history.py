@@ -98,7 +98,7 @@ def _as_recorded(future: Sequence[e.Event], results: dict[str, Result]) -> Rule:
             result = queue.popleft()
         if result and result.outcome == "failed":
             return Act(code=result.exit_code or 1)
-        return result and Act(outputs=result.outputs)
+        return Act(outputs=result.outputs) if result else None
 
     return rule
 

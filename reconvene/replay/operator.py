@@ -5,10 +5,10 @@ from functools import partial
 
 from reconvene.domain import events as e
 from reconvene.domain.errors import Error, InputError, RejectedError, StoreError
+from reconvene.domain.views import FINAL
 from reconvene.domain.wire import sealing_key
 from reconvene.domain.work import Signal
 from reconvene.projections.state import State, TaskKey
-from reconvene.domain.views import FINAL
 from reconvene.projections.survey.verdicts import Done, Held, Verdict, reason_of
 from reconvene.reconciler.commands import steer
 from reconvene.reconciler.facts import judge_signal

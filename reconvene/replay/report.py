@@ -76,6 +76,8 @@ class ReplayReport(Struct, frozen=True):
     covered: str
     exhaustive: bool
     violations: tuple[Violation, ...]
+    unconverged: dict[str, str] = {}
+    """Stacks that do not converge even with no cut, each with its state and the reason."""
 
     @property
     def ok(self) -> bool:
@@ -84,6 +86,7 @@ class ReplayReport(Struct, frozen=True):
     def __str__(self) -> str:
         lines = [self.covered, f"{self.resumed} of {self.cuts} resumed by themselves."]
         lines += [f"{step} was held for an operator in {runs}." for step, runs in self.held.items()]
+        lines += [f"Even with no cut, stack {name} ends {how}." for name, how in self.unconverged.items()]
         return "\n".join([*lines, *map(str, self.violations)])
 
 

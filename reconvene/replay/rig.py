@@ -50,7 +50,7 @@ class Rig:
     """Everything is off at first. `history` is taken on trust; all that follows it is checked."""
 
     def __init__(self, seed: int, history: Sequence[e.Event]) -> None:
-        self.loop = VirtualLoop()
+        self.loop = VirtualLoop()  # type: ignore[abstract]
         self.fate = Fate(seed)
         self.sources = SimSources(self.fate.random, self.loop.time)
         self.log = SimLog(history)

@@ -4,6 +4,8 @@ import shlex
 import traceback
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from reconvene.domain.errors import Error
 from reconvene.domain.spec import Stack
 from reconvene.replay.cuts import TIMINGS, Cut, Switch, cuts_at, planned, sample
@@ -52,6 +54,7 @@ def sweep(
 ) -> ReplayReport:
     """After the story, the fleet must come to rest with each stack in the state that it reaches uncut."""
     ends: dict[str, str] = {}
+    unconverged: dict[str, str] = {}
 
     def run(cut: Cut | None, again: int) -> tuple[Trial, Switch]:
         sim = Simulation(seed % TIMINGS)
@@ -61,6 +64,8 @@ def sweep(
         def told(sim: Simulation) -> None:
             story(sim)
             for name, state in sim.settle().items():
+                if cut is None and state not in ("converged", "deleted"):
+                    unconverged[name] = ": ".join(filter(None, (state, sim.status(name).reason)))
                 if ends.setdefault(name, state) != state:
                     why = sim.status(name).reason
                     raise InvariantError(
@@ -81,18 +86,16 @@ def sweep(
         f"cuts of the controller, the broker, a node, an agent or everything, at {len(switch.points)} points "
         "around each write and publish and in mid-action, some with a second cut during recovery"
     )
-    unfinished = [
-        f"{name} ends {state}" for name, state in ends.items() if state not in ("converged", "deleted")
-    ]
-    return tally(
+    report = tally(
         "stack",
         seed,
         [uncut] if uncut.violation else trials(),
         planned=planned(len(possible), cuts),
         possible=len(possible),
-        scope=scope + (f"; even with no cut, stack {', '.join(unfinished)}" if unfinished else ""),
+        scope=scope,
         progress=progress,
     )
+    return replace(report, unconverged=unconverged)
 
 
 def replay_stack(

@@ -77,7 +77,7 @@ def _unfinished(past: Chronicle, revision: e.RevisionApplied, name: str) -> Iter
         slots = [e.ONCE] if nodes else []
     else:
         defers = (step.rollout.offline or revision.rollout.offline) == "defer"
-        tolerant = any(each.rollout.tolerate for each in (revision, *revision.steps.values()))
+        tolerant = revision.rollout.tolerate or any(each.rollout.tolerate for each in revision.steps.values())
         spared = {node for stack, _, node in past.failed if stack == revision.stack} if tolerant else set()
         for group, settings in revision.groups.items():
             if settings.quorum:

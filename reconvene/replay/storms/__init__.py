@@ -6,10 +6,10 @@ from functools import partial
 
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Stack
-from reconvene.replay.storms.faults import Faults
-from reconvene.replay.storms.meddling import Meddler
 from reconvene.replay.report import InvariantError, Progress, ReplayReport, Trial, tally
 from reconvene.replay.scenario import Simulation
+from reconvene.replay.storms.faults import Faults
+from reconvene.replay.storms.meddling import Meddler
 from reconvene.replay.sweeps import command_for, judge
 
 RUNS = 200

@@ -111,9 +111,9 @@ class SimCluster:
     def disrupt(self, box: Box, service: str | None) -> None:
         """Reconvene is about to stop this service, or with `None` to reboot the machine."""
         for seat in self.seats:
-            if seat.box is box and service in (None, seat.service):
-                if self.has_majority() and not self.has_majority(without=seat):
-                    self._blame(f"{'stopping' if service else 'rebooting'} {box.name}", len(self.voters()))
+            affected = seat.box is box and service in (None, seat.service)
+            if affected and self.has_majority() and not self.has_majority(without=seat):
+                self._blame(f"{'stopping' if service else 'rebooting'} {box.name}", len(self.voters()))
 
     def _blame(self, cause: str, voters: int) -> None:
         if voters >= 3 and self._clock() > self.fault_at + BLIND_SECONDS:

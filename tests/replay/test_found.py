@@ -1,0 +1,79 @@
+"""Faults that chaos runs have exposed, each as the shortest story that shows it."""
+
+import pytest
+from msgspec.structs import replace
+
+from reconvene.domain import events as e
+from reconvene.domain.spec import Node, Rollout, Run, Service, Stack, Step
+from reconvene.replay import Act, Simulation
+
+APP = Step(group="all", do=(Service("app", ("app",)),))
+OWNER = Stack("owner", {"app": APP}, {"n": Node()})
+PATCH = Step(group="all", do=(Run("patch"),), touches=("service:app",))
+
+
+@pytest.fixture
+def sim():
+    with Simulation() as sim:
+        yield sim
+
+
+def test_a_service_is_stopped_by_undo_even_after_the_journal_that_knew_it_was_damaged(sim):
+    sim.apply(OWNER)
+    sim.settle()
+    sim.pause("owner")
+    sim.damage_journal("n")
+    sim.run(10)
+    sim.delete("owner")
+    assert sim.settle() == {"owner": "deleted"}
+    assert sim.services("n") == {}
+
+
+def test_a_stack_that_waits_for_a_paused_one_is_blocked(sim):
+    sim.power_off("n")
+    sim.apply(OWNER)
+    sim.apply(Stack("toucher", {"patch": PATCH}))
+    sim.pause("toucher")
+    sim.heal()
+    assert sim.settle() == {"owner": "blocked", "toucher": "paused"}
+
+
+def test_a_soaking_canary_lets_go_for_one_toucher_at_a_time(sim):
+    canary = replace(APP, rollout=Rollout(canary=1, soak=30.0))
+    sim.apply(replace(OWNER, steps={"app": canary}))
+    sim.run(5)
+    sim.power_off("the controller")
+    sim.apply(replace(OWNER, steps={"early": PATCH, "app": canary}))
+    sim.apply(Stack("toucher", {"patch": PATCH}))
+    sim.heal()
+    assert set(sim.settle().values()) == {"converged"}
+    assert "app" in sim.services("n")
+
+
+@pytest.mark.parametrize("repeatable", [True, False])
+def test_an_attempt_that_waits_for_a_dead_member_does_not_keep_it_from_being_replaced(
+    sim, stacks, repeatable
+):
+    stack = stacks["cluster"]
+    stack = replace(
+        stack, steps={**stack.steps, "kernel": replace(stack.steps["kernel"], repeatable=repeatable)}
+    )
+    sim.apply(stack)
+    sim.settle()
+    sim.behave("kernel", Act(seconds=10), times=1)
+    sim.apply(stack, vars={"kernel": 2})
+    sim.until(lambda: sim.runs("cluster", "kernel", "m-1") == 2)
+    sim.reimage("m-2")
+    assert sim.settle() == {"cluster": "converged"}
+    assert len(sim.cluster("etcd").voters()) == 3
+
+
+def test_a_member_whose_removal_was_stopped_just_too_late_joins_again(sim, stacks):
+    sim.apply(stacks["cluster"])
+    sim.settle()
+    sim.remove_node("m-3")
+    sim.until(lambda: len(sim.cluster("etcd").seats) == 2)
+    sim.apply(stacks["cluster"])
+    sim.settle()
+    assert any(isinstance(event, e.AttemptHalted) for event in sim.events)
+    assert sorted(seat.node for seat in sim.cluster("etcd").voters()) == ["m-1", "m-2", "m-3"]
