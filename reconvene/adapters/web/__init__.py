@@ -2,20 +2,19 @@
 
 import asyncio
 import ipaddress
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
 
-from reconvene.domain.errors import InputError
+from reconvene.adapters.listener import listen
 from reconvene.reconciler.ledger import Ledger
 from reconvene.reconciler.ports import Store
 
 
 @asynccontextmanager
 async def serve(store: Store, ledger: Ledger, host: str, port: int) -> AsyncIterator[str]:
-    with _listen(host, port) as listener:
+    with listen("the dashboard", host, port) as listener:
         address, port = listener.getsockname()[:2]
         private = ipaddress.ip_address(address).is_loopback
 
@@ -36,12 +35,3 @@ async def serve(store: Store, ledger: Ledger, host: str, port: int) -> AsyncIter
             scope.cancel()
             with anyio.CancelScope(shield=True):
                 await serving
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise InputError(f"the dashboard cannot listen on {host}:{port}: {cause}") from None

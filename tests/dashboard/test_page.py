@@ -1,0 +1,132 @@
+"""The page, in a real browser."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.dashboard.histories import BROKEN, DARK, record, rollout
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+SECRET = "hunter2-marker"
+SHOP = f"""
+stack: shop
+nodes:
+  web-1: {{groups: [web], vars: {{motto: "{MARKUP}"}}}}
+  web-2: {{groups: [web], vars: {{motto: "{MARKUP}"}}}}
+steps:
+  app:
+    group: web
+    env: {{MOTTO: "${{{{ node.vars.motto }}}}", KEY: "${{{{ secrets.key }}}}"}}
+    run: |
+      echo "$MOTTO $KEY"
+      gate app
+      [ "$RECONVENE_NODE" = web-1 ] || {{ echo "giving up on $KEY"; exit 3; }}
+  smoke: {{group: web, after: [app], run: "true"}}
+"""
+
+
+def cell(page, step, node):
+    return page.locator(f'#grid [data-step="{step}"][data-node="{node}"]')
+
+
+def names(page):
+    return page.locator("[role=rowheader] > :first-child")
+
+
+def test_a_real_rollout_is_followed_explained_and_rewound(fleet, page, url):
+    details = page.get_by_label("Task details")
+    page.goto(url)
+    expect(page.get_by_text("No stack has been applied yet")).to_be_visible()
+    fleet.api.set_secret("key", SECRET)
+    fleet.apply(SHOP)
+    expect(page.get_by_role("status")).to_have_text("No controller is running")
+    fleet.start()
+
+    expect(cell(page, "app", "web-2")).to_have_text("running")
+    expect(page.get_by_role("status")).to_have_text("Controller running")
+    cell(page, "app", "web-2").click()
+    expect(details.locator("pre")).to_contain_text(MARKUP)
+    expect(details.locator("dl")).to_contain_text(MARKUP)
+    expect(details.locator("img, pre *, dd *")).to_have_count(0)
+
+    fleet.wait_for_marks("app", 2)
+    fleet.controller.restart()
+    expect(page.get_by_role("button", name="Controller restarted")).to_be_visible()
+    fleet.open_gate("app")
+    expect(cell(page, "app", "web-2")).to_have_attribute("data-state", "failed")
+    expect(page.locator("#summary .badge")).to_have_text("failed")
+
+    cell(page, "smoke", "web-1").click()
+    expect(details).to_contain_text("waits for step app")
+    details.get_by_role("button", name="app on web-2").click()
+    for text in ("exit 3", "giving up on", "reconvene retry shop", "because it is new"):
+        expect(details).to_contain_text(text)
+    assert SECRET not in page.content()
+
+    (issued,) = fleet.events("attempt_issued", node="web-2")
+    page.get_by_role("slider").fill(str(issued.position))
+    expect(cell(page, "app", "web-2")).to_have_text("running")
+    expect(details.locator(".badge")).to_have_text("running")
+    expect(details).not_to_contain_text("giving up")
+    page.get_by_role("slider").press("Home")
+    expect(page.get_by_text("had not been applied")).to_be_visible()
+    page.get_by_role("button", name="Back to live").click()
+    expect(cell(page, "app", "web-2")).to_have_attribute("data-state", "failed")
+
+
+def test_the_keyboard_reaches_everything(fleet, page, url):
+    table = rollout(100)
+    fleet.portal.call(record, fleet.home, table)
+    details, press = page.get_by_label("Task details"), page.keyboard.press
+    page.goto(url)
+    expect(names(page).first).to_have_text(BROKEN)
+    for _ in range(30):
+        if page.evaluate("document.activeElement.id") != "grid":
+            press("Tab")
+    press("ArrowRight")
+    press("Enter")
+    expect(details).to_contain_text("no space left on device")
+    press("End")
+    press("Enter")
+    expect(details.get_by_role("heading", level=2)).to_have_text("install on edge-76")
+    expect(page.locator("#cursor")).to_be_in_viewport()
+    press("Escape")
+    expect(details).to_be_hidden()
+
+    press("/")
+    page.keyboard.type(DARK)
+    expect(page.get_by_role("rowheader")).to_have_text([f"{DARK}offline"])
+    press("Tab")
+    press("[")
+    expect(page.get_by_role("rowheader")).to_have_text([DARK])
+    expect(page).to_have_url(re.compile(f"at={table.state.position - 1}$"))
+    page.reload()
+    expect(page.get_by_role("status")).to_have_text("Looking at the past")
+    press("l")
+    expect(page.get_by_role("button", name="offline 1")).to_be_visible()
+
+
+def test_the_theme_follows_the_system_until_it_is_chosen(page, url):
+    light, dark = "rgb(244, 245, 248)", "rgb(14, 17, 23)"
+    page.goto(url)
+    expect(page.get_by_text("No stack has been applied yet")).to_be_visible()
+    expect(page.locator("body")).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", dark)
+    page.get_by_role("button", name="light and dark").click()
+    page.reload()
+    expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_ten_thousand_nodes_make_a_small_page_with_the_failure_first(fleet, page, url):
+    fleet.portal.call(record, fleet.home, rollout(10_000))
+    page.goto(url)
+    expect(page.locator("#summary")).to_contain_text("10,000 nodes")
+    expect(names(page).first).to_have_text(BROKEN)
+    expect(page.locator("#overview")).to_be_visible()
+    page.get_by_label("Order of nodes").select_option("name")
+    page.get_by_role("grid").press("End")
+    expect(names(page).last).to_have_text("edge-10000")
+    assert page.locator("*").count() < 1_500
+    page.get_by_role("button", name="failed 1").click()
+    expect(names(page)).to_have_text([BROKEN])
