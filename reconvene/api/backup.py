@@ -12,7 +12,7 @@ from reconvene.adapters.home import Home
 from reconvene.adapters.sources import SystemSources
 from reconvene.adapters.store import backups, copy_log, open_store, sqlite_files
 from reconvene.adapters.store.log import TURN_WAIT_SECONDS
-from reconvene.api.fleet import _whoami
+from reconvene.api.fleet import whoami
 from reconvene.domain import events as e
 from reconvene.domain.errors import FormatError, InputError, RejectedError
 from reconvene.domain.wire import fleet_id
@@ -67,7 +67,7 @@ async def restore(
             draft = folder / "log.db"
             async with open_store(draft, create=True) as copy:
                 position = await copy_log(backup, copy)
-                await copy.append(stamped(sequel, position, SystemSources().now(), actor or _whoami()))
+                await copy.append(stamped(sequel, position, SystemSources().now(), actor or whoami()))
             await anyio.to_thread.run_sync(backups.make_whole, draft, None)
             await (_into_postgres(draft, key, place, store) if store else _into_sqlite(draft, key, place))
     return position

@@ -205,7 +205,7 @@ async def open(
         elif not place.exists():
             raise InputError(f"there is no home at {place.path}; `reconvene init` creates one")
     async with open_store(store or place.log, create=create) as log:
-        ledger = Ledger(log, SystemSources(), actor or _whoami())
+        ledger = Ledger(log, SystemSources(), actor or whoami())
         if create and not await log.read(0, 1):
             place.create()
             fleet = wire.fleet_id(place.key())
@@ -216,7 +216,7 @@ async def open(
         yield Fleet(place, log, ledger, first[0].fleet)
 
 
-def _whoami() -> str:
+def whoami() -> str:
     try:
         user = os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):

@@ -27,7 +27,7 @@ DRAIN_ROUNDS = 15
 """The pump gets this many times `DRAIN_SECONDS` to catch up with a background child that never pauses."""
 
 
-def _interpreter(script: str) -> list[str]:
+def interpreter(script: str) -> list[str]:
     """Reads `#!` as the kernel would, so that the folder may be on a `noexec` mount."""
     words = script.partition("\n")[0][2:].strip().split(maxsplit=1) if script.startswith("#!") else []
     return words or ["/bin/sh", "-e"]
@@ -89,7 +89,7 @@ class Runs:
                 seen_as = f"/proc/self/fd/{FOLDER_FD}"
         if isinstance(script, str):
             _create(f"{folder}/script", script.encode(), uid)
-            command = [*_interpreter(script), f"{seen_as}/script"]
+            command = [*interpreter(script), f"{seen_as}/script"]
         else:
             command = list(script)
             self._check_program(command, env)

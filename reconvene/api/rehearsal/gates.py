@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconvene.adapters.host.runs import _interpreter
+from reconvene.adapters.host.runs import interpreter
 from reconvene.domain.spec import Action, Run, Stack
 
 PARKED_SECONDS = 600
@@ -65,7 +65,7 @@ class Gates:
         self.scripts.append(script)
         (file := self._folder / f"script-{number}").write_bytes(action.script.encode())
         file.chmod(0o644)
-        command = shlex.join([*_interpreter(action.script), str(file)])
+        command = shlex.join([*interpreter(action.script), str(file)])
         marks, entrance = shlex.quote(str(self._marks)), "gate closed" if repeatable else ""
         return Run(
             _WRAPPER.format(

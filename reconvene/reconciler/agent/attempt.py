@@ -52,6 +52,10 @@ class _InterruptedError(Exception):
     pass
 
 
+class _GaveWayError(Exception):
+    """An open attempt keeps its group from being mended, so one that can be run again does not wait for long."""
+
+
 class Attempt:
     def __init__(self, site: Site, supervisor: Supervisor, order: Order) -> None:
         self._site, self._supervisor, self._records = site, supervisor, site.records
@@ -121,6 +125,8 @@ class Attempt:
                 self._transcript.mask = self._site.masker()
                 if not (self._begun and (self._halt == "stop" or self._scope.deadline <= monotonic())):
                     return await self._perform()
+        except _GaveWayError:
+            return self._result("stopped")
         except _InterruptedError:
             if self.order.work.repeatable:
                 return self._result("failed", f"it was cut short more than {RESUMES_PER_ATTEMPT} times")
@@ -189,10 +195,8 @@ class Attempt:
             floor.leave(attempt)
         if warming:
             await self._supervisor.warmed(self.task, attempt, self._say)
-        while guarded and (risked := await clusters.at_risk(self._site, self.order.guards)):
-            self._say(f"group {', '.join(risked)} cannot spare this node without losing its majority")
-            await anyio.sleep(clusters.LOOK_SECONDS)
-        self._say("")
+        if guarded:
+            await self._until_spared()
         if not idle:
             await floor.enter(attempt, alone=isinstance(action, Reboot))
         if not self._begun:
@@ -200,6 +204,16 @@ class Attempt:
             self._remember(Result("interrupted"), files={})
         self._begun = True
         await self._save(phase="started", boot=self._site.boot)
+
+    async def _until_spared(self) -> None:
+        began = monotonic()
+        while risked := await clusters.at_risk(self._site, self.order.guards):
+            if self.order.work.repeatable and monotonic() > began + clusters.PATIENCE_SECONDS:
+                self._observed = risked
+                raise _GaveWayError
+            self._say(f"group {', '.join(risked)} cannot spare this node without losing its majority")
+            await anyio.sleep(clusters.LOOK_SECONDS)
+        self._say("")
 
     async def _do(self, action: Job, resumed: bool) -> dict[str, str]:
         same_boot = self._cursor.boot == self._site.boot
@@ -213,6 +227,8 @@ class Attempt:
                 self._observed = await clusters.steer(self._site, action, self._say)
             case Release():
                 await self._supervisor.release(self.task)
+                if self._records.identity.damaged:
+                    await self._supervisor.stop_unrecorded(self.order.holds)
             case Reboot():
                 if same_boot:
                     await self._site.floor.enter(self.order.attempt, alone=True)

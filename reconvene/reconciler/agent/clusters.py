@@ -14,7 +14,7 @@ DRIVER_SECONDS = 30.0
 RETRY_SECONDS = 0.5
 LOOK_SECONDS = 1.0
 PATIENCE_SECONDS = 15.0
-"""A cluster refuses changes for a few seconds after the last one; only a longer refusal is worth a note."""
+"""A cluster refuses changes for a few seconds after the last one; only a longer refusal is worth acting on."""
 
 
 async def observe(site: Site, cluster: Cluster) -> Observation:

@@ -2,12 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from itertools import pairwise
 
 import anyio
 from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError, StoreError
+from reconvene.domain.spec import Service
 from reconvene.reconciler.agent.records import Running
 from reconvene.reconciler.agent.site import Site
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
@@ -61,6 +63,14 @@ class Supervisor:
                     await self._services.stop(running.service)
                     self._records.services.drop(name)
                     self._warming.pop(name, None)
+
+    async def stop_unrecorded(self, holds: Sequence[str]) -> None:
+        """Stop the services among these resources that only a lost journal knew. A unit follows its service."""
+        for resource, following in pairwise([*holds, ""]):
+            kind, _, name = resource.partition(":")
+            if kind == "service" and name not in self._records.services:
+                unit = following.removeprefix("unit:") if following.startswith("unit:") else None
+                await self._services.stop(Service(name, unit=unit))
 
     async def boot(self, at_work: Collection[str]) -> None:
         """Start what has ended while no agent ran, in the order in which it was first deployed.
