@@ -13,6 +13,7 @@ import pytest
 
 import reconvene
 from reconvene.adapters.host import stop_everything
+from reconvene.replay.report import INVARIANTS
 from tests.support import programs, waiting
 
 ROOT = Path(__file__).parents[2]
@@ -64,6 +65,21 @@ def test_the_api_example_runs(tmp_path):
     program = program.replace("1883", str(programs.free_port()))
     ran = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert (ran.stdout.strip(), ran.stderr) == (re.search("# prints: (.*)", program)[1], "")
+
+
+def test_the_pytest_example_passes_on_the_readme_s_stack(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("stack.yaml").write_text(blocks("README.md", "yaml")[0])
+    exec(blocks("docs/recovery-testing.md", "python")[0], names := {})
+    names["test_the_stack_survives_power_cuts"]()
+    assert "assert_recovers" in names
+
+
+def test_the_invariants_are_listed_as_a_violation_names_them():
+    listed = re.findall(r"^\| (\d+) \| (.*) \|$", PAGES["docs/recovery-testing.md"], re.MULTILINE)
+    assert {int(number): text.lower() for number, text in listed} == {
+        number: text for number, text in INVARIANTS.items() if number
+    }
 
 
 async def test_the_tutorial_works_word_for_word(tmp_path):
