@@ -64,8 +64,10 @@ class _Spans:
         self.starts, self.ends, self.failures = array("q"), array("q"), array("q")
 
     def overlapping(self, edges: Sequence[int]) -> list[int]:
+        """A stretch no longer holds at the position that ends it."""
         return [
-            bisect_right(self.starts, high) - bisect_right(self.ends, low) for low, high in pairwise(edges)
+            bisect_right(self.starts, high) - bisect_right(self.ends, low + 1)
+            for low, high in pairwise(edges)
         ]
 
     def failed(self, edges: Sequence[int]) -> list[int]:
@@ -100,7 +102,8 @@ class Timeline:
                 self._note_link(event, state)
         elif text := _headline(event, state):
             stack, revision = getattr(event, "stack", ""), getattr(event, "revision", 0)
-            self._marks.append(Mark(event.position, event.time, event.kind, text, stack, revision))
+            kind = "controller_restarted" if _is_restart(event, state) else event.kind
+            self._marks.append(Mark(event.position, event.time, kind, text, stack, revision))
 
     def attempts(self, key: TaskKey, at: int) -> list[tuple[int, int | None]]:
         """The positions that opened and closed each of the task's attempts, oldest first, as of `at`."""
@@ -123,7 +126,7 @@ class Timeline:
             [self._times[position - 1] for position in edges[1:]],
             [lane for lane in lanes if any(lane.open)],
             self._offline.overlapping(edges),
-            [spell for spell in self._spells if spell.end is None or spell.end > start][-SPELLS:],
+            [spell for spell in self._spells if spell.end is None or spell.end > start + 1][-SPELLS:],
             [mark for mark in self._marks if mark.stack in ("", stack) and mark.position > start][-MARKS:],
         )
 
@@ -149,6 +152,10 @@ class Timeline:
             self._offline.ends.append(event.position)
 
 
+def _is_restart(event: e.Event, state: State) -> bool:
+    return isinstance(event, e.ControllerStarted) and len(state.terms) > 1
+
+
 def _headline(event: e.Event, state: State) -> str | None:
     match event:
         case e.RevisionApplied(deleted=True):
@@ -160,7 +167,7 @@ def _headline(event: e.Event, state: State) -> str | None:
         case e.RevisionConverged():
             return f"Revision {event.revision} converged"
         case e.ControllerStarted():
-            return "Controller restarted" if len(state.terms) > 1 else "Controller started"
+            return "Controller restarted" if _is_restart(event, state) else "Controller started"
         case e.LogRestored():
             return "Log restored from a backup"
         case e.StackPaused() | e.StackResumed() | e.StackCancelled() | e.StackRetried():

@@ -22,7 +22,8 @@ def url(fleet):
         yield address
 
 
-# Playwright keeps an event loop running in this thread, so it must end before any async test begins.
+# Playwright keeps an event loop running in this thread, so it must end before any async test begins:
+# it lasts for one module, and a module that uses it has no async test.
 @pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import expect, sync_playwright

@@ -81,14 +81,15 @@ def test_the_keyboard_reaches_everything(fleet, page, url):
     page.goto(url)
     expect(names(page).first).to_have_text(BROKEN)
     for _ in range(30):
-        if page.evaluate("document.activeElement.id") != "grid":
-            press("Tab")
+        if page.evaluate("document.activeElement.id") == "grid":
+            break
+        press("Tab")
     press("ArrowRight")
     press("Enter")
     expect(details).to_contain_text("no space left on device")
     press("End")
     press("Enter")
-    expect(details.get_by_role("heading", level=2)).to_have_text("install on edge-76")
+    expect(details.get_by_role("heading", level=2)).to_have_text("install on edge-100")
     expect(page.locator("#cursor")).to_be_in_viewport()
     press("Escape")
     expect(details).to_be_hidden()
@@ -116,6 +117,16 @@ def test_the_theme_follows_the_system_until_it_is_chosen(page, url):
     page.get_by_role("button", name="light and dark").click()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", light)
+
+
+def test_a_narrow_window_keeps_every_step_and_the_details_in_view(fleet, page, url):
+    fleet.portal.call(record, fleet.home, rollout(100))
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(url)
+    expect(cell(page, "restart", BROKEN)).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    cell(page, "install", BROKEN).click()
+    expect(page.get_by_text("no space left on device")).to_be_in_viewport()
 
 
 def test_ten_thousand_nodes_make_a_small_page_with_the_failure_first(fleet, page, url):

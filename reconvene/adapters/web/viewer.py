@@ -67,7 +67,6 @@ class Detail(Struct):
     state: str | None = None
     chain: tuple[Cause, ...] = ()
     remedy: str | None = None
-    actor: str | None = None
     outputs: dict[str, str] = {}
     attempts: list[Attempt] = []
     earlier_attempts: int = 0
@@ -152,7 +151,7 @@ def _describe(
             status = task_status(state, key, verdict)
             detail.state, detail.outputs = shown_state(status), status.outputs
             for told in explanations(state, surveyed, stack, step, status.node)[:1]:
-                detail.chain, detail.remedy, detail.actor = told.chain, told.remedy, told.actor
+                detail.chain, detail.remedy = told.chain, told.remedy
             return key, detail
     return TaskKey(stack, step, node or e.ONCE), detail
 

@@ -165,6 +165,7 @@ byId("slider").addEventListener("input", ({ target }) => slideTo(Number(target.v
 byId("span").addEventListener("input", refresh);
 addEventListener("hashchange", () => choose(fromAddress()));
 new ResizeObserver(() => board.answer && showSummary(board.answer, stack())).observe(byId("summary"));
+addEventListener("resize", chart.draw);
 
 const root = document.documentElement;
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");

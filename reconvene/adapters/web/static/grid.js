@@ -5,6 +5,7 @@ import { STATES, nodeName, number, plural } from "./words.js";
 
 const ROW_PIXELS = 32;
 const SPARE_ROWS = 4;
+const CHIP_TITLES = { offline: "Nodes that are offline", done: "Nodes whose tasks are all done" };
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 const element = byId("grid");
 
@@ -50,8 +51,10 @@ function list() {
     const node = grid.nodes[row];
     if (!node.toLowerCase().includes(text)) continue;
     const states = new Set(grid.columns.map((column) => lookAt(column, row)?.state));
+    states.delete(undefined);
+    if (states.size > 1) states.delete("done");
     if (flagsOf(node).includes("offline")) states.add("offline");
-    for (const state of states) if (state) nodesIn[state] += 1;
+    if (node) for (const state of states) nodesIn[state] += 1;
     if (onlyState && !states.has(onlyState)) continue;
     const rank = byId("order").value === "attention" ? STATES.findIndex((state) => states.has(state)) : -1;
     // Rows that all fit in view keep their places while they run, which is easier on the eye.
@@ -62,11 +65,12 @@ function list() {
   const chip = ([state, count]) => (count > 0 || state === onlyState) &&
     h("button.chip", {
       "data-do": "only", "data-state": state, "aria-pressed": state === onlyState,
-      title: state === "offline" ? "Nodes that are offline" : `Nodes with a task that is ${state}`,
+      title: CHIP_TITLES[state] ?? `Nodes with a task that is ${state}`,
     }, icon(state), `${state} `, h("b", {}, number(count)));
   show(byId("states"), Object.entries(nodesIn).map(chip));
   const some = listed.length < grid.nodes.length;
-  show(byId("shown"), some && `${number(listed.length)} of ${plural(grid.nodes.length, "node")}`);
+  const nodes = listed.filter((row) => grid.nodes[row]).length;
+  show(byId("shown"), some && `${number(nodes)} of ${plural(grid.nodes.filter(Boolean).length, "node")}`);
   element.setAttribute("aria-rowcount", listed.length + 1);
   byId("rows").style.height = `${listed.length * ROW_PIXELS}px`;
   paintOverview();
@@ -134,12 +138,14 @@ function paintOverview() {
       const y = Math.floor((index * lines) / listed.length);
       worst[y] = Math.min(worst[y], ranks[cells[row]] ?? STATES.length);
     });
-    worst.forEach((rank, y) => {
-      if (rank === STATES.length) return;
-      const calm = ["waiting", "done"].includes(STATES[rank]);
+    for (const [rank, state] of [...STATES.entries()].reverse()) {
+      const calm = ["waiting", "done"].includes(state);
+      const height = calm || state === "running" || lines === listed.length ? 1 : 3;
       [pen.fillStyle, pen.globalAlpha] = [colours[rank], calm ? 0.4 : 1];
-      pen.fillRect(x * 12 + (calm ? 2 : 0), y, calm ? 8 : 12, 1);
-    });
+      worst.forEach((each, y) => {
+        if (each === rank) pen.fillRect(x * 12 + (calm ? 2 : 0), Math.min(y, lines - height), calm ? 8 : 12, height);
+      });
+    }
   });
 }
 

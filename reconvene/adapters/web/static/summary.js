@@ -3,7 +3,7 @@
 import { badge, byId, h, icon, opens, show } from "./dom.js";
 import { STATES, nodeName, number, plural, sum } from "./words.js";
 
-const CARD = { height: 58, gap: 10, least: 170, most: 270, between: 32 };
+const CARD = { height: 66, gap: 10, least: 128, most: 270, between: 26 };
 
 export function showSummary(board, chosen) {
   const { grid } = board;
@@ -77,8 +77,8 @@ function card({ step, after, once, counts }, [left, top], width) {
   const title = `${step}: ${told}${after.length ? `; after ${after.join(", ")}` : ""}`;
   const style = `left:${left}px;top:${top}px;width:${width}px;height:${CARD.height}px`;
   return h("div.step.card", { style, title, role: "img", "aria-label": title, "data-state": state },
-    h("div", {}, icon(state), h("b", {}, step), once && h("span.tag", {}, "once"),
-      h("span.quiet", {}, `${number(counts.done ?? 0)}/${number(sum(counts))}`)),
+    h("div", {}, icon(state), h("b", {}, step)),
+    h("div.quiet", {}, `${number(counts.done ?? 0)} of ${number(sum(counts))}`, once && h("span.tag", {}, "once")),
     h("div.bar", {}, states.reverse().sort((a, b) => (a === "waiting") - (b === "waiting"))
       .map((each) => h("span", { "data-state": each, style: `flex-grow:${counts[each]}` }))));
 }

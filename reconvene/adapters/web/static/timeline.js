@@ -3,21 +3,25 @@
 import { byId, h, show } from "./dom.js";
 import { clock, number, plural } from "./words.js";
 
+/** The sign of each kind of mark, and its name in the legend. A revision is marked by its number. */
 const MARKS = {
-  revision_converged: "✓",
-  controller_started: "↻",
-  log_restored: "↺",
-  stack_paused: "‖",
-  stack_resumed: "▸",
-  stack_cancelled: "■",
-  stack_retried: "»",
-  step_approved: "+",
+  revision_converged: ["✓", "converged"],
+  controller_started: ["○", "controller start"],
+  controller_restarted: ["↻", "controller restart"],
+  log_restored: ["↺", "restored"],
+  stack_paused: ["‖", "paused"],
+  stack_resumed: ["▸", "resumed"],
+  stack_cancelled: ["■", "cancelled"],
+  stack_retried: ["»", "retried"],
+  step_approved: ["+", "approved"],
 };
+/** What began at the last position has no length yet, and must still show. */
+const LAST_BAR_SHARE = 0.003;
 const MARK_PIXELS = 24;
-const TICKS = 6;
+const TICK_PIXELS = 200;
 
 export function showChart(chart) {
-  if (!chart) return [byId("chart"), byId("axis")].forEach((each) => show(each));
+  if (!chart) return ["chart", "axis", "legend"].forEach((id) => show(byId(id)));
   const { edges, times, lanes, offline, spells, marks } = chart;
   const [first, last] = [edges[0] + 1, edges.at(-1)];
   const share = (position) => Math.max(0, Math.min(1, (position - first) / Math.max(1, last - first)));
@@ -26,7 +30,7 @@ export function showChart(chart) {
   const bars = (counts, state) => {
     const most = Math.max(...counts);
     const bar = (count, bin) => {
-      const [from, to] = [share(edges[bin] + 1), share(edges[bin + 1] + 1)];
+      const [from, to] = [Math.min(share(edges[bin] + 1), 1 - LAST_BAR_SHARE), share(edges[bin + 1] + 1)];
       return count ? `M${from} 1V${0.65 - (0.65 * count) / most}H${to}V1` : "";
     };
     return h("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none", "data-state": state },
@@ -38,13 +42,16 @@ export function showChart(chart) {
       "data-do": "travel", "data-at": edges[bin + 1] }, "✕");
   const spell = ({ node, start, end }) =>
     h("span.spell", { style: stretch(start, end ?? last), title: `${node} offline`, "data-do": "travel", "data-at": start });
-  const ticks = [...new Set(Array.from({ length: TICKS }, (_, i) => Math.round((i * (times.length - 1)) / (TICKS - 1))))];
+  const gaps = Math.max(1, Math.floor(byId("axis").clientWidth / TICK_PIXELS));
+  const ticks = [...new Set(Array.from({ length: gaps + 1 }, (_, i) => Math.round((i * (times.length - 1)) / gaps)))];
   show(byId("chart"),
     h("div.lane.marks", {}, h("span", {}), h("div", {}, spread(marks, share))),
     h("div.lanes", {},
       lanes.map(({ step, open, failed }) => lane(step, bars(open, "running"), failed.map(failure))),
       offline.some(Boolean) && lane("offline", bars(offline, "offline"), spells.map(spell))));
   show(byId("axis"), ticks.map((bin) => h("span", { style: left(edges[bin + 1]) }, clock(times[bin]))));
+  show(byId("legend"), Object.entries(MARKS).map(([kind, [sign, name]]) =>
+    marks.some((mark) => mark.kind === kind) && h("span", {}, h("span.mark", { "data-kind": kind }, sign), name)));
   byId("slider").min = first;
 }
 
@@ -59,7 +66,7 @@ function spread(marks, share) {
     return h("button.mark", {
       style: `left:${(100 * x) / width}%`, title: `${text}, ${clock(time)}`, "aria-label": text,
       "data-kind": kind, "data-do": "travel", "data-at": position,
-    }, MARKS[kind] ?? `r${revision}`);
+    }, MARKS[kind]?.[0] ?? `r${revision}`);
   });
 }
 
