@@ -28,7 +28,7 @@ for file in sys.argv[2:]:
 def test_chaos_breaks_no_invariant(stacks, soak, name):
     report = chaos(stacks[name], runs=500 if soak else 15)
     print(report)
-    assert report.ok and report.cuts == (500 if soak else 15), report
+    assert report.ok and report.cuts == (500 if soak else 15), str(report)
 
 
 def test_chaos_reaches_every_part_of_the_product(stacks):

@@ -77,3 +77,24 @@ def test_a_member_whose_removal_was_stopped_just_too_late_joins_again(sim, stack
     sim.settle()
     assert any(isinstance(event, e.AttemptHalted) for event in sim.events)
     assert sorted(seat.node for seat in sim.cluster("etcd").voters()) == ["m-1", "m-2", "m-3"]
+
+
+def test_a_node_may_be_removed_while_two_sessions_contest_its_name(sim):
+    sim.apply(OWNER)
+    sim.settle()
+    sim.rig.boxes["n"].agent = None  # so that a second one starts beside it
+    sim.power_on("n")
+    sim.until(lambda: len(sim.rig.controller.exchange.peers["n"].sessions) == 2)
+    sim.remove_node("n", force=True)
+    assert sim.settle() == {"owner": "converged"}
+
+
+def test_an_idle_node_that_is_unlocked_is_heard_from_and_so_available(sim):
+    count = Step(
+        group="all", do=(Run("count"),), env={"N": "${{ groups.all.available | length }}"}, once=True
+    )
+    sim.apply(Stack("counter", {"count": count}, {"a": Node(), "b": Node(locked=True)}))
+    sim.settle()
+    sim.unlock("b")
+    sim.run(10)
+    assert sim.runs("counter", "count") == 2

@@ -81,12 +81,12 @@ def test_counting_a_result_for_another_attempt_breaks_invariant_6(monkeypatch):
 
     def unfenced(state, node, report):
         for current in state.open_on(node):
-            renamed = tuple(replace(each, attempt=current.issued.attempt) for each in report.attempts)
+            renamed = tuple(replace(each, attempt=current.issued.attempt) for each in report.attempts[:1])
             report = replace(report, attempts=renamed)
         return news(state, node, report)
 
     def story(sim):
-        sim.behave("a", Act(seconds=20))
+        sim.behave("a", Act(seconds=100))
         sim.apply(SMALL)
         sim.until(lambda: sim.runs("small", "a"))
         sim.partition("n")

@@ -26,7 +26,7 @@ def history(story):
 def test_a_rollout_survives_power_cuts(stacks, soak, name):
     report = replay_stack(stacks[name], cuts=None if soak else 100 if name == "web" else 20)
     print(report)
-    assert report.ok and not report.unconverged, report
+    assert report.ok and not report.unconverged, str(report)
     assert report.exhaustive == soak
     assert set(report.held) <= {"shop/schema", "batch/firmware"}
 
@@ -34,7 +34,7 @@ def test_a_rollout_survives_power_cuts(stacks, soak, name):
 def test_an_exhaustive_sweep_names_the_step_that_would_be_held():
     seen = []
     report = replay_stack(ONE, progress=lambda done, total: seen.append((done, total)))
-    assert report.ok and report.exhaustive, report
+    assert report.ok and report.exhaustive, str(report)
     assert 0 < report.resumed < report.cuts
     assert report.held == {"one/migrate": report.cuts - report.resumed}
     assert seen == [(done, report.cuts) for done in range(1, report.cuts + 1)]
@@ -78,7 +78,7 @@ def test_a_recorded_history_resumes_from_any_commit(stacks, soak, name):
         sim.delete(name)
 
     report = replay_log(history(story), cuts=None if soak or name == "web" else 20)
-    assert report.ok and report.cuts >= 20, report
+    assert report.ok and report.cuts >= 20, str(report)
 
 
 def test_attempts_in_a_replayed_history_end_as_they_did(monkeypatch):

@@ -88,14 +88,14 @@ class Exchange:
             return (
                 not message.goodbye
                 and now >= peer.challenged_at + CHALLENGE_GAP_SECONDS
-                and self.challenge(node, now)
+                and self.challenge(peer, now)
             )
         if not peer.hear(message, now, self._listened):
             return False
         if peer.contest_ends is not None:
             self._contests[node] = peer
         if peer.nonce != message.nonce:
-            self.challenge(node, now)
+            self.challenge(peer, now)
         elif self._is_heartbeat(peer, message):
             peer.logged = message
             return False
@@ -103,17 +103,13 @@ class Exchange:
         return True
 
     def _is_heartbeat(self, peer: Peer, report: m.Report) -> bool:
+        """Whether the report tells nothing and needs no answer, and so need not wake the loop."""
         last, node = peer.logged, peer.token.node
         if last is None or report.wants_answer or report.attempts or last.attempts or not self.is_live(node):
             return False
-        presence = self._state.presence[node]
-        settled = presence.link == "online" and report.position >= self._state.ordered_at[node]
-        same = (report.session, report.trouble, report.heartbeat) == (
-            last.session,
-            presence.trouble,
-            self.heartbeat,
-        )
-        return settled and same and report.mark != presence.accepted
+        if report.heartbeat != self.heartbeat or self._is_behind(node, report):
+            return False
+        return not (refusal(self._state, node, report) or facts(self._state, node, report))
 
     def _fetch(self, peer: Peer, fetch: m.Fetch) -> bool:
         node = peer.token.node
@@ -148,7 +144,7 @@ class Exchange:
         for node, peer in self.peers.items():
             if listened >= peer.silent_after or len(peer.sessions) > 1:
                 if peer.expire(listened) and peer.sessions:
-                    self.challenge(node, now)
+                    self.challenge(peer, now)
                     self._news[node] = None
                 if listened >= peer.silent_after:
                     self._news[node] = None
@@ -175,7 +171,7 @@ class Exchange:
                     del self._contests[node]
                     self._news[node] = None
                 else:
-                    self.challenge(node, now)
+                    self.challenge(peer, now)
         news, self._news = self._news, {}
         return {node: self.peers[node].report for node in news if node in self.peers}
 
@@ -208,9 +204,11 @@ class Exchange:
             elif report:
                 first = peer.logged is None or peer.logged.session != report.session
                 peer.logged = report
-                if first and self._is_behind(peer):
+                if first and self._is_behind(node, report):
                     self._schedule(peer, now)
-                elif report.wants_answer or report.heartbeat != self.heartbeat or self._is_behind(peer):
+                elif (
+                    report.wants_answer or report.heartbeat != self.heartbeat or self._is_behind(node, report)
+                ):
                     peer.owed = True
                     self._schedule(peer, now + ANSWER_DELAY_SECONDS)
 
@@ -262,21 +260,19 @@ class Exchange:
         """Send what the node needs, and say whether to come back to it."""
         node = peer.token.node
         if not peer.sessions:
-            return self.challenge(node, now) and peer.silent_after != inf
+            return self.challenge(peer, now) and peer.silent_after != inf
         if not (self.is_live(node) and peer.logged):
             return False
-        behind = self._is_behind(peer)
+        behind = self._is_behind(node, peer.logged)
         if behind or peer.owed:
             peer.owed = False
             self._send(peer, self._assignment(peer, peer.logged))
         return behind
 
-    def _is_behind(self, peer: Peer) -> bool:
+    def _is_behind(self, node: str, report: m.Report) -> bool:
         """Whether the node has news that it has not confirmed."""
-        node, report = peer.token.node, peer.logged
-        if report is None or report.position < self._state.ordered_at[node]:
-            return True
-        return report.mark == self._state.presence[node].accepted
+        state = self._state
+        return report.position < state.ordered_at[node] or report.mark == state.presence[node].accepted
 
     def _assignment(self, peer: Peer, report: m.Report) -> m.Assignment:
         state, node = self._state, peer.token.node
@@ -291,7 +287,7 @@ class Exchange:
             report.session,
             state.position,
             mark(state),
-            self._is_behind(peer),
+            self._is_behind(node, report),
             report.sequence,
             self.heartbeat,
             orders(state, node, seal),
@@ -304,8 +300,7 @@ class Exchange:
             presence.accepted if report.mark == presence.accepted else "",
         )
 
-    def challenge(self, node: str, now: float) -> bool:
-        peer = self.peers[node]
+    def challenge(self, peer: Peer, now: float) -> bool:
         peer.challenged_at = now
         self._send(peer, m.Challenge(peer.nonce, self.heartbeat))
         return True
