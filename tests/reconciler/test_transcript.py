@@ -1,4 +1,4 @@
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from reconvene.domain.limits import OUTPUT_TAIL_BYTES
@@ -19,6 +19,7 @@ def transcribe(printed, looks, window):
 
 @settings(deadline=None, database=None)
 @given(st.lists(st.integers(0, 60), max_size=6), st.integers(1, 80))
+@example([12], 4)
 def test_no_part_of_a_secret_shows_however_the_output_is_cut_up(looks, window):
     printed = f"+ echo {SECRET}\n{SECRET}{SECRET} .......\n".encode()
     for text in transcribe(printed, looks, window):

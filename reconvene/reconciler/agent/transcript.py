@@ -39,6 +39,10 @@ class Masker:
         """How many characters at the end of `text` may be the start of a secret."""
         return max((_overlap(text, piece) for piece in self._pieces), default=0)
 
+    def contains(self, text: str) -> bool:
+        """Whether all of `text` may come from the middle of a secret."""
+        return any(text in piece for piece in self._pieces)
+
     def after_cut(self, text: str) -> str:
         """Masked text that was cut out of something longer, and so may begin inside a secret."""
         skip = max((_overlap(text[: len(piece)][::-1], piece[::-1]) for piece in self._pieces), default=0)
@@ -62,7 +66,7 @@ class Transcript:
 
     def begin(self) -> None:
         """Start on the output of another script."""
-        self._read, self._held = 0, ""
+        self._read, self._held, self._cut = 0, "", False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def take(self, total: int, tail: bytes, final: bool = False) -> None:
@@ -70,12 +74,15 @@ class Transcript:
         new, self._read = total - self._read, total
         if new > len(tail):
             self._decoder.reset()
-            self._held = ""
+            self._held, self._cut = "", True
             self._add(f"\n[{new - len(tail):,} bytes of output left out]\n")
             text = self._decoder.decode(tail.lstrip(bytes(range(0x80, 0xC0))), final)
         else:
             text = self._held + self._decoder.decode(tail[len(tail) - max(new, 0) :], final)
-        whole = self.mask.after_cut(text) if new > len(tail) else self.mask(text)
+        if self._cut and self.mask.contains(text):
+            self._held = text
+            return
+        whole, self._cut = self.mask.after_cut(text) if self._cut else self.mask(text), False
         keep = 0 if final else self.mask.unfinished(whole)
         self._held = whole[len(whole) - keep :]
         self._add(whole[: len(whole) - keep])
