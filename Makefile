@@ -25,7 +25,7 @@ lint: $(DEV)/installed
 	$(DEV)/bin/lint-imports
 
 soak: $(DEV)/installed
-	RECONVENE_SOAK=1 $(DEV)/bin/python -m pytest $(PYTEST_FLAGS) --timeout 0 tests/replay tests/rollouts
+	RECONVENE_SOAK=1 $(DEV)/bin/python -m pytest $(PYTEST_FLAGS) --timeout 0 tests/replay tests/rollouts tests/incidents tests/quorum
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m bench $(BENCH_FLAGS)

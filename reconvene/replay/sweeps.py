@@ -1,5 +1,6 @@
 """Runs a story again and again, with the power cut at a different point each time."""
 
+import os
 import shlex
 import traceback
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from reconvene.replay.scenario import Simulation
 Story = Callable[[Simulation], object]
 
 EVENTS_SHOWN = 20
+_HERE = os.path.dirname(__file__)
 
 
 def judge(sim: Simulation, story: Story, cut: str, command: str, *, refusable: bool = False) -> Trial:
@@ -37,8 +39,10 @@ def judge(sim: Simulation, story: Story, cut: str, command: str, *, refusable: b
             if isinstance(error, InvariantError):
                 invariant, text = error.invariant, error.text
             else:
-                line = traceback.extract_tb(error.__traceback__)[1]
-                invariant, text = 0, f"line {line.lineno}, `{line.line}`: {error}"
+                frames = traceback.extract_tb(error.__traceback__)
+                line = next((each for each in frames if not each.filename.startswith(_HERE)), frames[-1])
+                said = str(error).partition("\n")[0]
+                invariant, text = 0, f"line {line.lineno}, `{line.line}`: {said}"
             last = tuple(event.to_dict() for event in sim.rig.log.events[-EVENTS_SHOWN:])
             violation = Violation(invariant, INVARIANTS[invariant], text, cut, command, last)
     return Trial(tuple(sorted(sim.operator.held)), violation)

@@ -25,7 +25,7 @@ def survives_power_cuts():
 
     def check(story):
         report = sweep(story, cuts=None if os.environ.get("RECONVENE_SOAK") == "1" else SAMPLED_CUTS)
-        assert report.ok, report
+        assert report.ok, str(report)
         assert report.cuts >= SAMPLED_CUTS
 
     return check

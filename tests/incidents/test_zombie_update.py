@@ -146,4 +146,4 @@ def test_a_power_cut_at_any_point_leaves_no_zombie(tmp_path):
         assert sim.wait("shop").state == "converged"
 
     report = sweep(story, cuts=None if os.environ.get("RECONVENE_SOAK") == "1" else 40)
-    assert report.ok, report
+    assert report.ok, str(report)

@@ -66,7 +66,7 @@ def test_among_300_nodes_with_20_dark():
 @pytest.mark.parametrize(("count", "dark", "cuts", "soak_cuts"), [(300, 20, 1, 40), (8, 2, 40, None)])
 def test_under_power_cuts(count, dark, cuts, soak_cuts):
     report = sweep(releases(count, dark), cuts=soak_cuts if os.environ.get("RECONVENE_SOAK") else cuts)
-    assert report.ok, report
+    assert report.ok, str(report)
 
 
 def test_on_real_agents(mosquitto_fleet):

@@ -27,6 +27,8 @@ def report_lines(report: ReplayReport | RealReport) -> Iterator[Line]:
         ]
     if report.held:
         yield [dim("  a held task waits for `reconvene resolve`, as one that is not repeatable must")]
+    for stack, how in report.unconverged.items() if isinstance(report, ReplayReport) else ():
+        yield [Styled("  even with no cut", "yellow"), f", stack {stack} ends {how}"]
     if isinstance(report, RealReport) and report.ignored:
         yield [
             dim(f"  these differ from run to run, so their content was not compared: {some(report.ignored)}")

@@ -108,7 +108,7 @@ class Faults:
         self._sim.behave(chance.choice(steps or [""]), act, node=node, undo=undo, times=times)
 
     def _drift(self) -> None:
-        if done := [issued for issued in self._rig.past.in_effect.values() if issued]:
+        if done := [issued for issued in self._rig.past.in_effect.values() if issued and issued.holds]:
             issued = self._chance.choice(done)
             self._sim.drift(issued.stack, issued.step, issued.node)
 
