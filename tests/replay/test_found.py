@@ -98,3 +98,17 @@ def test_an_idle_node_that_is_unlocked_is_heard_from_and_so_available(sim):
     sim.unlock("b")
     sim.run(10)
     assert sim.runs("counter", "count") == 2
+
+
+def test_work_that_came_due_during_a_contest_is_issued_once_the_same_session_has_won_it(sim):
+    sim.apply(OWNER)
+    sim.settle()
+    box, peer = sim.rig.boxes["n"], sim.rig.controller.exchange.peers["n"]
+    first, box.agent = box.agent, None
+    sim.power_on("n")
+    sim.until(lambda: peer.contest_ends)
+    box.kill_agent()
+    box.agent = first
+    sim.rerun("owner", "app")
+    sim.run(10)
+    assert sim.runs("owner", "app") == 2

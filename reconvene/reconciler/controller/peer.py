@@ -111,6 +111,9 @@ class Peer:
     def _forget(self, sessions: list[str]) -> None:
         for name in sessions:
             self.sessions.pop(name, None)
+        self.logged = (
+            None  # so that the next report wakes the planner, which may pass the node over until then
+        )
         self.nonce = self._sources.new_id()
 
 
