@@ -24,6 +24,7 @@ def assert_recovers(
     cuts: int | None = None,
     chaos_runs: int = 0,
     seed: int = 0,
+    jobs: int = 1,
     may_hold: Collection[str] = (),
 ) -> ReplayReport:
     """Sweep a stack for power cuts, then make `chaos_runs` chaos runs, and return the sweep's report.
@@ -34,11 +35,11 @@ def assert_recovers(
     __tracebackhide__ = True
     if not isinstance(stack, Stack):
         stack = read_stack(stack)
-    report = replay_stack(stack, cuts=cuts, seed=seed)
+    report = replay_stack(stack, cuts=cuts, seed=seed, jobs=jobs)
     if not report.ok or report.unconverged:
         raise AssertionError(str(report))
     if held := [step for step in report.held if step.partition("/")[2] not in may_hold]:
         raise AssertionError(f"a power cut can leave {', '.join(held)} held for an operator\n{report}")
-    if chaos_runs and not (storms := chaos(stack, runs=chaos_runs, seed=seed)).ok:
+    if chaos_runs and not (storms := chaos(stack, runs=chaos_runs, seed=seed, jobs=jobs)).ok:
         raise AssertionError(str(storms))
     return report

@@ -8,6 +8,7 @@ import reconvene
 from bench.results import Figure, expect
 from bench.rig import ROOT, memory_mib, rig
 from bench.rows.shell import our_rate
+from reconvene.adapters.workers import cores
 from reconvene.replay import replay_stack
 
 
@@ -20,14 +21,15 @@ async def agent(nodes=3):
         yield Figure("agent", [memory_mib(each, "VmRSS") for each in agents], "MiB", at_most=40)
 
 
-async def replay(cuts=500, repeats=3):
-    """Simulated power cuts of examples/web."""
+async def replay(cuts=None, repeats=3):
+    """Every simulated power cut of examples/web, on all cores as the command does, and on one."""
 
-    def rate(seed):
-        began = time.monotonic()
-        report = replay_stack(reconvene.load(ROOT / "examples" / "web" / "stack.yaml"), cuts=cuts, seed=seed)
+    def rate(seed, jobs):
+        began, stack = time.monotonic(), reconvene.load(ROOT / "examples" / "web" / "stack.yaml")
+        report = replay_stack(stack, cuts=cuts, seed=seed, jobs=jobs)
         expect(report.ok and report.cuts, str(report))
         return report.cuts / (time.monotonic() - began)
 
-    rates = [await anyio.to_thread.run_sync(rate, seed) for seed in range(repeats)]
-    yield Figure("replay", rates, "cuts/s", at_least=100)
+    for name, jobs, target in (("all cores", cores(), 100), ("one core", 1, None)):
+        rates = [await anyio.to_thread.run_sync(rate, seed, jobs) for seed in range(repeats)]
+        yield Figure(f"replay, {name}", rates, "cuts/s", at_least=target)

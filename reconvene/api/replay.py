@@ -56,25 +56,28 @@ async def replay_log(
     *,
     cuts: int | None = None,
     seed: int = 0,
+    jobs: int = 1,
     progress: Progress | None = None,
     file: str | None = None,
 ) -> ReplayReport:
     """Cut the power after every commit of a history, or `cuts` times. `file` names it in the report."""
-    return await _beside(partial(replay.replay_log, events, cuts=cuts, seed=seed, file=file), progress)
+    return await _beside(
+        partial(replay.replay_log, events, cuts=cuts, seed=seed, jobs=jobs, file=file), progress
+    )
 
 
 async def replay_stack(
-    stack: Stack, *, cuts: int | None = None, seed: int = 0, progress: Progress | None = None
+    stack: Stack, *, cuts: int | None = None, seed: int = 0, jobs: int = 1, progress: Progress | None = None
 ) -> ReplayReport:
     """Simulate a rollout with the power cut at every point of it, or at `cuts` of them."""
-    return await _beside(partial(replay.replay_stack, stack, cuts=cuts, seed=seed), progress)
+    return await _beside(partial(replay.replay_stack, stack, cuts=cuts, seed=seed, jobs=jobs), progress)
 
 
 async def replay_chaos(
-    stack: Stack, *, runs: int | None = None, seed: int = 0, progress: Progress | None = None
+    stack: Stack, *, runs: int | None = None, seed: int = 0, jobs: int = 1, progress: Progress | None = None
 ) -> ReplayReport:
     """Simulate a rollout under random faults and commands, once for each seed from `seed` up."""
-    chaos = partial(replay.chaos, stack, seed=seed)
+    chaos = partial(replay.chaos, stack, seed=seed, jobs=jobs)
     return await _beside(chaos if runs is None else partial(chaos, runs=runs), progress)
 
 

@@ -1,11 +1,13 @@
 """Where the power can be cut in a run, and how a chosen cut is made."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import gcd
 from random import Random
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from reconvene.replay.rig import BROKER, CONTROLLER, OPERATOR, Rig
+
+T = TypeVar("T")
 
 EXHAUSTIVE_CUTS = 10_000
 """With no number given, every cut is tried if there are at most this many, and otherwise this many."""
@@ -55,17 +57,13 @@ def cuts_at(points: Sequence[Point]) -> list[Cut]:
     return cuts
 
 
-def sample(total: int, cuts: int | None, seed: int) -> Iterator[tuple[int, int]]:
-    """Distinct cut numbers, evenly spread, each with the seed that makes it the first."""
-    first, timing = divmod(seed, TIMINGS)
+def sample(possible: Sequence[T], cuts: int | None, seed: int) -> list[tuple[T, int]]:
+    """Distinct cuts, evenly spread, each with the seed that makes it the first."""
+    total, (first, timing) = len(possible), divmod(seed, TIMINGS)
     stride = next(each for each in range(int(total * 0.618) + 1, total + 2) if gcd(each, total) == 1)
     offset = Random(timing).randrange(total or 1)
-    for turn in range(first, first + planned(total, cuts)):
-        yield (offset + turn * stride) % total, turn * TIMINGS + timing
-
-
-def planned(total: int, cuts: int | None) -> int:
-    return min(total, EXHAUSTIVE_CUTS if cuts is None else cuts)
+    turns = range(first, first + min(total, EXHAUSTIVE_CUTS if cuts is None else cuts))
+    return [(possible[(offset + turn * stride) % total], turn * TIMINGS + timing) for turn in turns]
 
 
 class Switch:

@@ -3,6 +3,7 @@
 import shlex
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Literal, get_args
 
 from msgspec.structs import replace
@@ -20,7 +21,7 @@ from reconvene.projections.state import State, Task
 from reconvene.reconciler.agent.records import Cursor, Identity, Installed, Running, Table
 from reconvene.reconciler.agent.site import task_name
 from reconvene.replay.conduct import Rule
-from reconvene.replay.cuts import TIMINGS, planned, sample
+from reconvene.replay.cuts import TIMINGS, sample
 from reconvene.replay.invariants.chronicle import key_of
 from reconvene.replay.report import Progress, ReplayReport, Trial, tally
 from reconvene.replay.rig import CIPHER, FLEET_KEY, Rig
@@ -41,6 +42,7 @@ def replay_log(
     *,
     cuts: int | None = None,
     seed: int = 0,
+    jobs: int = 1,
     progress: Progress | None = None,
     file: str | None = None,
 ) -> ReplayReport:
@@ -55,24 +57,24 @@ def replay_log(
     possible = list(_cuts(history))
     results = {each.attempt: each.result for each in history if isinstance(each, e.AttemptClosed)}
     command = f"reconvene replay {shlex.quote(file)}" if file else "reconvene replay"
-
-    def trials() -> Iterator[Trial]:
-        for number, again in sample(len(possible), cuts, seed):
-            position, stage = possible[number]
-            sim = Simulation(seed % TIMINGS + position * TIMINGS, history[:position])
-            sim.rig.conduct.rules.append(_as_recorded(history[position:], results))
-            _build(sim.rig, stage, results)
-            cut = f"everything lost power after position {position}" + (
-                f"; attempts {stage}" if stage else ""
-            )
-            yield judge(sim, Simulation.settle, cut, f"{command} --cuts 1 --seed {again}")
-
     commits = len({position for position, _ in possible})
     scope = f"cuts of everything at once, after {commits} commits, with open attempts unsent, running and finished"
-    total = len(possible)
-    return tally(
-        "log", seed, trials(), planned=planned(total, cuts), possible=total, scope=scope, progress=progress
-    )
+    run, cases = partial(_trial, history, results, command), sample(possible, cuts, seed)
+    return tally("log", seed, run, cases, jobs=jobs, possible=len(possible), scope=scope, progress=progress)
+
+
+def _trial(
+    history: Sequence[e.Event],
+    results: dict[str, Result],
+    command: str,
+    case: tuple[tuple[int, Stage | None], int],
+) -> Trial:
+    (position, stage), seed = case
+    sim = Simulation(seed % TIMINGS + position * TIMINGS, history[:position])
+    sim.rig.conduct.rules.append(_as_recorded(history[position:], results))
+    _build(sim.rig, stage, results)
+    cut = f"everything lost power after position {position}" + (f"; attempts {stage}" if stage else "")
+    return judge(sim, Simulation.settle, cut, f"{command} --cuts 1 --seed {seed}")
 
 
 def _cuts(history: Sequence[e.Event]) -> Iterator[tuple[int, Stage | None]]:

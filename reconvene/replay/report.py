@@ -1,10 +1,15 @@
 """What a replay found."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
+
+from reconvene.adapters.workers import spread
+
+T = TypeVar("T")
 
 Progress = Callable[[int, int], object]
 """Called with the number of runs done, and the number there will be."""
@@ -93,26 +98,28 @@ class ReplayReport(Struct, frozen=True):
 def tally(
     mode: Literal["log", "stack", "chaos"],
     seed: int,
-    trials: Iterable[Trial],
+    run: Callable[[T], Trial],
+    cases: Sequence[T],
     *,
-    planned: int,
+    jobs: int,
     possible: int | None,
     scope: str,
     progress: Progress | None,
 ) -> ReplayReport:
-    """Run `trials`, which are `planned` of the `possible` ones that `scope` describes."""
+    """Run `cases`, which are some of the `possible` ones that `scope` describes. `jobs` changes no result."""
     held: Counter[str] = Counter()
     violations: list[Violation] = []
     done = resumed = 0
-    for done, trial in enumerate(trials, 1):
-        held.update(trial.held)
-        resumed += not (trial.held or trial.violation)
-        if trial.violation:
-            violations.append(trial.violation)
-        if progress:
-            progress(done, planned)
-        if len(violations) == VIOLATIONS_REPORTED:
-            break
+    with closing(spread(run, cases, jobs)) as trials:
+        for done, trial in enumerate(trials, 1):
+            held.update(trial.held)
+            resumed += not (trial.held or trial.violation)
+            if trial.violation:
+                violations.append(trial.violation)
+            if progress:
+                progress(done, len(cases))
+            if len(violations) == VIOLATIONS_REPORTED:
+                break
     share = f"{done}" if possible is None else f"All {done}" if done == possible else f"{done} of {possible}"
     by_step = dict(sorted(held.items()))
     return ReplayReport(

@@ -3,13 +3,14 @@
 import os
 import shlex
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from reconvene.domain.errors import Error
 from reconvene.domain.spec import Stack
-from reconvene.replay.cuts import TIMINGS, Cut, Switch, cuts_at, planned, sample
+from reconvene.replay.cuts import TIMINGS, Cut, Point, Switch, cuts_at, sample
 from reconvene.replay.report import (
     INVARIANTS,
     InvariantError,
@@ -48,69 +49,67 @@ def judge(sim: Simulation, story: Story, cut: str, command: str, *, refusable: b
     return Trial(tuple(sorted(sim.operator.held)), violation)
 
 
+class _Telling:
+    """Tells a story under one cut after another. The first run, which is uncut, sets how each must end."""
+
+    def __init__(self, story: Story, seed: int, command: str) -> None:
+        self._story, self._seed, self._command = story, seed, command
+        self._ends: dict[str, str] = {}
+        self.points: list[Point] = []
+        self.unconverged: dict[str, str] = {}
+
+    def __call__(self, case: tuple[Cut | None, int]) -> Trial:
+        cut, again = case
+        sim = Simulation(self._seed % TIMINGS)
+        switch = Switch(sim.rig, cut)
+        if cut is None:
+            sim.rig.checks_every_commit, self.points = True, switch.points
+        reproduce = self._command.replace("{seed}", str(again))
+        return judge(sim, self._tell, str(cut or "with no cut at all"), reproduce, refusable=cut is None)
+
+    def _tell(self, sim: Simulation) -> None:
+        self._story(sim)
+        for name, state in sim.settle().items():
+            if name not in self._ends and state not in ("converged", "deleted"):
+                self.unconverged[name] = ": ".join(filter(None, (state, sim.status(name).reason)))
+            if (end := self._ends.setdefault(name, state)) != state:
+                why = sim.status(name).reason
+                raise InvariantError(10, f"stack {name} ended {state} ({why}), but uncut it ends {end}")
+
+
 def sweep(
     story: Story,
     *,
     cuts: int | None = None,
     seed: int = 0,
+    jobs: int = 1,
     progress: Progress | None = None,
     command: str = "sweep(story, cuts=1, seed={seed})",
 ) -> ReplayReport:
     """After the story, the fleet must come to rest with each stack in the state that it reaches uncut."""
-    ends: dict[str, str] = {}
-    unconverged: dict[str, str] = {}
-
-    def run(cut: Cut | None, again: int) -> tuple[Trial, Switch]:
-        sim = Simulation(seed % TIMINGS)
-        sim.rig.checks_every_commit = cut is None
-        switch = Switch(sim.rig, cut)
-
-        def told(sim: Simulation) -> None:
-            story(sim)
-            for name, state in sim.settle().items():
-                if cut is None and state not in ("converged", "deleted"):
-                    unconverged[name] = ": ".join(filter(None, (state, sim.status(name).reason)))
-                if ends.setdefault(name, state) != state:
-                    why = sim.status(name).reason
-                    raise InvariantError(
-                        10, f"stack {name} ended {state} ({why}), but uncut it ends {ends[name]}"
-                    )
-
-        reproduce = command.replace("{seed}", str(again))
-        return judge(sim, told, str(cut or "with no cut at all"), reproduce, refusable=cut is None), switch
-
-    uncut, switch = run(None, seed)
-    possible = cuts_at(switch.points)
-
-    def trials() -> Iterator[Trial]:
-        for number, again in sample(len(possible), cuts, seed):
-            yield run(possible[number], again)[0]
-
+    tell, uncut = _Telling(story, seed, command), (None, seed)
+    fails_uncut = tell(uncut).violation
+    possible = cuts_at(tell.points)
+    cases: Sequence[tuple[Cut | None, int]] = [uncut] if fails_uncut else sample(possible, cuts, seed)
     scope = (
-        f"cuts of the controller, the broker, a node, an agent or everything, at {len(switch.points)} points "
+        f"cuts of the controller, the broker, a node, an agent or everything, at {len(tell.points)} points "
         "around each write and publish and in mid-action, some with a second cut during recovery"
     )
     report = tally(
-        "stack",
-        seed,
-        [uncut] if uncut.violation else trials(),
-        planned=planned(len(possible), cuts),
-        possible=len(possible),
-        scope=scope,
-        progress=progress,
+        "stack", seed, tell, cases, jobs=jobs, possible=len(possible), scope=scope, progress=progress
     )
-    return replace(report, unconverged=unconverged)
+    return replace(report, unconverged=tell.unconverged)
 
 
 def replay_stack(
-    stack: Stack, *, cuts: int | None = None, seed: int = 0, progress: Progress | None = None
+    stack: Stack, *, cuts: int | None = None, seed: int = 0, jobs: int = 1, progress: Progress | None = None
 ) -> ReplayReport:
     """Roll the stack out on a simulated fleet, cutting the power at every point, or at `cuts` of them.
 
     Raises `InputError` if the stack would be refused.
     """
-    command = f"{command_for(stack)} --cuts 1 --seed {{seed}}"
-    return sweep(lambda sim: sim.apply(stack), cuts=cuts, seed=seed, progress=progress, command=command)
+    story, command = partial(Simulation.apply, stack=stack), f"{command_for(stack)} --cuts 1 --seed {{seed}}"
+    return sweep(story, cuts=cuts, seed=seed, jobs=jobs, progress=progress, command=command)
 
 
 def command_for(stack: Stack) -> str:

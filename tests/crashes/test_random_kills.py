@@ -1,13 +1,13 @@
 """Kills at moments that no gate can pick: between a journal's write and a spawn, or a commit and a send."""
 
-import os
 import random
 import time
 from functools import partial
 
 import reconvene
+from tests.support.soak import SOAK
 
-KILLS = 60 if os.environ.get("RECONVENE_SOAK") == "1" else 6
+KILLS = 60 if SOAK else 6
 STEPS = 10
 
 

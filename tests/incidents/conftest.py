@@ -1,9 +1,8 @@
-import os
-
 import pytest
 
 import reconvene
 from reconvene.replay import sweep
+from tests.support.soak import SOAK
 
 SAMPLED_CUTS = 25
 
@@ -24,7 +23,7 @@ def survives_power_cuts():
     """Sweeps a story in the simulator: a sample of its cuts, or all of them with RECONVENE_SOAK=1."""
 
     def check(story):
-        report = sweep(story, cuts=None if os.environ.get("RECONVENE_SOAK") == "1" else SAMPLED_CUTS)
+        report = sweep(story, cuts=None if SOAK else SAMPLED_CUTS)
         assert report.ok, str(report)
         assert report.cuts >= SAMPLED_CUTS
 

@@ -1,6 +1,5 @@
 """An update must never be stuck "in progress": it can be stopped, corrected, or left to resume by itself."""
 
-import os
 import sqlite3
 from contextlib import closing
 
@@ -9,6 +8,7 @@ import pytest
 import reconvene
 from reconvene.replay import CONTROLLER, sweep
 from tests.support.processes import is_alive
+from tests.support.soak import SOAK
 
 UPDATE = """
 stack: shop
@@ -145,5 +145,5 @@ def test_a_power_cut_at_any_point_leaves_no_zombie(tmp_path):
         sim.apply(stack)
         assert sim.wait("shop").state == "converged"
 
-    report = sweep(story, cuts=None if os.environ.get("RECONVENE_SOAK") == "1" else 40)
+    report = sweep(story, cuts=None if SOAK else 40)
     assert report.ok, str(report)

@@ -1,14 +1,8 @@
-import os
 from pathlib import Path
 
 import pytest
 
 from reconvene.adapters.stackfile import read_stack
-
-
-@pytest.fixture(scope="session")
-def soak():
-    return os.environ.get("RECONVENE_SOAK") == "1"
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import pytest
 from reconvene.domain import events as e
 from reconvene.replay import Simulation, chaos
 from reconvene.replay.storms import storm
+from tests.support.soak import SOAK
 
 TRACE = """
 import hashlib, sys
@@ -25,10 +26,10 @@ for file in sys.argv[2:]:
 
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("name", ["web", "shop", "cluster", "batch"])
-def test_chaos_breaks_no_invariant(stacks, soak, name):
-    report = chaos(stacks[name], runs=500 if soak else 15)
+def test_chaos_breaks_no_invariant(stacks, name):
+    report = chaos(stacks[name], runs=500 if SOAK else 15)
     print(report)
-    assert report.ok and report.cuts == (500 if soak else 15), str(report)
+    assert report.ok and report.cuts == (500 if SOAK else 15), str(report)
 
 
 def test_chaos_reaches_every_part_of_the_product(stacks):

@@ -1,15 +1,18 @@
 import shlex
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
 
+from reconvene.adapters import workers
 from reconvene.domain import events as e
 from reconvene.domain.errors import FormatError, InputError
 from reconvene.domain.spec import Node, Rollout, Run, Stack, Step
-from reconvene.replay import Simulation, replay_log, replay_stack, sweep
+from reconvene.replay import Simulation, chaos, replay_log, replay_stack, sweep
 from reconvene.replay.cuts import sample
 from reconvene.testing import assert_recovers
+from tests.support.soak import SOAK
 
 ONE = Stack("one", {"migrate": Step(group="all", do=(Run("a"), Run("b")), repeatable=False)}, {"n": Node()})
 
@@ -23,11 +26,11 @@ def history(story):
 
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("name", ["web", "shop", "cluster", "batch"])
-def test_a_rollout_survives_power_cuts(stacks, soak, name):
-    report = replay_stack(stacks[name], cuts=None if soak else 100 if name == "web" else 20)
+def test_a_rollout_survives_power_cuts(stacks, name):
+    report = replay_stack(stacks[name], cuts=None if SOAK else 100 if name == "web" else 20)
     print(report)
     assert report.ok and not report.unconverged, str(report)
-    assert report.exhaustive == soak
+    assert report.exhaustive == SOAK
     assert set(report.held) <= {"shop/schema", "batch/firmware"}
 
 
@@ -42,9 +45,20 @@ def test_an_exhaustive_sweep_names_the_step_that_would_be_held():
 
 @pytest.mark.parametrize("total", [0, 1, 2, 12, 1010])
 def test_a_sample_repeats_no_cut_and_gives_each_a_seed_of_its_own(total):
-    chosen = list(sample(total, None, 7))
+    chosen = sample(range(total), None, 7)
     assert sorted(number for number, _ in chosen) == list(range(total))
-    assert all(next(sample(total, 1, seed)) == (number, seed) for number, seed in chosen)
+    assert all(sample(range(total), 1, seed) == [(number, seed)] for number, seed in chosen)
+
+
+def test_several_processes_report_what_one_does(monkeypatch):
+    monkeypatch.setattr(workers, "ITEMS_PER_WORKER", 2)
+    events = history(lambda sim: sim.apply(ONE))
+    for replay in (
+        partial(replay_stack, ONE, cuts=30),
+        partial(chaos, ONE, runs=4),
+        partial(replay_log, events),
+    ):
+        assert replay(jobs=2) == replay(jobs=1)
 
 
 def test_a_broken_expectation_of_a_story_is_reported_with_the_call_that_repeats_it():
@@ -69,7 +83,7 @@ async def test_a_replay_gives_the_same_report_on_a_worker_thread_and_under_a_run
 
 
 @pytest.mark.parametrize("name", ["web", "shop", "cluster", "batch"])
-def test_a_recorded_history_resumes_from_any_commit(stacks, soak, name):
+def test_a_recorded_history_resumes_from_any_commit(stacks, name):
     def story(sim):
         sim.apply(stacks[name])
         sim.settle()
@@ -77,7 +91,7 @@ def test_a_recorded_history_resumes_from_any_commit(stacks, soak, name):
         sim.settle()
         sim.delete(name)
 
-    report = replay_log(history(story), cuts=None if soak or name == "web" else 20)
+    report = replay_log(history(story), cuts=None if SOAK or name == "web" else 20)
     assert report.ok and report.cuts >= 20, str(report)
 
 

@@ -1,11 +1,10 @@
 """A bad release costs one canary, and a good one reaches even the nodes that were dark."""
 
-import os
-
 import pytest
 
 from reconvene import SupersededError
 from reconvene.replay import Simulation, sweep
+from tests.support.soak import SOAK
 from tests.support.tabletop import read
 
 STACK = """
@@ -65,7 +64,7 @@ def test_among_300_nodes_with_20_dark():
 
 @pytest.mark.parametrize(("count", "dark", "cuts", "soak_cuts"), [(300, 20, 1, 40), (8, 2, 40, None)])
 def test_under_power_cuts(count, dark, cuts, soak_cuts):
-    report = sweep(releases(count, dark), cuts=soak_cuts if os.environ.get("RECONVENE_SOAK") else cuts)
+    report = sweep(releases(count, dark), cuts=soak_cuts if SOAK else cuts)
     assert report.ok, str(report)
 
 

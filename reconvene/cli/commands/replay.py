@@ -32,6 +32,9 @@ async def replay(
     real: Annotated[bool, Option("--real", help="Run the scripts for real, on local agents.")] = False,
     cuts: Annotated[int | None, Option(metavar="N", min=1, help="Try this many cuts, or chaos runs.")] = None,
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides which.")] = 0,
+    jobs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Simulate in this many processes (one for each core).")
+    ] = None,
     var: Vars = None,
     allow_host: AllowHost = False,
     timeout: Annotated[
@@ -48,12 +51,16 @@ async def replay(
         raise InputError(f"{'--chaos' if chaos else '--real' if real else '--var'} needs --stack FILE")
     if (allow_host or timeout) and not real:
         raise InputError(f"{'--allow-host' if allow_host else '--timeout'} goes with --real")
+    if jobs and real:
+        raise InputError("--jobs does not go with --real, whose runs would share this machine's ports")
     async with until_stopped(finishes=True):
+        from reconvene.adapters.workers import cores
         from reconvene.api import rehearsal
         from reconvene.api import replay as simulated
         from reconvene.cli.display.replay import report_lines
         from reconvene.cli.progress import counting
 
+        jobs = jobs or cores()
         limit, loaded = seconds(timeout), stack and reconvene.load(stack, variables(var))
         report: rehearsal.RealReport | reconvene.ReplayReport
         with counting("chaos runs" if chaos else "cuts") as progress:
@@ -69,16 +76,16 @@ async def replay(
             elif loaded:
                 reconvene.validate(loaded)
                 report = await (
-                    simulated.replay_chaos(loaded, runs=cuts, seed=seed, progress=progress)
+                    simulated.replay_chaos(loaded, runs=cuts, seed=seed, jobs=jobs, progress=progress)
                     if chaos
-                    else simulated.replay_stack(loaded, cuts=cuts, seed=seed, progress=progress)
+                    else simulated.replay_stack(loaded, cuts=cuts, seed=seed, jobs=jobs, progress=progress)
                 )
                 report = _with_variables(report, var or [])
             else:
                 events = await (simulated.read_log(log) if log else _history(place))
                 file = str(log) if log else None if place.store else str(place.home / "log.db")
                 report = await simulated.replay_log(
-                    events, cuts=cuts, seed=seed, progress=progress, file=file
+                    events, cuts=cuts, seed=seed, jobs=jobs, progress=progress, file=file
                 )
     if json:
         say_json(report)

@@ -1,6 +1,5 @@
 """Seeded runs in which everything goes wrong at once. Then the faults stop, and the fleet must converge."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -22,7 +21,9 @@ ECHOES = 100
 """Recorded messages that are played back at the end."""
 
 
-def chaos(stack: Stack, *, runs: int = RUNS, seed: int = 0, progress: Progress | None = None) -> ReplayReport:
+def chaos(
+    stack: Stack, *, runs: int = RUNS, seed: int = 0, jobs: int = 1, progress: Progress | None = None
+) -> ReplayReport:
     """One run for each seed from `seed` up. Raises `InputError` if the stack would be refused."""
     with Simulation() as calm:
         calm.apply(stack)
@@ -30,18 +31,18 @@ def chaos(stack: Stack, *, runs: int = RUNS, seed: int = 0, progress: Progress |
             converges = calm.settle()[stack.name] == "converged"
         except InvariantError:
             converges = True
-    story = partial(storm, stack=stack, converges=converges)
-
-    def trials() -> Iterator[Trial]:
-        for each in range(seed, seed + runs):
-            command = f"{command_for(stack)} --chaos --cuts 1 --seed {each}"
-            yield judge(Simulation(each), story, f"in the chaos run of seed {each}", command)
-
+    run, seeds = partial(_trial, stack, converges), range(seed, seed + runs)
     scope = (
         f"chaos runs, from seed {seed}, with power cuts, partitions, unreliable messages, failing writes, "
         "clock jumps, failing scripts, drift, lost journals and random commands"
     )
-    return tally("chaos", seed, trials(), planned=runs, possible=None, scope=scope, progress=progress)
+    return tally("chaos", seed, run, seeds, jobs=jobs, possible=None, scope=scope, progress=progress)
+
+
+def _trial(stack: Stack, converges: bool, seed: int) -> Trial:
+    story = partial(storm, stack=stack, converges=converges)
+    command = f"{command_for(stack)} --chaos --cuts 1 --seed {seed}"
+    return judge(Simulation(seed), story, f"in the chaos run of seed {seed}", command)
 
 
 def storm(sim: Simulation, stack: Stack, converges: bool = True) -> None:

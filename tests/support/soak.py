@@ -1,0 +1,5 @@
+"""`make soak` runs the long form of the tests that have one."""
+
+import os
+
+SOAK = os.environ.get("RECONVENE_SOAK") == "1"
