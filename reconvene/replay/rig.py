@@ -60,7 +60,6 @@ class Rig:
         self.broken: InvariantError | None = None
         self.kept_off: set[str] = set()
         """Places that stay off until they are started by name."""
-        self.committed_at = 0.0
         self.checks_every_commit = False
         self.sessions: dict[str, str] = {}
         """The session in which each running agent last spoke."""
@@ -230,7 +229,6 @@ class Rig:
             self.fail(9, f"the controller's timers or stack states at position {live.position} are stale")
 
     def _committed(self, events: Sequence[e.Event]) -> None:
-        self.committed_at = self.loop.now
         for event in events:
             for invariant, text in breaches(self.past, event):
                 self.fail(invariant, text)

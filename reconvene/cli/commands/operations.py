@@ -51,9 +51,8 @@ async def restore(
 ) -> None:
     """Make a home from a backup."""
     await reconvene.restore(file, place.home, store=place.store, force=force)
-    say(
-        f"restored {file} to {place.home.absolute()}; `reconvene status` names the nodes that are ahead of it"
-    )
+    where = "the PostgreSQL store" if place.store else place.home.absolute()
+    say(f"restored {file} to {where}; `reconvene status` names the nodes that are ahead of it")
 
 
 async def set_(
