@@ -104,8 +104,11 @@ def can_ask() -> bool:
 
 
 def confirm(question: str) -> bool:
-    write(f"{question} [y/N] ", err=True)
-    return ask(input).strip().lower() in ("y", "yes")
+    def read() -> str:
+        write(f"{question} [y/N] ", err=True)  # not before `ask` listens for Ctrl-C
+        return input()
+
+    return ask(read).strip().lower() in ("y", "yes")
 
 
 def ask(read: Callable[[], str]) -> str:
