@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from reconvene.adapters.cipher import AeadCipher
 from reconvene.adapters.etcd import EtcdDriver
 from reconvene.adapters.host import leave_signal, open_host
+from reconvene.adapters.host.layout import Layout
 from reconvene.adapters.journal import open_journal
 from reconvene.adapters.mqtt import MqttTransport
 from reconvene.adapters.sources import SystemSources
@@ -60,7 +62,12 @@ class Agent:
                 AeadCipher(),
                 self._handlers,
                 self._drivers,
+                self._note_warm,
             ).run()
+
+    def _note_warm(self) -> None:
+        with suppress(OSError):
+            Layout(self._dir).warm.touch(0o600)
 
 
 async def signal_agent(

@@ -18,6 +18,7 @@ from reconvene.api.fleet import Fleet
 from reconvene.api.tokens import write_token
 from reconvene.domain import events as e
 from reconvene.domain.errors import StoreError
+from reconvene.reconciler.agent.services import WARM_UP_SECONDS
 from reconvene.reconciler.pacing import back_off
 from reconvene.reconciler.tasks import plain_errors
 
@@ -28,6 +29,7 @@ STOP_SECONDS = 5.0
 STEADY_SECONDS = 30.0
 """An agent that ran this long is forgiven its earlier exits."""
 STORE_RETRY_SECONDS = 1.0
+WARM_POLL_SECONDS = 0.05
 
 log = logging.getLogger("reconvene")
 
@@ -90,6 +92,21 @@ async def local_agents(
         tasks.start_soon(_Keeper(fleet, children, folder, broker, allow_host).run, tasks)
         yield
         tasks.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def warm_agents(fleet: Fleet, folder: Path, broker: str, *, allow_host: bool) -> AsyncIterator[None]:
+    """`local_agents`, once the services of an earlier run are ready again: a step on any node may need them."""
+    stacks = (await fleet._ledger.refresh()).stacks.values()
+    hosts = {task.host for stack in stacks for tasks in stack.tasks.values() for task in tasks.values()}
+    markers = [Layout(folder / node).warm for node in await fleet.nodes() if node in hosts]
+    for marker in markers:
+        marker.unlink(missing_ok=True)
+    async with local_agents(fleet, Children(), folder, broker, allow_host=allow_host):
+        with anyio.move_on_after(WARM_UP_SECONDS):
+            while not all(marker.exists() for marker in markers):
+                await anyio.sleep(WARM_POLL_SECONDS)
+        yield
 
 
 class _Keeper:

@@ -12,7 +12,7 @@ import anyio
 from reconvene.adapters.broker import embedded_broker
 from reconvene.adapters.home import Home
 from reconvene.api import fleet as fleets
-from reconvene.api.children import LOCAL_NODES, Children, local_agents
+from reconvene.api.children import LOCAL_NODES, warm_agents
 from reconvene.api.confinement import trespass
 from reconvene.api.controller import Controller
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
@@ -68,7 +68,7 @@ async def up(
             async with (
                 plain_errors(),
                 embedded_broker() as broker,
-                local_agents(fleet, Children(), nodes, broker, allow_host=allow_host),
+                warm_agents(fleet, nodes, broker, allow_host=allow_host),
                 anyio.create_task_group() as tasks,
             ):
                 # The controller stops first, so that it never records the agents' leaving.

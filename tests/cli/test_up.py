@@ -196,3 +196,25 @@ def test_attempts_are_followed_signalled_and_cancelled(cli, write, background):
     assert f"second on a, attempt {attempt(1)}" in cli("cancel shop").out
     assert json.loads(until(lambda: events.output))["stack"] == "shop"
     assert events.end(signal.SIGINT) == 130
+
+
+def test_a_second_run_waits_for_the_services_that_it_starts_again(cli, write):
+    write(
+        """
+        db:
+          group: db
+          service:
+            name: db
+            command: rm -f ../../open; sleep 1.5; echo $$ > ../../open; exec sleep 600
+            ready: {run: kill -0 "$(cat ../../open)"}
+        use:
+          group: web
+          after: db
+          env: {V: "${{ vars.v }}"}
+          run: rm ../../open
+        """,
+        "vars: {v: 1}",
+        "{a: {groups: [db]}, b: {groups: [web]}}",
+    )
+    cli("up s.yaml --once")
+    assert "use on b: done" in cli("up s.yaml --once --var v=2").out

@@ -18,6 +18,8 @@ class Layout:
         self.probes = self.root / "probes"
         self.services = self.root / "services"
         self.signals = self.root / "signals"
+        self.warm = self.root / "warm"
+        """Made by each agent once the services that it started again are ready."""
 
     def create(self) -> None:
         for folder in (self.root, self.work, self.signals):

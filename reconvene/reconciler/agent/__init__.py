@@ -4,7 +4,7 @@ It imports no Jinja, YAML or eventsourcing.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import anyio
 from anyio.abc import TaskGroup
@@ -48,7 +48,10 @@ class AgentLoop:
         cipher: Cipher,
         handlers: Mapping[str, Handler],
         drivers: Mapping[str, QuorumDriver],
+        on_warm: Callable[[], None] | None = None,
     ) -> None:
+        """`on_warm` is called when the services that were started again at the beginning are ready."""
+        self.on_warm = on_warm
         self.token, self.transport, self.journal, self.host = token, transport, journal, host
         self.sources, self.cipher, self.handlers, self.drivers = sources, cipher, handlers, drivers
 
@@ -113,6 +116,12 @@ class Session:
         self._tasks.start_soon(self._supervisor.run, self._watcher.look_at_services)
         self._tasks.start_soon(self._collect_signals)
         self._tasks.start_soon(self._keep_tidy)
+        if self._agent.on_warm:
+            self._tasks.start_soon(self._announce, self._agent.on_warm)
+
+    async def _announce(self, on_warm: Callable[[], None]) -> None:
+        await self._supervisor.warmed("", "", lambda _: None)
+        on_warm()
 
     async def _end_strays(self) -> None:
         """A script that no record accounts for would run beside its own task's next attempt."""
