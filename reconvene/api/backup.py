@@ -56,6 +56,8 @@ async def restore(
     while a controller runs.
     """
     source, place = Path(path), Home(Path(home))
+    if source.is_file() and not backups.is_sqlite(source):
+        raise InputError(f"{source} is neither a backup nor a log.db")
     async with open_store(source, read_only=True) as backup:
         state = await _checked(source, backup)
         key = _key_for(source, state.fleet, place)

@@ -10,13 +10,12 @@ import msgspec
 
 from reconvene import replay
 from reconvene.adapters.store import open_store
+from reconvene.adapters.store.backups import SQLITE_HEADER
 from reconvene.domain.errors import InputError
 from reconvene.domain.events import Event, decode_event
 from reconvene.domain.spec import Stack
 from reconvene.reconciler.history import events_after
 from reconvene.replay.report import Progress, ReplayReport
-
-_SQLITE_HEADER = b"SQLite format 3\0"
 
 
 async def read_log(path: str | os.PathLike[str]) -> list[Event]:
@@ -24,7 +23,7 @@ async def read_log(path: str | os.PathLike[str]) -> list[Event]:
     file = Path(path, "log.db") if os.path.isdir(path) else Path(path)
     try:
         with file.open("rb") as opened:
-            if (head := opened.read(len(_SQLITE_HEADER))) != _SQLITE_HEADER:
+            if (head := opened.read(len(SQLITE_HEADER))) != SQLITE_HEADER:
                 return _decoded(head + opened.read(), str(file))
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}", file=str(file)) from error

@@ -159,6 +159,12 @@ async def test_a_bare_log_needs_its_key(tmp_path, home, backup):
     assert await reconvene.restore(home / "log.db", new) == 3
 
 
+async def test_a_file_that_is_no_backup_is_bad_input(tmp_path):
+    (file := tmp_path / "stack.yaml").write_text("stack: s")
+    with pytest.raises(reconvene.InputError, match="neither a backup"):
+        await reconvene.restore(file, tmp_path / "new")
+
+
 _DYING_RESTORE = """
 import os, sys, anyio, functools, reconvene
 from reconvene.adapters.store import {module} as module

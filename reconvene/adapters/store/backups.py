@@ -14,6 +14,8 @@ from reconvene.adapters.store.sqlite_files import beside, share_owner, uri
 from reconvene.adapters.store.sqlite_writer import connect
 from reconvene.domain.errors import InputError, StoreError
 
+SQLITE_HEADER = b"SQLite format 3\0"
+
 
 @contextmanager
 def workplace(folder: Path, purpose: str) -> Iterator[Path]:
@@ -35,6 +37,14 @@ def make_whole(log: Path, key: bytes | None) -> None:
         # Closing would do this too, but would keep quiet about a full disk.
         if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
             raise sqlite3.OperationalError("the copy is in use")
+
+
+def is_sqlite(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}", file=str(path)) from error
 
 
 def key_in(backup: Path) -> bytes | None:
