@@ -50,10 +50,19 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     "deferred": ("excused", "the node is offline, and catches up when it returns", "start its agent"),
     "departed": ("excused", "the node is leaving, but is offline", "reconvene node remove {node} --force"),
     "conflict": ("outside", "two agents answer to the node's name", "stop one of the two agents"),
-    "ahead": ("outside", "the node is ahead of this log, which was restored", "reconvene node accept {node}"),
+    "ahead": (
+        "outside",
+        "the node is ahead of this log, which was restored",
+        "apply your newest stack files, then: reconvene node accept {node}",
+    ),
     "trouble": ("outside", "the node's agent cannot work: {trouble}", "mend that on the node"),
     "node_full": ("passing", "the node already has {limit} open attempts", ""),
     "no_node": ("outside", "no node of the group is unlocked and online", "start an agent, or unlock a node"),
+    "tied": (
+        "outside",
+        "its service is on {who}, which is locked or offline",
+        "unlock it or start its agent, or: reconvene node remove {who} --force",
+    ),
     # The rollout
     "batch": ("behind", "waits for a place in the batch of {size}", ""),
     "zone": ("behind", "waits until {by}={value} is finished", ""),
@@ -79,6 +88,11 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     "damaged": ("outside", "the node's journal was damaged, and the step is not repeatable", _RESOLVE),
     "drift": ("outside", "not repaired, as it keeps drifting or is not repeatable ({detail})", _RESOLVE),
     "rollback": ("outside", "a rollback would run it again, and it is not repeatable", _RESOLVE),
+    "adopted": (
+        "outside",
+        "the node may have run a newer version than the restored log wants, and it is not repeatable",
+        f"{_APPLY}, or: {_RESOLVE}",
+    ),
     # Ownership
     "contested": ("outside", "{resource} is also owned by {other}", _APPLY),
     "in_use": ("behind", "{resource} is in use by {other}", ""),

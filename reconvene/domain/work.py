@@ -12,8 +12,10 @@ While open it can be halted, and a halt only ever tightens: `go`, then `hold` (d
 if started), then `stop` (do not start, and end it if started).
 """
 
+import json
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from contextlib import suppress
+from typing import Any, Literal
 
 from reconvene.domain.errors import InputError
 from reconvene.domain.limits import OUTPUTS_BYTES
@@ -57,6 +59,8 @@ class Guard(Value, frozen=True):
 
     cluster: Cluster
     peer_url: str
+    while_down: bool = False
+    """It was issued beside other founders because the member was seen down, and may not begin if it is up."""
 
 
 Job = Action | Release | Steer
@@ -124,9 +128,21 @@ def outputs_problem(outputs: Mapping[str, str], declared: Sequence[str]) -> str 
     return None
 
 
+def as_outputs(values: Mapping[Any, object] | None) -> dict[str, str]:
+    """Python values as an expression would print them: text as it is, nothing for `None`, and data as JSON."""
+
+    def text(value: object) -> str:
+        if isinstance(value, bool | dict | list | tuple):
+            with suppress(TypeError, ValueError):
+                return json.dumps(value, ensure_ascii=False, default=str)
+        return "" if value is None else str(value)
+
+    return {str(name): text(value) for name, value in (values or {}).items()}
+
+
 def make_signal(id: str, attempt: str, failed: bool, outputs: Mapping[str, object] | None) -> Signal:
     """Raises `InputError`."""
-    given = {name: str(value) for name, value in (outputs or {}).items()}
+    given = as_outputs(outputs)
     check_text(attempt, *given, *given.values())
     if problem := outputs_problem(given, ()):
         raise InputError(f"the signal cannot be sent: {problem}")

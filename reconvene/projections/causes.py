@@ -18,6 +18,8 @@ def because(task: Task, want: Want, purpose: Purpose = "run", borrower: str = ""
         return ("it is new",)
     if task.last.fingerprint == want.fingerprint:
         return (task.voided or "it declares an output that it has not given",)
+    if task.adopted:
+        return ("it differs from what the node ran before the log was restored",)
     before = task.last.inputs
     changed = [name for name, value in want.inputs.items() if name in before and before[name] != value]
     return tuple(map(_changed, changed)) or (_changed("definition"),)

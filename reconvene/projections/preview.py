@@ -99,7 +99,8 @@ def _fate(state: State, step: StepSurvey, slot: str, verdict: Verdict, doubt: st
     if why and (isinstance(verdict, Held) or why.stance == "excused"):
         return ("held" if isinstance(verdict, Held) else "later", (why.text,))
     if want is None or (isinstance(want, Reason) and want.kind == "leaving"):
-        return ("undo", ("it is no longer wanted",)) if owes_undo(state, task) else None
+        because_of = "it moves to another node" if step.wants.moving else "it is no longer wanted"
+        return ("undo", (because_of,)) if owes_undo(state, task) else None
     if isinstance(verdict, Done):
         return ("maybe", (doubt,)) if doubt else None
     if isinstance(want, Want):

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from reconvene.domain.events import AttemptIssued, NodeAhead, RevisionApplied
+from reconvene.domain.events import ONCE, AttemptIssued, NodeAhead, RevisionApplied
 from reconvene.domain.quorum import Admission, Observation
 from reconvene.domain.spec import Group, Value
 from reconvene.domain.work import Halt, Purpose, Result, Signal
@@ -91,6 +91,16 @@ class Task(Value, frozen=True):
     released: bool = False
     stuck: str = ""
     """Why it could not let go."""
+    adopted: bool = False
+    """`last` was taken on its node's word after a restore, so it may be newer than any revision in the log."""
+    mending: bool = False
+    """It had failed when the operator asked for the next run."""
+
+    @property
+    def host(self) -> str | None:
+        """The node on which it has started a service."""
+        last = self.last
+        return last.node if last and any(name.startswith("service:") for name in last.holds) else None
 
 
 NO_TASK = Task()
@@ -173,6 +183,10 @@ class State(Struct):
             for step, tasks in stack.tasks.items():
                 if task := tasks.get(node):
                     yield TaskKey(name, step, node), task
+
+    def hosted_by(self, node: str) -> Iterator[tuple[TaskKey, Task]]:
+        """The `once` tasks that are tied to the node by a service."""
+        return ((key, task) for key, task in self.slots_of(ONCE) if task.host == node)
 
     def declaration(self, group: str) -> tuple[str, Group]:
         """The stack that gives `group` its settings, if any does, and the settings."""

@@ -45,7 +45,9 @@ def plan(
                 events.append(e.TaskForgotten(key.stack, key.step, verdict.node, key.slot == e.ONCE))
     busy = {event.node for event in events if isinstance(event, e.AttemptIssued)}
     for node in surveyed.roster.leaving:
-        if node not in state.attempts and node not in busy and not any(state.slots_of(node)):
+        if not (
+            node in state.attempts or node in busy or any(state.slots_of(node)) or any(state.hosted_by(node))
+        ):
             events.append(e.NodeRemoved(node))
     return [*store_values(state, stored), *events, *milestones(state, surveyed)]
 

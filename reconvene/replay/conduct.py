@@ -74,12 +74,15 @@ class Conduct:
                 if isinstance(action, File):
                     box.disk.write(f"file:{action.path}", "edited", sync=True)
 
+    def is_spoiled(self, box: Box, stack: str, step: str) -> bool:
+        return bool(box.disk.seen.get(_spoiled(stack, step)))
+
     def script_starts(self, box: Box, script: Script) -> Act:
         issued, index = self._origin(script)
         if issued is None:
             return Act()
         if index is None:
-            return Act(code=1 if box.disk.seen.get(_spoiled(issued.stack, issued.step)) else 0)
+            return Act(code=int(self.is_spoiled(box, issued.stack, issued.step)))
         self.watch.starting(box, issued, index, script)
         return self.act(box, issued)
 

@@ -257,7 +257,8 @@ class Simulation:
 
     def services(self, node: str) -> dict[str, dict[str, str]]:
         """The services that are running there, each with its environment."""
-        return {name: daemon.context.env for name, daemon in self.rig.boxes[node].daemons.items()}
+        daemons = box.daemons if (box := self.rig.boxes.get(node)) else {}
+        return {name: daemon.context.env for name, daemon in daemons.items()}
 
     def cluster(self, group: str) -> SimCluster:
         """The modelled cluster, with `voters()`, `seats` and `has_majority()`."""

@@ -75,6 +75,25 @@ def test_a_node_that_is_ahead_is_held_and_accepting_it_reruns_nothing(fleet, way
     assert not fleet.api.verify().problems
 
 
+def test_accepting_a_node_does_not_run_an_old_migration_over_a_new_one(fleet):
+    fleet.apply(STACK)
+    fleet.start()
+    fleet.wait("s")
+    fleet.api.backup(old := fleet.folder / "old.db")
+    fleet.apply(STACK, {"version": 2})
+    fleet.wait("s")
+    stop(fleet)
+    restore(fleet, old)
+    fleet.reopen()
+    fleet.controller.start()
+    fleet.wait_for_node("a", "ahead")
+    fleet.api.accept_node("a")
+    assert "newer version than the restored log" in fleet.wait("s", "blocked").reason
+    fleet.apply(STACK, {"version": 2})
+    fleet.wait("s")
+    assert [fleet.marks(f"migrate-{n}") for n in (1, 2)] == [["a"]] * 2
+
+
 def test_a_fleet_moves_to_postgres_and_back_without_running_anything_again(postgres_url, fleet):
     fleet.apply(STACK)
     fleet.start()

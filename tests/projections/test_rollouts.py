@@ -1,6 +1,7 @@
 import pytest
 
-from reconvene import Node
+from reconvene import InputError, Node, RejectedError
+from reconvene.domain import events as e
 from reconvene.reconciler.commands import apply, nodes, steer
 from tests.support.tabletop import Tabletop, converged, web
 
@@ -211,3 +212,31 @@ def test_a_corrected_release_mends_the_broken_node_first():
     fleet.fail("app", "n2")
     fleet.apply(stack, v=3)
     assert fleet.running == ["app@n2"]
+
+
+def test_a_failed_task_that_is_asked_for_runs_although_its_step_is_halted():
+    fleet = Tabletop()
+    fleet.apply(web(3, "app: {group: web, run: x, rollout: {batch: 2}}"))
+    fleet.fail("app", "n1")
+    fleet.fail("app", "n2")
+    fleet.do(steer.rerun, "s", "app", "n1")
+    assert fleet.settle() == ["app@n1"]
+    assert fleet.status().state == "failed"
+
+
+def test_a_step_with_no_node_left_cannot_be_rerun():
+    fleet = converged(web(1, "app: {group: web, run: x, once: true}", "groups: {web: {}}"))
+    fleet.happen(e.NodeRemoved("n1"))
+    with pytest.raises(RejectedError, match="no node to run on"):
+        fleet.do(steer.rerun, "s", "app")
+
+
+def test_a_failed_run_is_not_called_done_with_the_outputs_of_an_earlier_one():
+    stack = web(1, 'app: {group: web, run: x, outputs: [k], env: {V: "${{ vars.v }}"}}')
+    fleet = converged(stack)
+    fleet.apply(stack, v=2)
+    fleet.fail("app", "n1")
+    with pytest.raises(InputError, match="did not give its output k"):
+        fleet.do(steer.resolve, "s", "app", "n1", done=True)
+    fleet.do(steer.resolve, "s", "app", "n1", done=True, outputs={"k": 2})
+    assert fleet.task("app").outputs == {"k": "2"}

@@ -6,7 +6,7 @@ from reconvene import Member, Node, Observation
 from reconvene.domain import events as e
 from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.reasons import KINDS
-from reconvene.domain.work import WAITING_FOR_SIGNAL
+from reconvene.domain.work import WAITING_FOR_SIGNAL, Kept, Result, Work
 from reconvene.reconciler.commands import apply, nodes, steer
 from tests.support.tabletop import Tabletop, converged, read, web
 
@@ -148,7 +148,11 @@ def _():
     return before_arrival(app(), e.NodeConflicted("n1", ("a", "b"))).why("app", "n1")
 
 
-@story("ahead", "the node is ahead of this log, which was restored", "reconvene node accept n1")
+@story(
+    "ahead",
+    "the node is ahead of this log, which was restored",
+    "apply your newest stack files, then: reconvene node accept n1",
+)
 def _():
     return before_arrival(app(), e.NodeAhead("n1", "i", "lost:9")).why("app", "n1")
 
@@ -167,6 +171,18 @@ def _():
 @story("no_node", "no node of the group is unlocked and online", "start an agent, or unlock a node")
 def _():
     return before_arrival(app("once: true"), e.NodeLocked("n1"), e.NodeOffline("n2")).why("app")
+
+
+@story(
+    "tied",
+    "its service is on n1, which is locked or offline",
+    "unlock it or start its agent, or: reconvene node remove n1 --force",
+)
+def _():
+    fleet = converged(web(2, "app: {group: web, once: true, service: {name: api, command: [api]}}"))
+    fleet.vanish("n1")
+    fleet.do(steer.rerun, "s", "app")
+    return fleet.why("app")
 
 
 @story("batch running", "waits for a place in the batch of 1")
@@ -280,6 +296,18 @@ def _():
     fleet.apply(app("repeatable: false"), v=2)
     fleet.settle()
     fleet.do(apply.rollback, "s")
+    return fleet.why("app", "n1")
+
+
+@story(
+    "adopted",
+    "the node may have run a newer version than the restored log wants, and it is not repeatable",
+    f"reconvene apply FILE, or: {RESOLVE}",
+)
+def _():
+    fleet = converged(app("repeatable: false"))
+    kept = Kept("s", "app", "lost", "newer", Result("succeeded"), Work(actions=(), repeatable=False))
+    fleet.happen(e.NodeAhead("n1", "first", "lost:9", (kept,)), e.NodeAccepted("n1"))
     return fleet.why("app", "n1")
 
 

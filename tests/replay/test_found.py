@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.spec import Node, Rollout, Run, Service, Stack, Step
-from reconvene.replay import Act, Simulation
+from reconvene.replay import Act, Simulation, chaos
 
 APP = Step(group="all", do=(Service("app", ("app",)),))
 OWNER = Stack("owner", {"app": APP}, {"n": Node()})
@@ -112,3 +112,25 @@ def test_work_that_came_due_during_a_contest_is_issued_once_the_same_session_has
     sim.rerun("owner", "app")
     sim.run(10)
     assert sim.runs("owner", "app") == 2
+
+
+def test_founders_that_came_up_after_the_last_look_are_restarted_singly(sim, stacks):
+    sim.apply(stacks["cluster"])
+    sim.until(lambda: all(sim.services(node) for node in ("m-1", "m-2", "m-3")))
+    sim.apply(stacks["cluster"], vars={"version": 2})
+    sim.until(
+        lambda: (
+            sum(isinstance(event, e.AttemptIssued) and event.step == "member" for event in sim.events) == 6
+        )
+    )
+    sim.partition("m-1", "m-2", "m-3")
+    sim.run(0.5)
+    assert sim.cluster("etcd").has_majority()
+    sim.heal()
+    sim.power_off("the controller")
+    sim.power_on("the controller")
+    assert sim.settle() == {"cluster": "converged"}
+
+
+def test_drift_that_is_noticed_late_is_not_blamed_on_old_messages(stacks):
+    assert chaos(stacks["shop"], runs=1, seed=407).ok

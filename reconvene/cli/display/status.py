@@ -80,7 +80,8 @@ def trouble_lines(stack: str, tasks: Iterable[TaskStatus], tail: int) -> Iterato
     groups: dict[tuple[bool, str, str | None, str], list[TaskStatus]] = defaultdict(list)
     for task in tasks:
         waits = task.state not in ("failed", "held")
-        groups[waits, "" if waits else task.step, task.reason, task.state].append(task)
+        alone = not waits or task.step in (task.remedy or "").split()
+        groups[waits, task.step if alone else "", task.reason, task.state].append(task)
     ranked = [groups[key] for key in sorted(groups, key=lambda key: key[0])]
     outputs = sum(bool(group[0].output) for group in ranked[:GROUPS_SHOWN])
     for group in ranked[:GROUPS_SHOWN]:

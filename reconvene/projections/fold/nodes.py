@@ -67,6 +67,7 @@ def _membership(state: State, event: e.NodeEvent) -> None:
             state.nodes[node] = replace(record, state="leaving")
         case e.NodeRemoved():
             cut_off(state, node)
+            _lose_services(state, node, f"{node} was removed")
             for key, _ in list(state.slots_of(node)):
                 put_task(state, key, NO_TASK)
             _revoke(state, node)
@@ -104,6 +105,7 @@ def _reincarnate(state: State, node: str, incarnation: str, damaged: str) -> Non
     old = state.presence[node].incarnation
     if old:
         cut_off(state, node)
+        _lose_services(state, node, f"{node} has a new journal")
         for key, task in list(state.slots_of(node)):
             if task.hold == "interrupted":
                 continue
@@ -121,6 +123,13 @@ def _reincarnate(state: State, node: str, incarnation: str, damaged: str) -> Non
     if old or state.clusters:
         state.roster_at = state.position
     state.presence[node] = replace(state.presence[node], incarnation=incarnation, damaged=damaged, floor=0)
+
+
+def _lose_services(state: State, node: str, why: str) -> None:
+    """What a `once` task has done outlives its node, but a service does not."""
+    for key, task in list(state.hosted_by(node)):
+        hold = task.hold or ("" if task.last and task.last.repeatable else "drift")
+        put_task(state, key, replace(task, fingerprint="", voided=why, hold=hold, borrower=""))
 
 
 def _accept(state: State, node: str) -> None:
@@ -176,3 +185,4 @@ def _adopt(state: State, node: str, incarnation: str, kept: Kept) -> None:
     )
     put_task(state, key, replace(task, open=Open(issued)))
     close(state, key, kept.result)
+    put_task(state, key, replace(state.task(key), adopted=True))

@@ -48,9 +48,8 @@ def unfailed(task: Task) -> Task:
 
 
 def _again(task: Task, why: str) -> Task:
-    return replace(
-        unfailed(task), fingerprint="", voided=why, hold="", allowed=True, repairs=0, soaking=False
-    )
+    again = replace(unfailed(task), fingerprint="", voided=why, hold="", repairs=0, soaking=False)
+    return replace(again, allowed=True, mending=task.mending or task.failures > 0)
 
 
 def _drifted(task: Task, event: e.DriftDetected) -> Task:

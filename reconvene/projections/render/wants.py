@@ -26,6 +26,8 @@ class Wants:
         self.slots: dict[str, Want | Reason] = {}
         self.error: InputError | None = None
         """The first failure to render that no later output or arrival could mend."""
+        self.moving = False
+        """A `once` step is wanted, but its service is on a node that has left the group, and is undone first."""
         self.by_inputs: dict[tuple[str, ...], Want | Reason | None] = {}
 
     @cached_property
@@ -38,8 +40,10 @@ class Wants:
 def stamp(state: State, program: Program, step: CompiledStep, earlier: Mapping[str, Wants]) -> list[object]:
     """Everything that the step's wants depend on, cheap to compare."""
     parts: list[object] = [program, state.roster_at]
+    stack = state.stacks[program.revision.stack]
+    if step.step.once:
+        parts.append(stack.tasks_at.get(step.name))
     if step.paths or step.step.watch or program.quorums:
-        stack = state.stacks[program.revision.stack]
         parts += [stack.tasks_at.get(name) for name in step.reads_steps]
         parts += [earlier[name] for name in step.step.watch]
         parts += [state.secrets.get(path[1]) for path in step.paths if path[0] == "secrets"]
@@ -76,6 +80,10 @@ class Renderer:
         wants = Wants()
         step = self._step.step
         members = self._roster.members(*step.groups)
+        host = self._tasks.get(self._step.name, {}).get(ONCE, NO_TASK).host if step.once else None
+        if host in self._state.nodes and host not in members:
+            wants.moving = bool(members)
+            return wants
         slots = members if not step.once else [ONCE] if members or self._tasks.get(self._step.name) else []
         shared = tuple(self._digests.values())
         if not (self._local or self._watched or self._quorum):

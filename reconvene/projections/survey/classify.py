@@ -120,7 +120,7 @@ class Classes:
             if slot not in wants.slots and (verdict := self._unwanted(slot, task)):
                 self._put(slot, verdict, wanted=False)
         self.broken = self.broken or len(self.failed) > self.tolerate
-        self.pending += self.halted
+        self.pending += self.halted + wants.moving
 
     def _put(self, slot: str, verdict: Verdict, wanted: bool = True) -> None:
         self.verdicts[slot] = verdict
@@ -212,9 +212,11 @@ class Classes:
             return Wait(why)
         if isinstance(want, Reason):
             return Wait(want)
-        rolling_back = self._stack.current.restores is not None
-        if rolling_back and task.last and not self._step.step.repeatable and not task.allowed:
-            return Held(_PLAIN["rollback"])
+        if task.last and not self._step.step.repeatable and not task.allowed:
+            if self._stack.current.restores is not None:
+                return Held(_PLAIN["rollback"])
+            if task.adopted and self._stack.current.position < task.last.position:
+                return Held(reason("adopted"))
         return None
 
     def _obstacle(self, node: str) -> Reason | None:
@@ -270,8 +272,7 @@ class Classes:
 def owes_undo(state: State, task: Task) -> bool:
     if task.last is None or task.released:
         return False
-    serves = any(name.startswith("service:") for name in task.last.holds)
-    return serves or bool(upkeep(state.stacks[task.last.stack], task.last).undo)
+    return bool(task.host or upkeep(state.stacks[task.last.stack], task.last).undo)
 
 
 def stopped(state: State, stack: str) -> Reason | None:

@@ -100,7 +100,7 @@ class _Rollout:
         if isinstance(node := self._place() if slot == ONCE else slot, Reason):
             return whole or node
         founding = bool(self._gates.steerings) and traffic.is_founding(step, node)
-        if whole and not (founding and whole.kind == "halted"):
+        if whole and not (whole.kind == "halted" and (founding or step.tasks.get(slot, NO_TASK).mending)):
             return whole
         trial = self._places is not None and not founding
         why = unreachable(self._state, node) or self._unapproved(slot, want, trial)
@@ -148,9 +148,16 @@ class _Rollout:
     # Gates on one task
 
     def _place(self) -> str | Reason:
-        """The node for a `once` task: the one that ran it before, or else the first that can."""
+        """The node for a `once` task: the one that ran it before, or else the first that can.
+
+        One that has started a service stays, since the service would otherwise run on two nodes.
+        """
         step, roster = self._step, self._gates.roster
-        last = step.tasks.get(ONCE, NO_TASK).last
+        task = step.tasks.get(ONCE, NO_TASK)
+        if (host := task.host) and host in self._state.nodes:
+            away = host in roster.locked or self._state.presence[host].link == "offline"
+            return reason("tied", who=host) if away else host
+        last = task.last
         members = [
             node
             for node in roster.members(*step.step.step.groups)

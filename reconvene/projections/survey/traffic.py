@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.quorum import majority, may_disrupt
 from reconvene.domain.reasons import Link, Reason, reason
@@ -56,7 +58,8 @@ class Traffic:
             if (disruptive or starts_member) and (guard := steering.guard(node)):
                 if why := self._spare(steering, guard, step, node):
                     return why
-                guards.append(guard)
+                again = step.task_on(node).last is not None
+                guards.append(replace(guard, while_down=again and self.is_founding(step, node)))
         return tuple(guards)
 
     def is_founding(self, step: StepSurvey, node: str) -> bool:

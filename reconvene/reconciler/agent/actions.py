@@ -13,12 +13,14 @@ from reconvene.domain.errors import ActionError, unknown
 from reconvene.domain.limits import OUTPUT_TAIL_BYTES, OUTPUTS_BYTES
 from reconvene.domain.messages import Order, Output
 from reconvene.domain.spec import Call, File, Service
+from reconvene.domain.work import as_outputs
 from reconvene.reconciler.agent.records import Running
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.site import Invocation, Site, task_name
 from reconvene.reconciler.agent.transcript import Transcript
 from reconvene.reconciler.pacing import back_off, monotonic
 from reconvene.reconciler.ports import Exit
+from reconvene.reconciler.tasks import is_failure
 
 FIRST_BREATH_SECONDS = 0.25
 """A service with no `ready` must still be running this long after it started."""
@@ -119,15 +121,14 @@ class Actions:
             )
         try:
             given = await handler(**arguments)
-        except Exception as error:
+        except BaseException as error:
+            if not is_failure(error):
+                raise
             raise ActionError(f"handler {call.handler} raised {type(error).__name__}: {error}") from error
         if self._work.sync:
             await site.host.machine.flush()
-        return (
-            {str(name): _as_text(value) for name, value in given.items()}
-            if isinstance(given, Mapping)
-            else {}
-        )
+        outputs = as_outputs(given) if isinstance(given, Mapping) else {}
+        return {name: text.encode(errors="replace").decode() for name, text in outputs.items()}
 
 
 def outputs_of(ended: Exit) -> dict[str, str]:
@@ -150,8 +151,3 @@ def _takes_call(handler: Any) -> bool:
     if code and not hasattr(handler, "__wrapped__"):
         return "call" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     return "call" in inspect.signature(handler).parameters
-
-
-def _as_text(value: object) -> str:
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    return text.encode(errors="replace").decode()

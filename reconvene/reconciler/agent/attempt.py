@@ -159,7 +159,7 @@ class Attempt:
         if refs := references(self.order.work):
             values = {ref: await self._site.voice.fetch(ref) for ref in dict.fromkeys(refs)}
             self.order = replace(self.order, work=unpack(self.order.work, values))
-        self._observed = await clusters.at_risk(self._site, self.order.guards)
+        self._observed = await clusters.at_risk(self._site, self.order.guards, begun=False)
         self._records.orders.put(self.order.attempt, self.order)
         return not self._observed
 
@@ -207,7 +207,7 @@ class Attempt:
 
     async def _until_spared(self) -> None:
         began = monotonic()
-        while risked := await clusters.at_risk(self._site, self.order.guards):
+        while risked := await clusters.at_risk(self._site, self.order.guards, begun=True):
             if self.order.work.repeatable and monotonic() > began + clusters.PATIENCE_SECONDS:
                 self._observed = risked
                 raise _GaveWayError

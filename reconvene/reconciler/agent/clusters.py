@@ -9,6 +9,7 @@ from reconvene.domain.quorum import Cluster, Observation, may_disrupt
 from reconvene.domain.work import Guard, Steer
 from reconvene.reconciler.agent.site import Site
 from reconvene.reconciler.pacing import monotonic
+from reconvene.reconciler.tasks import is_failure
 
 DRIVER_SECONDS = 30.0
 RETRY_SECONDS = 0.5
@@ -24,16 +25,22 @@ async def observe(site: Site, cluster: Cluster) -> Observation:
     try:
         with anyio.fail_after(DRIVER_SECONDS):
             return await site.drivers[cluster.driver].observe(cluster)
-    except Exception as error:
+    except BaseException as error:
+        if not is_failure(error):
+            raise
         raise ActionError(f"driver {cluster.driver} failed: {_describe(error)}") from error
 
 
-async def at_risk(site: Site, guards: Sequence[Guard]) -> dict[str, Observation]:
+async def at_risk(site: Site, guards: Sequence[Guard], *, begun: bool) -> dict[str, Observation]:
     """The clusters that cannot spare this node just now."""
-    seen = [(guard, await observe(site, guard.cluster)) for guard in guards]
-    return {
-        guard.cluster.group: observed for guard, observed in seen if not may_disrupt(observed, guard.peer_url)
-    }
+    risked = {}
+    for guard in guards:
+        observed = await observe(site, guard.cluster)
+        member = observed.at(guard.peer_url)
+        came_up = guard.while_down and not begun and member and member.healthy
+        if came_up or not may_disrupt(observed, guard.peer_url):
+            risked[guard.cluster.group] = observed
+    return risked
 
 
 async def steer(site: Site, action: Steer, note: Callable[[str], None]) -> dict[str, Observation]:
@@ -50,11 +57,13 @@ async def steer(site: Site, action: Steer, note: Callable[[str], None]) -> dict[
                 # A halt waits for the answer. Else an `add` could land after the look that found it undone.
                 with anyio.fail_after(DRIVER_SECONDS, shield=True):
                     await site.drivers[action.cluster.driver].apply(action.cluster, change)
-            except Exception as error:
+            except BaseException as error:
+                if not is_failure(error):
+                    raise
                 if monotonic() > began + PATIENCE_SECONDS:
                     note(f"the cluster refuses to {change.operation} {change.node}: {_describe(error)}")
         await anyio.sleep(RETRY_SECONDS if action.change else LOOK_SECONDS)
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     return str(error) or type(error).__name__

@@ -11,8 +11,8 @@ from reconvene.reconciler.ports import Cipher
 def set_secret(state: State, name: str, value: str, key: bytes, cipher: Cipher) -> list[e.Event]:
     """No error may quote the value."""
     check_name("secret", name)
-    data = value.encode(errors="replace")
-    if not value or "\0" in value or data.decode() != value:
+    data = value.encode(errors="replace") if isinstance(value, str) else b""
+    if not data or "\0" in value or data.decode() != value:
         raise InputError(
             "a secret must be UTF-8 text, not empty and without NUL; encode binary data as base64"
         )

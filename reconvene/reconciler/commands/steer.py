@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from reconvene.domain import events as e
 from reconvene.domain.errors import InputError, RejectedError
-from reconvene.domain.work import outputs_problem
+from reconvene.domain.work import as_outputs, outputs_problem
 from reconvene.projections.render.want import Want
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.survey import Cache, survey
@@ -54,6 +54,10 @@ def rerun(state: State, stack: str, step: str, node: str | None = None) -> list[
         raise RejectedError(
             f"step {step} has no finished task to run again" + (f" on {node}" if node else "")
         )
+    cache = Cache()
+    compiled = cache.program(state, stack).steps.get(step)
+    if compiled and not cache.roster(state).members(*compiled.step.groups):
+        raise RejectedError(f"step {step} has no node to run on")
     return [e.RerunRequested(stack, step, last.node, last.once) for last in idle]
 
 
@@ -87,7 +91,8 @@ def resolve(
     want = surveyed.steps[step].wants.slots.get(key.slot)
     if want is None:
         return [e.TaskForgotten(stack, step, issued.node, once)]
-    given = task.outputs | dict(outputs or {})
+    # Outputs of an earlier run say nothing of one that failed or was cut short.
+    given = ({} if task.open or task.failure else task.outputs) | as_outputs(outputs)
     if problem := outputs_problem(given, surveyed.steps[step].step.step.outputs):
         raise InputError(f"{step} cannot be called done: {problem}; pass each as --output NAME=VALUE")
     # What was cut short or failed is done as it was issued; anything else is taken to be as it is now wanted.

@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from reconvene.domain.errors import InputError, RejectedError
+from reconvene.domain.events import DriftDetected
 from reconvene.domain.spec import Stack
 from reconvene.replay.report import InvariantError, Progress, ReplayReport, Trial, tally
 from reconvene.replay.scenario import Simulation
@@ -89,9 +90,16 @@ def _unconverged(sim: Simulation) -> str:
         if (status := sim.status(name)).state not in ("converged", "deleted"):
             return f"stack {name} stays {status.state}: {status.reason}"
     for done in filter(None, rig.past.in_effect.values()):
-        for service in () if done.once else rig.conduct.services(done):
-            if service not in rig.boxes[done.node].daemons:
+        for service in rig.conduct.services(done):
+            hosts = [node for node in rig.past.nodes if service in rig.boxes[node].daemons]
+            if done.node not in hosts:
                 return f"service {service} of step {done.step} is not running on {done.node}"
+            for node in hosts if done.once else ():
+                if (
+                    node != done.node
+                    and rig.boxes[node].daemons[service].context.env["RECONVENE_STEP"] == done.step
+                ):
+                    return f"service {service} of step {done.step} runs on {node} as well as on {done.node}"
     return ""
 
 
@@ -103,8 +111,12 @@ def _echo(sim: Simulation) -> None:
     for topic, payload in chance.choices(sent, k=ECHOES) if sent else ():
         elsewhere = chance.choice(sent)[0] if chance.random() < 0.1 else topic
         rig.later(chance.random(), rig.broker.deliver, elsewhere, payload)
-    sim.run(3)
-    if news := rig.log.events[position:]:
-        raise InvariantError(6, f"messages that were played back caused the event {news[0].kind}")
+    if rig.run(3, partial(_has_reached, sim, position + 1)):
+        news = rig.log.events[position]
+        if isinstance(news, DriftDetected) and rig.conduct.is_spoiled(
+            rig.boxes[news.node], news.stack, news.step
+        ):
+            return  # real drift, whose periodic check has only now come round
+        raise InvariantError(6, f"messages that were played back caused the event {news.kind}")
     if starts != rig.conduct.watch.starts.total():
         raise InvariantError(6, "messages that were played back started an action")

@@ -1,4 +1,4 @@
-# Handlers, keys, conditions, watches, large values, per-node outputs, timeouts and unsynced steps.
+# Handlers, keys, conditions, watches, large values, per-node outputs, timeouts, unsynced steps and a lone service.
 stack: batch
 vars: {release: 1, model: 1, extra: true}
 rollout: {batch: 50%}
@@ -36,6 +36,11 @@ steps:
     owns: [cache]
     undo: rm -r cache
     run: ./warm
+  scheduler:
+    group: workers
+    once: true
+    env: {MODEL: "${{ vars.model }}"}
+    service: {name: scheduler, command: [./schedule]}
   index:
     group: workers
     once: true
