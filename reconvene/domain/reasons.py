@@ -123,6 +123,11 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
         "{who} is the cluster's last voter",
         "add a node, or: reconvene delete {stack}",
     ),
+    "leftover": (
+        "outside",
+        "the cluster of group {group} cannot be founded, since {who} has run its member step before",
+        "set `adopt: true` to keep what is there, or: reconvene delete {stack} --wait, and apply again",
+    ),
     "mismatch": ("outside", "the cluster lists no member at {url}, but has others that are unknown", _APPLY),
 }
 

@@ -472,6 +472,17 @@ def _():
     return observe(growing(arrive=False), "n1 n2 stranger").why(QUORUM)
 
 
+@story(
+    "leftover",
+    "the cluster of group web cannot be founded, since n1 has run its member step before",
+    "set `adopt: true` to keep what is there, or: reconvene delete s --wait, and apply again",
+)
+def _():
+    fleet = converged(app(count=3))
+    fleet.apply(clustered(3))
+    return fleet.why(QUORUM)
+
+
 def test_every_reason_has_a_story():
     assert STORIES.keys() == KINDS.keys()
 

@@ -134,3 +134,18 @@ def test_founders_that_came_up_after_the_last_look_are_restarted_singly(sim, sta
 
 def test_drift_that_is_noticed_late_is_not_blamed_on_old_messages(stacks):
     assert chaos(stacks["shop"], runs=1, seed=407).ok
+
+
+def test_a_cluster_is_not_founded_over_one_whose_deletion_was_cut_short(sim, stacks):
+    sim.apply(stack := stacks["cluster"])
+    sim.settle()
+    sim.partition("m-1", "m-2", "m-3")
+    sim.run(15)
+    sim.delete("cluster")
+    sim.run(1)
+    sim.apply(stack)
+    sim.heal()
+    assert sim.settle() == {"cluster": "blocked"} and sim.cluster("etcd").has_majority()
+    ((name, group),) = stack.groups.items()
+    sim.apply(replace(stack, groups={name: replace(group, quorum=replace(group.quorum, adopt=True))}))
+    assert sim.settle() == {"cluster": "converged"} and sim.cluster("etcd").has_majority()

@@ -112,6 +112,8 @@ class Steering:
     def _found(self) -> Reason | None:
         if self.quorum.adopt:
             self.facts = [e.ClusterFounded(self.stack, self.group)]
+        elif leftover := self._leftover():
+            return leftover
         elif waiting := next((seat.obstacle for seat in self.seats if seat.obstacle), None):
             return waiting
         elif self.seats:
@@ -121,6 +123,16 @@ class Steering:
                 for seat in self.seats
             ]
             self.facts = [e.ClusterFounded(self.stack, self.group, tuple(admissions))]
+        return None
+
+    def _leftover(self) -> Reason | None:
+        """Founding over the data of an earlier cluster would mix the two, and deleting it is not ours to decide."""
+        for node in self._roster.members(self.group):
+            task = self._state.task(key := TaskKey(self.stack, self.quorum.step, node))
+            if task.open:
+                return reason("learner", key, who=node)
+            if task.last:
+                return reason("leftover", who=node, group=self.group)
         return None
 
     def _admit(self, seat: Seat) -> Admission:

@@ -15,6 +15,8 @@ class Faults:
     def __init__(self, sim: Simulation) -> None:
         self._sim, self._rig, self._chance = sim, sim.rig, sim.rig.fate.random
         self._cuts = 0.0
+        self._wiped: dict[str, str | None] = {}
+        """The incarnation that each re-imaged node had."""
         self.moves: list[Callable[[], None]] = [
             self._strike,
             self._switch_off,
@@ -49,7 +51,7 @@ class Faults:
         self._sim.heal()
 
     def destroyed_a_majority(self) -> bool:
-        """Whether so many members have lost their data for good that no tool could bring a cluster back."""
+        """Whether so many members have lost their data, or left before they started, that no cluster can form."""
         rig = self._rig
         for group, model in rig.conduct.clusters.items():
             voters, seated = model.voters(), rig.past.seated.get(group, {})
@@ -58,6 +60,7 @@ class Faults:
                 for seat in voters
                 if seat.node in rig.past.nodes
                 and seat.box in (None, rig.boxes[seat.node])
+                and (seat.box or seat.node in rig.past.members([group]))
                 and (seat.box or seated.get(seat.node) == rig.past.incarnations.get(seat.node))
             ]
             if group in rig.past.seated and 2 * len(intact) <= len(voters):
@@ -126,8 +129,11 @@ class Faults:
 
     def _reimage(self) -> None:
         if node := self._node():
+            self._wiped[node] = self._rig.past.incarnations.get(node)
             self._sim.reimage(node)
 
     def _damage_journal(self) -> None:
-        if (node := self._node()) in self._rig.boxes:
+        """Not before a re-imaged node has reported: nobody could then tell that the rest of its disk is gone."""
+        node = self._node()
+        if node in self._rig.boxes and self._wiped.get(node, "") != self._rig.past.incarnations.get(node):
             self._sim.damage_journal(node)

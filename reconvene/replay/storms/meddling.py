@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Node, Run, Service, Stack, Step
+from reconvene.projections.survey.verdicts import reason_of
 from reconvene.reconciler.commands import nodes
 from reconvene.replay.scenario import Simulation
 
@@ -67,6 +68,10 @@ class Meddler:
             if record.state == "locked":
                 sim.unlock(node)
         for stack in self._originals:
+            verdicts = (each.verdict for each in self._rig.survey.stacks[stack.name].steerings)
+            if any(each and (why := reason_of(each)) and why.kind == "leftover" for each in verdicts):
+                sim.delete(stack.name)
+                sim.settle(0)
             with suppress(InputError):
                 sim.apply(stack, prune=True)
             sim.resume(stack.name)

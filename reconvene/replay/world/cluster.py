@@ -12,7 +12,7 @@ from reconvene.replay.world.process import Process
 START_SECONDS = 0.3
 """From the start of a member's service until it is healthy."""
 BLIND_SECONDS = 5.0
-"""No look at a cluster can allow for a fault that comes between the look and the deed."""
+"""No look at a cluster can allow for a fault, or a recovery, that comes between the look and the deed."""
 
 
 @dataclass
@@ -37,6 +37,8 @@ class SimCluster:
         """Told when Reconvene itself costs three or more voters their majority."""
         self.fault_at = -inf
         """When a member last went down through no doing of Reconvene's."""
+        self._seen_down: dict[str, float] = {}
+        """Nodes whose agent's last look since starting its member found that member down, and when."""
         self._clock = clock
         self._ids = 0
         self._leader: Seat | None = None
@@ -50,6 +52,7 @@ class SimCluster:
         seat = next((each for each in self.seats if each.node == box.name and each.box in (None, box)), None)
         if seat is not None:
             seat.box, seat.service = box, service
+            self._seen_down.pop(box.name, None)
         return seat is not None
 
     def is_up(self, seat: Seat) -> bool:
@@ -85,6 +88,11 @@ class SimCluster:
             )
         )
 
+    def note_look(self, node: str) -> None:
+        self._seen_down.pop(node, None)
+        if any(seat.node == node and seat.box and not self.is_up(seat) for seat in self.seats):
+            self._seen_down[node] = self._clock()
+
     def apply(self, change: Change) -> None:
         if not self.has_majority():
             raise ActionError("the cluster has no leader")
@@ -110,6 +118,8 @@ class SimCluster:
 
     def disrupt(self, box: Box, service: str | None) -> None:
         """Reconvene is about to stop this service, or with `None` to reboot the machine."""
+        if self._clock() <= self._seen_down.pop(box.name, -inf) + BLIND_SECONDS:
+            return
         for seat in self.seats:
             affected = seat.box is box and service in (None, seat.service)
             if affected and self.has_majority() and not self.has_majority(without=seat):
@@ -129,7 +139,9 @@ class SimDriver:
 
     async def observe(self, cluster: Cluster) -> Observation:
         await self._process.pause(0.01)
-        return self._clusters[cluster.group].observe(cluster)
+        model = self._clusters[cluster.group]
+        model.note_look(self._process.place)
+        return model.observe(cluster)
 
     async def apply(self, cluster: Cluster, change: Change) -> None:
         model, fate = self._clusters[cluster.group], self._process.fate
