@@ -96,6 +96,7 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     # Ownership
     "contested": ("outside", "{resource} is also owned by {other}", _APPLY),
     "in_use": ("behind", "{resource} is in use by {other}", ""),
+    "heir": ("behind", "keeps {resource} until step {other} takes it over", ""),
     "releasing": ("behind", "waits for {other} to let go of {resource}", ""),
     "lent": ("behind", "has let go for {other}, and takes over again afterwards", ""),
     "owner_stuck": ("outside", "{other} cannot let go of {resource}: {why}", f"{_APPLY}, or: {_RETRY}"),

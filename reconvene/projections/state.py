@@ -111,7 +111,7 @@ class StackRecord(Struct):
     revisions: dict[int, RevisionApplied] = {}
     """Those still referred to."""
     good: tuple[int, ...] = ()
-    """The last two that converged."""
+    """The last two that converged and are not alike."""
     defined: dict[str, int] = {}
     """For each step that is current or still has tasks, the last revision that had it."""
     tasks: dict[str, dict[str, Task]] = {}
@@ -124,6 +124,15 @@ class StackRecord(Struct):
     cancelled: bool = False
     rejected: tuple[int, ...] = ()
     """Positions of the latest rejections."""
+
+    @property
+    def is_rolling_back(self) -> bool:
+        return self.current.restores is not None and self.current.revision not in self.good
+
+    def is_alike(self, one: int, other: int) -> bool:
+        """Whether two revisions have the same steps and variables."""
+        first, second = self.revisions[one], self.revisions[other]
+        return (first.steps, first.vars) == (second.steps, second.vars)
 
 
 class ClusterRecord(Value, frozen=True):

@@ -58,6 +58,7 @@ def milestones(state: State, surveyed: Survey) -> list[e.Event]:
         e.RevisionConverged(name, revision)
         for name, stack in surveyed.stacks.items()
         if stack.state == "converged"
+        and not stack.is_untried
         and (revision := stack.program.revision.revision) not in state.stacks[name].good
     ]
 

@@ -311,6 +311,13 @@ def _():
     return fleet.why("app", "n1")
 
 
+@story("heir approval", "keeps service:api until step new takes it over", "reconvene approve s new")
+def _():
+    fleet = converged(web(1, "old: {group: web, service: {name: api, command: [api]}}"))
+    fleet.apply(web(1, "new: {group: web, service: {name: api, command: [api]}, approve: before}"))
+    return fleet.why("old", "n1")
+
+
 def touching(owner="service: {name: api, command: [api]}"):
     return app("touches: service:api", 1, more=f"api: {{group: web, {owner}}}")
 

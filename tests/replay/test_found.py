@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.spec import Node, Rollout, Run, Service, Stack, Step
-from reconvene.replay import Act, Simulation, chaos
+from reconvene.replay import Act, Simulation, storms
 
 APP = Step(group="all", do=(Service("app", ("app",)),))
 OWNER = Stack("owner", {"app": APP}, {"n": Node()})
@@ -132,8 +132,27 @@ def test_founders_that_came_up_after_the_last_look_are_restarted_singly(sim, sta
     assert sim.settle() == {"cluster": "converged"}
 
 
-def test_drift_that_is_noticed_late_is_not_blamed_on_old_messages(stacks):
-    assert chaos(stacks["shop"], runs=1, seed=407).ok
+def test_drift_that_is_noticed_late_is_not_blamed_on_old_messages(sim):
+    sim.apply(replace(OWNER, steps={"app": replace(APP, check="healthy", check_every=2.0)}))
+    sim.settle()
+    sim.drift("owner", "app", "n")
+    storms._echo(sim)
+    assert any(isinstance(event, e.DriftDetected) for event in sim.events)
+
+
+def test_a_member_is_not_restarted_on_a_look_from_before_its_disk_stalled(sim, stacks):
+    sim.apply(stacks["cluster"])
+    sim.settle()
+    sim.rig.boxes["m-1"].journal.failures = 1.0
+    sim.apply(stacks["cluster"], vars={"version": 2})
+    sim.run(5)
+    sim.power_off("m-3")
+    sim.run(10)
+    sim.rig.boxes["m-1"].journal.failures = 0.0
+    sim.run(10)
+    assert sim.services("m-1")["etcd"]["VERSION"] == "1"
+    sim.heal()
+    assert sim.settle() == {"cluster": "converged"}
 
 
 def test_a_cluster_is_not_founded_over_one_whose_deletion_was_cut_short(sim, stacks):

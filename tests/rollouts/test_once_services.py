@@ -66,3 +66,19 @@ def test_it_is_stopped_on_a_node_that_leaves_before_it_starts_on_another(removed
 
     report = sweep(story, cuts=40)
     assert report.ok, str(report)
+
+
+def test_a_dead_host_that_is_asked_to_leave_blocks_the_stack(sim):
+    sim.power_off("a")
+    sim.run(30)
+    sim.remove_node("a")
+    assert sim.settle() == {"s": "blocked"}
+    assert "node remove a --force" in sim.task("s", "cron", "a").remedy
+
+
+def test_a_renamed_step_does_not_start_a_second_copy(sim):
+    sim.lock("a")
+    sim.apply(replace(STACK, steps={"renamed": CRON}), vars={"v": 2})
+    assert sim.settle() == {"s": "blocked"} and serving(sim) == {"a": "1"}
+    sim.unlock("a")
+    assert sim.settle() == {"s": "converged"} and list(serving(sim).values()) == ["2"]

@@ -69,6 +69,28 @@ def close(state: State, key: TaskKey, result: Result) -> None:
     put_task(state, key, after)
     if after.closed != issued.attempt:
         remember(state, issued.node, issued.attempt)
+    if issued.holds and after.last is issued:
+        _dispossess(state, key, issued)
+
+
+def _dispossess(state: State, key: TaskKey, issued: e.AttemptIssued) -> None:
+    """What another task had put in place on the node is no longer there, should it be wanted again."""
+    for name, stack in state.stacks.items():
+        for step, tasks in stack.tasks.items():
+            for slot in (issued.node, e.ONCE):
+                task = tasks.get(slot, NO_TASK)
+                held = (
+                    task.last.holds
+                    if task.fingerprint and task.last and task.last.node == issued.node
+                    else ()
+                )
+                if (name, step, slot) != key and (taken := [each for each in held if each in issued.holds]):
+                    why = f"{key.stack}/{key.step} took over {taken[0]}"
+                    put_task(
+                        state,
+                        TaskKey(name, step, slot),
+                        replace(task, fingerprint="", voided=why, soaking=False),
+                    )
 
 
 def cut_off(state: State, node: str) -> None:

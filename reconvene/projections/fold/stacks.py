@@ -19,7 +19,8 @@ def fold_stack(state: State, event: e.Event) -> None:
             _revise(state, event)
         case e.RevisionConverged():
             stack = state.stacks[event.stack]
-            stack.good = (*stack.good, event.revision)[-2:]
+            others = (each for each in stack.good if not stack.is_alike(each, event.revision))
+            stack.good = (*others, event.revision)[-2:]
             _sweep(state)
         case e.StackPaused():
             state.stacks[event.stack].paused = True
@@ -51,6 +52,10 @@ def _revise(state: State, revision: e.RevisionApplied) -> None:
             for task in stack.tasks.get(name, {}).values():
                 if task.last:
                     notify(state, task.last.node)
+    if stack.current.deleted and revision.restores is None:
+        stack.good = ()
+    if revision.deleted or revision.restores is not None:
+        stack.approvals = {}
     stack.current = stack.revisions[revision.revision] = revision
     stack.defined.update(dict.fromkeys(revision.steps, revision.revision))
     stack.listed.update(dict.fromkeys(node for node in revision.nodes if node in state.nodes))

@@ -89,10 +89,8 @@ class CompiledStep:
         self.owning = bool(step.owns) or any(isinstance(action, Service | File) for action in step.do)
         given = {key: value for key, value in asdict(step.rollout).items() if value is not None}
         rollout: Rollout = replace(revision.rollout, **given)
-        if step.once or revision.restores is not None:
-            rollout = replace(rollout, canary=None)
         if step.once:
-            rollout = replace(rollout, tolerate=0, by=None, offline="wait")
+            rollout = replace(rollout, canary=None, tolerate=0, by=None, offline="wait")
         self.rollout = replace(rollout, batch=rollout.batch or (1 if self.disruptive else "100%"))
 
     def _compile(self, source: str, mode: Mode, where: Where) -> str:

@@ -13,6 +13,7 @@ from reconvene.domain.views import StackState
 from reconvene.projections.render.program import Program
 from reconvene.projections.render.roster import Roster
 from reconvene.projections.state import Open, State, TaskKey
+from reconvene.projections.survey.classify import DONE
 from reconvene.projections.survey.gates import Gates
 from reconvene.projections.survey.steering import Steering
 from reconvene.projections.survey.steps import Cache, StepSurvey
@@ -35,6 +36,14 @@ class StackSurvey:
         self.moving = False
         self.follows: set[str] = set()
         """Other stacks whose work is all that this one waits for."""
+
+    @property
+    def is_untried(self) -> bool:
+        """Whether all the work of this revision is for nodes that are locked or deferred."""
+        classes = [step.classes for step in self.steps.values() if not step.retired]
+        return not any(each.proven for each in classes) and any(
+            "excused" in each.stances and DONE not in each.verdicts.values() for each in classes
+        )
 
     def verdicts(self) -> Iterator[tuple[TaskKey, Verdict]]:
         for steering in self.steerings:
@@ -82,7 +91,7 @@ def survey(state: State, cache: Cache | None = None) -> Survey:
     for step in unfinished:
         result.timers += step.classes.timers
         if step.classes.undo:
-            gates.undo(step, result.stacks[step.stack].steps)
+            gates.undoing.begin(step, result.stacks[step.stack].steps)
     for step in unfinished:
         if step.classes.soaking and (timer := gates.soak(step)):
             result.timers.append(timer)
@@ -170,18 +179,16 @@ def _is_stalled(state: State, current: Open) -> bool:
 
 
 def rollback_target(state: State, name: str, *, automatic: bool = False) -> int | None:
-    """The last converged revision with other steps or variables. A rollback never sets off another."""
+    """The last converged revision with other steps or variables.
+
+    A rollback never sets off another, nor does a failure of the steps and variables that converged last.
+    """
     record = state.stacks[name]
     current = record.current
-    if automatic and (
-        current.on_failure != "rollback" or current.restores is not None or current.revision in record.good
-    ):
+    if automatic and (current.on_failure != "rollback" or current.restores is not None):
         return None
-    for number in reversed(record.good):
-        good = record.revisions[number]
-        if (good.steps, good.vars) != (current.steps, current.vars):
-            return number
-    return None
+    candidates = record.good[-1:] if automatic else reversed(record.good)
+    return next((number for number in candidates if not record.is_alike(number, current.revision)), None)
 
 
 def _group_timers(state: State, roster: Roster, stack: StackSurvey) -> Iterator[Timer]:

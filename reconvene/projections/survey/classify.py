@@ -90,6 +90,11 @@ class Classes:
         tasks = self._stack.tasks.get(self._step.name, {})
         revision, outputs = self._stack.current.revision, self._step.step.outputs
         urgent: list[str] = []
+        # Canaries that await approval stay canaries, or each further apply would send another node ahead.
+        basis, approved = self._stack.approvals.get(self._step.name, ("", 0))
+        on_trial = self._step.step.approve == "after_canary" and (
+            basis != self._step.basis or approved == revision
+        )
         for slot, want in wants.slots.items():
             task = tasks.get(slot, NO_TASK)
             if task.open:
@@ -107,7 +112,7 @@ class Classes:
                 if task.soaking and slot not in self._roster.locked:
                     self.soaking.append(slot)
                     self.pending += 1
-                elif task.last and task.last.revision == revision:
+                elif task.last and (task.last.revision == revision or (on_trial and task.last.trial)):
                     self.proven += 1
             elif verdict := self._wanted(slot, task, want):
                 self._put(slot, verdict)
@@ -117,7 +122,7 @@ class Classes:
                 self.pending += 1
         self.due[:0] = urgent
         for slot, task in tasks.items():
-            if slot not in wants.slots and (verdict := self._unwanted(slot, task)):
+            if slot not in wants.slots and (verdict := self._unwanted(slot, task, wants.moving)):
                 self._put(slot, verdict, wanted=False)
         self.broken = self.broken or len(self.failed) > self.tolerate
         self.pending += self.halted + wants.moving
@@ -213,7 +218,7 @@ class Classes:
         if isinstance(want, Reason):
             return Wait(want)
         if task.last and not self._step.step.repeatable and not task.allowed:
-            if self._stack.current.restores is not None:
+            if self._stack.is_rolling_back:
                 return Held(_PLAIN["rollback"])
             if task.adopted and self._stack.current.position < task.last.position:
                 return Held(reason("adopted"))
@@ -242,12 +247,14 @@ class Classes:
         self.flying.add(node)
         return Wait(reason("resting", error=failure.error))
 
-    def _unwanted(self, slot: str, task: Task) -> Verdict | None:
+    def _unwanted(self, slot: str, task: Task, moving: bool) -> Verdict | None:
         node = task.open.issued.node if task.open else task.last.node if task.last else slot
         verdict = self._open(task, task.open, None) if task.open else self._owed(slot, task, node)
         why = verdict and reason_of(verdict)
         if not (why and why.stance == "excused"):
             self.owing.add(node)
+        elif moving:
+            return Wait(reason("tied", who=node))
         return verdict
 
     def _owed(self, slot: str, task: Task, node: str) -> Verdict | None:
@@ -255,11 +262,12 @@ class Classes:
             return Wait(why)
         doer = node
         if node not in self._state.nodes:
-            doer = next(iter(self._roster.members(*self._step.step.groups)), "")
+            members = self._roster.members(*self._step.step.groups)
+            doer = min(members, key=lambda each: each in self._roster.locked, default="")
         if not (doer and owes_undo(self._state, task)):
             return Forget(node)
         if why := self._excuse(doer):
-            return Wait(why)
+            return Wait(why if doer == node else reason("no_node", stance="excused"))
         if task.purpose == "undo":
             if task.hold:
                 return Held(reason("interrupted"))

@@ -6,13 +6,14 @@ from reconvene.domain.events import ONCE, StepSoaked
 from reconvene.domain.reasons import Reason, Stance, reason
 from reconvene.domain.spec import count_of
 from reconvene.projections.render.roster import Roster
-from reconvene.projections.render.want import Want, undo_of
+from reconvene.projections.render.want import Want
 from reconvene.projections.state import NO_TASK, State
 from reconvene.projections.survey.nodes import unconfirmed, unreachable
 from reconvene.projections.survey.ownership import Ownership
 from reconvene.projections.survey.steering import Steering
 from reconvene.projections.survey.steps import StepSurvey
 from reconvene.projections.survey.traffic import Traffic
+from reconvene.projections.survey.undoing import Undoing
 from reconvene.projections.survey.verdicts import Done, Start, Timer, Wait
 
 _APPROVAL = reason("approval")
@@ -25,29 +26,8 @@ class Gates:
         self.state, self.roster = state, roster
         self.traffic = Traffic(state, roster, steps, steerings)
         self.ownership = Ownership(state, steps, self.traffic)
+        self.undoing = Undoing(state, steps, self.traffic)
         self.steerings = {steering.group: steering for steering in steerings}
-
-    def undo(self, step: StepSurvey, siblings: Mapping[str, StepSurvey]) -> None:
-        """Undo goes in reverse order: on each node, and across all nodes for a step that is gone."""
-        later = [
-            other for other in siblings.values() if other.classes.owing and step.name in other.step.ancestors
-        ]
-        full = reason("batch", step.link(), size=step.batch)
-        for slot, node in step.classes.undo.items():
-            if (last := step.tasks[slot].last) is None:
-                continue
-            why = unreachable(self.state, node)
-            for other in later:
-                if node in other.classes.owing or step.retired:
-                    on = other.link(node if node in other.classes.owing else None)
-                    why = why or reason("undo_order", on, other=other.name)
-            why = why or (full if len(step.flying) >= step.batch else self.traffic.crowded(node))
-            if isinstance(guards := why or self.traffic.guards(step, node, step.step.disruptive), Reason):
-                step.put(slot, Wait(guards))
-            else:
-                self.traffic.start(
-                    step, slot, Start(node, undo_of(self.state, last), last.revision, "undo", guards=guards)
-                )
 
     def soak(self, step: StepSurvey) -> Timer | None:
         """The soak runs from the last canary's success, and only while every canary is online."""
@@ -71,7 +51,7 @@ class _Rollout:
 
     def __init__(self, gates: Gates, step: StepSurvey, siblings: Mapping[str, StepSurvey]) -> None:
         self._gates, self._state, self._step = gates, gates.state, step
-        self._rollout = step.step.rollout
+        self._siblings, self._rollout = siblings, step.step.rollout
         self._revision = step.program.revision
         self._cycles = gates.ownership.cycles(step)
         step.flying.update(self._cycles - gates.roster.locked)
@@ -97,7 +77,7 @@ class _Rollout:
 
     def _try(self, slot: str, want: Want, whole: Reason | None) -> Reason | None:
         step, traffic = self._step, self._gates.traffic
-        if isinstance(node := self._place() if slot == ONCE else slot, Reason):
+        if isinstance(node := self._place(want) if slot == ONCE else slot, Reason):
             return whole or node
         founding = bool(self._gates.steerings) and traffic.is_founding(step, node)
         if whole and not (whole.kind == "halted" and (founding or step.tasks.get(slot, NO_TASK).mending)):
@@ -110,6 +90,8 @@ class _Rollout:
         if isinstance(guards := why or traffic.guards(step, node, step.step.disruptive), Reason):
             return guards
         if why := self._gates.ownership.obstacle(step, node, want):
+            if self._gates.undoing.make_way(node, want):
+                step.flying.add(node)
             return why
         traffic.start(step, slot, Start(node, want, self._revision.revision, trial=trial, guards=guards))
         return None
@@ -147,16 +129,21 @@ class _Rollout:
 
     # Gates on one task
 
-    def _place(self) -> str | Reason:
+    def _place(self, want: Want) -> str | Reason:
         """The node for a `once` task: the one that ran it before, or else the first that can.
 
         One that has started a service stays, since the service would otherwise run on two nodes.
         """
         step, roster = self._step, self._gates.roster
         task = step.tasks.get(ONCE, NO_TASK)
-        if (host := task.host) and host in self._state.nodes:
-            away = host in roster.locked or self._state.presence[host].link == "offline"
-            return reason("tied", who=host) if away else host
+        for holder in (step, *(each for each in self._siblings.values() if ONCE not in each.wants.slots)):
+            held = holder.tasks.get(ONCE, NO_TASK)
+            if not (held.last and (host := held.host) and host in self._state.nodes):
+                continue
+            if holder is step or not set(held.last.holds).isdisjoint(want.holds):
+                if host in roster.locked or self._state.presence[host].link == "offline":
+                    return reason("tied", who=host)
+                return host if holder is step else reason("undo_order", holder.link(), other=holder.name)
         last = task.last
         members = [
             node
@@ -194,8 +181,13 @@ class _Rollout:
 
     def _undo_first(self, node: str) -> Reason | None:
         """What is being taken off a node goes before what is put on it, in case one replaces the other."""
+        own = self._step
+        if node in own.classes.owing:  # it has changed to or from `once`
+            return reason(
+                "undo_order", (own.stack, own.name, ONCE if own.slot(node) == node else node), other=own.name
+            )
         for other in self._undoing:
-            if node in other.classes.owing and node not in other.classes.joining and other is not self._step:
+            if node in other.classes.owing and node not in other.classes.joining:
                 return reason("undo_order", other.link(node), other=other.name)
         return None
 
@@ -204,7 +196,7 @@ class _Rollout:
     def _canary(self) -> tuple[list[str], int | None]:
         """The named canaries still to go, and how many may be in flight: `None` once all are through."""
         canary, classes = self._rollout.canary, self._step.classes
-        if not canary:
+        if not canary or self._state.stacks[self._step.stack].is_rolling_back:
             return [], None
         if isinstance(canary, tuple):
             named = [

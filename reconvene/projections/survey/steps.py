@@ -166,6 +166,8 @@ class Cache:
             stack.tasks_at.get(step.name),
             stack.paused,
             stack.cancelled,
+            stack.is_rolling_back,
+            stack.approvals.get(step.name),
         ]
         now += [state.roster_at, *(group in state.unsettled for group in step.reads_groups)]
         then, presence_at, classes = self._classes.get((name, step.name), ([], 0, None))

@@ -71,6 +71,7 @@ class Attempt:
         self.signals = {signal.id: signal for signal in (*self._cursor.signals, *order.signals)}
         self._halt, self._note = order.halt, ""
         self._observed: dict[str, Observation] = {}
+        self._spared_at = -inf
         self._scope = anyio.CancelScope()
         self._signalled = Alarm()
         self._transcript = Transcript(Masker(()), self._cursor.output, self._cursor.end)
@@ -160,6 +161,7 @@ class Attempt:
             values = {ref: await self._site.voice.fetch(ref) for ref in dict.fromkeys(refs)}
             self.order = replace(self.order, work=unpack(self.order.work, values))
         self._observed = await clusters.at_risk(self._site, self.order.guards, begun=False)
+        self._spared_at = monotonic()
         self._records.orders.put(self.order.attempt, self.order)
         return not self._observed
 
@@ -204,6 +206,13 @@ class Attempt:
             self._remember(Result("interrupted"), files={})
         self._begun = True
         await self._save(phase="started", boot=self._site.boot)
+        # Any of the waits above, or a disk that refused the write, may have outdated the look.
+        if (
+            self.order.guards
+            and isinstance(action, DISRUPTIVE)
+            and monotonic() > self._spared_at + clusters.LOOK_SECONDS
+        ):
+            await self._until_spared()
 
     async def _until_spared(self) -> None:
         began = monotonic()
@@ -213,6 +222,7 @@ class Attempt:
                 raise _GaveWayError
             self._say(f"group {', '.join(risked)} cannot spare this node without losing its majority")
             await anyio.sleep(clusters.LOOK_SECONDS)
+        self._spared_at = monotonic()
         self._say("")
 
     async def _do(self, action: Job, resumed: bool) -> dict[str, str]:

@@ -40,6 +40,7 @@ class Meddler:
         self.moves: list[Callable[[], object]] = [
             self.revise,
             self._reshape,
+            self._recast,
             self._change_nodes,
             self._change_nodes,
             lambda: sim.cancel(self._stack().name, force=self._chance.random() < 0.5),
@@ -98,6 +99,28 @@ class Meddler:
             if name != gone
         }
         self._apply(replace(self._stacks[original.name], steps=steps))
+
+    def _recast(self) -> None:
+        """Rename a step, or change it to or from `once`."""
+        stack = self._stack()
+        if not stack.steps:
+            return
+        old, step = self._chance.choice([*stack.steps.items()])
+        if self._chance.random() < 0.3:
+            self._apply(replace(stack, steps={**stack.steps, old: replace(step, once=not step.once)}))
+            return
+        names = {name: name for name in stack.steps} | {old: f"{old}_2"}
+        steps = {
+            names[name]: replace(
+                each, after=tuple(names[n] for n in each.after), watch=tuple(names[n] for n in each.watch)
+            )
+            for name, each in stack.steps.items()
+        }
+        groups = {
+            name: replace(group, ready_after=group.ready_after and names.get(group.ready_after))
+            for name, group in stack.groups.items()
+        }
+        self._apply(replace(stack, steps=steps, groups=groups))
 
     def _change_nodes(self) -> None:
         chance, original = self._chance, self._originals[0]
