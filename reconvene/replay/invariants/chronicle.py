@@ -41,8 +41,8 @@ class Chronicle:
         self.in_effect: dict[Key, e.AttemptIssued | None] = {}
         """Tasks whose last run succeeded; `None` where only an operator vouches for it."""
         self.failed: set[Key] = set()
-        self.lent: set[tuple[str, str]] = set()
-        """Each `stack/step` for which an owner has ever let go, and on which node."""
+        self.lent: set[str] = set()
+        """Nodes on which an owner has ever let go. A step that touches may have had its rollout slot since."""
         self.signals: set[str] = set()
         self.seated: dict[str, dict[str, str]] = {}
         """For each cluster, the incarnation of each node that it has admitted."""
@@ -108,7 +108,7 @@ class Chronicle:
             case e.AttemptIssued():
                 self.issued[event.attempt] = self.open[key] = event
                 if event.borrower:
-                    self.lent.add((event.borrower, event.node))
+                    self.lent.add(event.node)
             case e.TaskResolved(done=True):
                 self.open.pop(key, None)
                 self.in_effect[key] = None

@@ -50,7 +50,7 @@ def _issue(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
                 yield 3, f"before step {parent} was done: {why}"
         if step.approve == "before" and not (revision.restores or key_of(issued)[:2] in past.approved):
             yield 3, "without approval"
-        if not (_is_founder(past, issued) or (f"{issued.stack}/{issued.step}", issued.node) in past.lent):
+        if not (_is_founder(past, issued) or (issued.touches and issued.node in past.lent)):
             yield from _limits(past, revision, step, issued)
 
 

@@ -51,7 +51,7 @@ class Faults:
         self._sim.heal()
 
     def destroyed_a_majority(self) -> bool:
-        """Whether so many members have lost their data, or left before they started, that no cluster can form."""
+        """Whether so many members have lost their data, or are down and unwanted, that no cluster can form."""
         rig = self._rig
         for group, model in rig.conduct.clusters.items():
             voters, seated = model.voters(), rig.past.seated.get(group, {})
@@ -60,7 +60,7 @@ class Faults:
                 for seat in voters
                 if seat.node in rig.past.nodes
                 and seat.box in (None, rig.boxes[seat.node])
-                and (seat.box or seat.node in rig.past.members([group]))
+                and (model.is_up(seat) or seat.node in rig.past.members([group]))
                 and (seat.box or seated.get(seat.node) == rig.past.incarnations.get(seat.node))
             ]
             if group in rig.past.seated and 2 * len(intact) <= len(voters):
