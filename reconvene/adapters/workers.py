@@ -3,6 +3,7 @@
 `multiprocessing` would either fork a process that has threads, or run the caller's `__main__` again.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -20,6 +21,8 @@ R = TypeVar("R")
 
 ITEMS_PER_WORKER = 40
 """With fewer, starting a worker takes longer than the work."""
+ALLOCATIONS_PER_COLLECTION = 10_000
+"""At Python's usual rate, a tenth of a simulation's time goes to looking for garbage."""
 
 
 def cores() -> int:
@@ -63,6 +66,8 @@ def _start(exits: ExitStack) -> tuple[IO[bytes], IO[bytes]]:
 def _work() -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that it ends quietly if the caller is killed
     function, items = pickle.load(sys.stdin.buffer)
+    gc.freeze()
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     for item in items:
         pickle.dump(function(item), sys.stdout.buffer)
         sys.stdout.buffer.flush()

@@ -128,20 +128,20 @@ class Cache:
 
     def steps(self, state: State, stack: str) -> Iterator[StepSurvey]:
         """The stack's current steps in order, then those that are gone but still have tasks."""
-        program = self.program(state, stack)
+        program, record = self.program(state, stack), state.stacks[stack]
+        standing = (program, record.paused, record.cancelled, record.is_rolling_back, state.roster_at)
         wants: dict[str, Wants] = {}
         earlier: dict[str, StepSurvey] = {}
         for name, step in program.steps.items():
             wants[name] = self._wants_of(state, program, step, wants)
             earlier[name] = self._classify(
-                state, program, step, wants[name], _barrier(program, step, earlier)
+                state, program, step, wants[name], _barrier(program, step, earlier), standing
             )
             yield earlier[name]
-        record = state.stacks[stack]
         for name, revision in record.defined.items():
             if name not in earlier and name in record.tasks:
                 former = self.program(state, stack, revision)
-                yield self._classify(state, former, former.steps[name], _UNWANTED, _OPEN)
+                yield self._classify(state, former, former.steps[name], _UNWANTED, _OPEN, standing)
 
     def _wants_of(
         self, state: State, program: Program, step: CompiledStep, earlier: dict[str, Wants]
@@ -155,21 +155,20 @@ class Cache:
         return wants
 
     def _classify(
-        self, state: State, program: Program, step: CompiledStep, wants: Wants, barrier: Barrier
+        self,
+        state: State,
+        program: Program,
+        step: CompiledStep,
+        wants: Wants,
+        barrier: Barrier,
+        standing: object,
     ) -> StepSurvey:
+        """`standing` stands for all that the classes depend on and that every step of the stack shares."""
         name = program.revision.stack
         stack = state.stacks[name]
-        now = [
-            wants,
-            barrier,
-            stack.current.revision,
-            stack.tasks_at.get(step.name),
-            stack.paused,
-            stack.cancelled,
-            stack.is_rolling_back,
-            stack.approvals.get(step.name),
-        ]
-        now += [state.roster_at, *(group in state.unsettled for group in step.reads_groups)]
+        now = [wants, barrier, standing, stack.tasks_at.get(step.name), stack.approvals.get(step.name)]
+        if step.reads_groups:
+            now += [group in state.unsettled for group in step.reads_groups]
         then, presence_at, classes = self._classes.get((name, step.name), ([], 0, None))
         if classes is None or then != now or not (classes.finished or presence_at == state.presence_at):
             classes = Classes(state, self.roster(state), name, step, wants, barrier)
