@@ -108,6 +108,8 @@ class RevisionApplied(Event, frozen=True):
 class RevisionConverged(Event, frozen=True):
     stack: str
     revision: int
+    untried: tuple[str, ...] = ()
+    """Steps whose nodes were all locked or deferred."""
 
 
 class StackPaused(Event, frozen=True):

@@ -28,6 +28,8 @@ class NodeRecord(Value, frozen=True):
     groups: tuple[str, ...] = ()
     vars: dict[str, Any] = {}
     state: Literal["active", "locked", "leaving"] = "active"
+    was_locked: bool = False
+    """When it began to leave."""
 
 
 class Presence(Value, frozen=True):
@@ -91,6 +93,8 @@ class Task(Value, frozen=True):
     released: bool = False
     stuck: str = ""
     """Why it could not let go."""
+    lost: tuple[str, ...] = ()
+    """What it held until another task took it over."""
     adopted: bool = False
     """`last` was taken on its node's word after a restore, so it may be newer than any revision in the log."""
     mending: bool = False
@@ -112,6 +116,8 @@ class StackRecord(Struct):
     """Those still referred to."""
     good: tuple[int, ...] = ()
     """The last two that converged and are not alike."""
+    untried: tuple[str, ...] = ()
+    """Steps of the last of those that have run on no node yet."""
     defined: dict[str, int] = {}
     """For each step that is current or still has tasks, the last revision that had it."""
     tasks: dict[str, dict[str, Task]] = {}

@@ -55,10 +55,9 @@ def plan(
 def milestones(state: State, surveyed: Survey) -> list[e.Event]:
     """Marks the revisions that have converged, to which a rollback may return."""
     return [
-        e.RevisionConverged(name, revision)
+        e.RevisionConverged(name, revision, stack.untried)
         for name, stack in surveyed.stacks.items()
         if stack.state == "converged"
-        and not stack.is_untried
         and (revision := stack.program.revision.revision) not in state.stacks[name].good
     ]
 

@@ -1,8 +1,10 @@
 """What holds across several revisions: steps that change shape, rollback targets and approvals."""
 
 import pytest
+from msgspec.structs import replace
 
-from reconvene.domain.spec import Node, Rollout, Run, Service, Stack, Step
+from reconvene.domain import events as e
+from reconvene.domain.spec import Group, Node, Rollout, Run, Service, Stack, Step
 from reconvene.replay import Act, Simulation, sweep
 
 ENV = {"V": "${{ vars.v }}"}
@@ -152,3 +154,53 @@ def test_other_changes_send_no_further_canary_past_an_approval(sim):
     assert states == ["blocked"] * 3 and serving(sim).count("1") == 1
     sim.approve("s", "app")
     assert sim.settle() == {"s": "converged"}
+
+
+def undone_and_run(sim):
+    return [(each.step, each.purpose) for each in sim.events if isinstance(each, e.AttemptIssued)]
+
+
+def test_an_earlier_step_is_undone_before_its_renamed_successor_runs(sim):
+    before = stack(1, "a", install=script(undo="rm"), app=service(after=("install",)))
+    roll_out(sim, before, stack(1, "a", setup=script(undo="rm"), web=service(after=("setup",))))
+    assert undone_and_run(sim)[2:] == [("app", "undo"), ("install", "undo"), ("setup", "run"), ("web", "run")]
+
+
+def test_a_keyed_step_does_not_run_again_because_its_service_has_moved(sim):
+    both = service(key="1", do=(Run("init"), Service("app", ("app",))))
+    roll_out(sim, stack(1, "a", init=both), stack(2, "a", init=script(key="1"), app=service()))
+    assert sim.runs("s", "init") == 1 and serving(sim) == "2"
+
+
+def test_a_step_that_no_node_could_run_does_not_keep_a_revision_from_being_gone_back_to(sim):
+    nodes = {"a": Node(groups=("web",)), "spare": Node(groups=("idle",), locked=True)}
+    sim.fail("app", env={"V": "3"})
+    steps = {"app": service(group="web"), "other": script(group="idle")}
+    assert roll_out(sim, *(replace(stack(v, **steps), nodes=nodes) for v in (1, 2, 3))) == "converged"
+    assert serving(sim) == "2-"
+
+
+def test_a_node_that_waits_for_a_retry_counts_as_disrupted(sim):
+    app = service(retries=3, rollout=Rollout(batch=3))
+    limited = {"groups": {"all": Group(max_disrupted=1)}, "on_failure": "halt"}
+    sim.fail("app", env={"V": "2"})
+    assert roll_out(sim, *(replace(stack(v, app=app), **limited) for v in (1, 2))) == "failed"
+    assert serving(sim) == "-11"
+
+
+def test_the_zone_that_is_broken_already_goes_first(sim):
+    nodes = {name: Node(vars={"zone": name}) for name in "ab"}
+    sim.fail("app", env={"V": "2"}, node="b")
+    sim.fail("app", env={"V": "3"})
+    app = service(rollout=Rollout(by="zone"))
+    roll_out(sim, *(replace(stack(v, app=app), nodes=nodes, on_failure="halt") for v in (1, 2, 3)))
+    assert serving(sim) == "2-"
+
+
+def test_a_node_that_is_pruned_and_listed_again_is_still_locked(sim):
+    roll_out(sim, stack(1, app=service()))
+    sim.power_off("c")
+    sim.lock("c")
+    sim.apply(stack(1, "ab", app=service()), prune=True)
+    sim.apply(stack(1, app=service()))
+    assert sim.node("c").state == "locked"

@@ -67,6 +67,9 @@ def close(state: State, key: TaskKey, result: Result) -> None:
     _observe(state, issued, result)
     after = _after(replace(task, open=None), issued, result, state.position)
     put_task(state, key, after)
+    if after.last is issued and after.fingerprint:
+        stack = state.stacks[key.stack]
+        stack.untried = tuple(step for step in stack.untried if step != key.step)
     if after.closed != issued.attempt:
         remember(state, issued.node, issued.attempt)
     if issued.holds and after.last is issued:
@@ -89,7 +92,7 @@ def _dispossess(state: State, key: TaskKey, issued: e.AttemptIssued) -> None:
                     put_task(
                         state,
                         TaskKey(name, step, slot),
-                        replace(task, fingerprint="", voided=why, soaking=False),
+                        replace(task, lost=tuple(dict.fromkeys((*task.lost, *taken))), voided=why),
                     )
 
 

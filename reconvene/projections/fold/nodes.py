@@ -53,18 +53,20 @@ def _membership(state: State, event: e.NodeEvent) -> None:
     record = state.nodes[node]
     match event:
         case e.NodeUpdated():
-            stays = "active" if record.state == "leaving" else record.state
-            state.nodes[node] = replace(record, groups=event.groups, vars=event.vars, state=stays)
+            locked = record.state == "locked" or record.was_locked
+            state.nodes[node] = NodeRecord(node, event.groups, event.vars, "locked" if locked else "active")
             outdate(state, node=node)
             unsettle_around(state, node)
         case e.NodeLocked():
             state.nodes[node] = replace(record, state="locked")
         case e.NodeUnlocked():
-            state.nodes[node] = replace(record, state="active")
+            state.nodes[node] = replace(record, state="active", was_locked=False)
             state.presence[node] = replace(state.presence[node], heard=False)
             notify(state, node)
         case e.NodeLeaving():
-            state.nodes[node] = replace(record, state="leaving")
+            state.nodes[node] = replace(
+                record, state="leaving", was_locked=record.was_locked or record.state == "locked"
+            )
         case e.NodeRemoved():
             cut_off(state, node)
             _lose_services(state, node, f"{node} was removed")

@@ -21,6 +21,7 @@ def fold_stack(state: State, event: e.Event) -> None:
             stack = state.stacks[event.stack]
             others = (each for each in stack.good if not stack.is_alike(each, event.revision))
             stack.good = (*others, event.revision)[-2:]
+            stack.untried = event.untried
             _sweep(state)
         case e.StackPaused():
             state.stacks[event.stack].paused = True

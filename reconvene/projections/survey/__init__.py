@@ -38,11 +38,14 @@ class StackSurvey:
         """Other stacks whose work is all that this one waits for."""
 
     @property
-    def is_untried(self) -> bool:
-        """Whether all the work of this revision is for nodes that are locked or deferred."""
-        classes = [step.classes for step in self.steps.values() if not step.retired]
-        return not any(each.proven for each in classes) and any(
-            "excused" in each.stances and DONE not in each.verdicts.values() for each in classes
+    def untried(self) -> tuple[str, ...]:
+        """The steps whose work is all for nodes that are locked or deferred."""
+        return tuple(
+            name
+            for name, step in self.steps.items()
+            if not step.retired
+            and "excused" in step.classes.stances
+            and DONE not in step.classes.verdicts.values()
         )
 
     def verdicts(self) -> Iterator[tuple[TaskKey, Verdict]]:
@@ -103,7 +106,7 @@ def survey(state: State, cache: Cache | None = None) -> Survey:
     for steering in steerings:
         steering.conclude()
     for stack in result.stacks.values():
-        _conclude(state, stack)
+        _conclude(state, cache, stack)
         result.timers += _group_timers(state, roster, stack)
     while followers := [
         stack
@@ -115,7 +118,7 @@ def survey(state: State, cache: Cache | None = None) -> Survey:
     return result
 
 
-def _conclude(state: State, stack: StackSurvey) -> None:
+def _conclude(state: State, cache: Cache, stack: StackSurvey) -> None:
     record = state.stacks[stack.name]
     steps = [step for step in stack.steps.values() if step.gated or not step.classes.finished]
     stances: set[Stance] = {"passing"} if stack.unsettled else set()
@@ -130,11 +133,11 @@ def _conclude(state: State, stack: StackSurvey) -> None:
         for group, cluster in state.clusters.items()
     ):
         stances.add("passing")
-    broken = any(step.classes.broken for step in steps)
+    broken = [step for step in steps if step.classes.broken]
     stack.moving = "passing" in stances
     if record.cancelled or record.paused:
         stack.state = "cancelled" if record.cancelled else "paused"
-    elif broken and (target := rollback_target(state, stack.name, automatic=True)):
+    elif broken and (target := _retreat(state, cache, stack.name, broken)):
         stack.rolls_back_to = target
     elif "passing" not in stances:
         stack.state = _at_rest(state, steps, stances, record.current.deleted)
@@ -178,17 +181,27 @@ def _is_stalled(state: State, current: Open) -> bool:
     return bool(current.note) or state.presence[current.issued.node].link != "online"
 
 
-def rollback_target(state: State, name: str, *, automatic: bool = False) -> int | None:
-    """The last converged revision with other steps or variables.
-
-    A rollback never sets off another, nor does a failure of the steps and variables that converged last.
-    """
+def rollback_target(state: State, name: str) -> int | None:
+    """The last converged revision with other steps or variables."""
     record = state.stacks[name]
-    current = record.current
-    if automatic and (current.on_failure != "rollback" or current.restores is not None):
+    return next(
+        (each for each in reversed(record.good) if not record.is_alike(each, record.current.revision)), None
+    )
+
+
+def _retreat(state: State, cache: Cache, name: str, broken: list[StepSurvey]) -> int | None:
+    """Where `on_failure` goes back to. A rollback never sets off another, nor does what has worked before."""
+    record = state.stacks[name]
+    if record.current.on_failure != "rollback" or record.current.restores is not None:
         return None
-    candidates = record.good[-1:] if automatic else reversed(record.good)
-    return next((number for number in candidates if not record.is_alike(number, current.revision)), None)
+    if (target := rollback_target(state, name)) is None or target == record.good[-1]:
+        return target
+    before = cache.program(state, name, target).steps
+    first_tries = (step for step in broken if step.name in record.untried)
+    changed = any(
+        step.name not in before or before[step.name].basis != step.step.basis for step in first_tries
+    )
+    return target if changed else None
 
 
 def _group_timers(state: State, roster: Roster, stack: StackSurvey) -> Iterator[Timer]:

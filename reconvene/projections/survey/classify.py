@@ -68,6 +68,7 @@ class Classes:
         self.cycles: dict[str, str] = {}
         """Nodes on which the step is letting go or taking over again, and for which step."""
         self.flying: set[str] = set()
+        self.resting: list[str] = []
         self.soaking: list[str] = []
         self.failed: list[str] = []
         self.silent: list[str] = []
@@ -106,6 +107,7 @@ class Classes:
             elif (
                 isinstance(want, Want)
                 and task.fingerprint == want.fingerprint
+                and not (task.lost and any(name in want.holds for name in task.lost))
                 and (not outputs or all(name in task.outputs for name in outputs))
             ):
                 self.verdicts[slot] = DONE
@@ -245,6 +247,7 @@ class Classes:
             Timer(seconds, task.closed_at, RetryDue(self._name, self._step.name, node, slot == ONCE))
         )
         self.flying.add(node)
+        self.resting.append(node)
         return Wait(reason("resting", error=failure.error))
 
     def _unwanted(self, slot: str, task: Task, moving: bool) -> Verdict | None:

@@ -219,7 +219,8 @@ class _Rollout:
         if flying := [node for node in self._step.flying if node in self._state.nodes]:
             return min(map(self._zone_of, flying))
         due = [node for node in self._step.classes.due if not self._canaries or node in self._canaries]
-        return min(map(self._zone_of, due), default="")
+        broken = [node for node in due if (task := self._step.task_on(node)).last and not task.fingerprint]
+        return min(map(self._zone_of, broken or due), default="")
 
     def _zone_of(self, node: str) -> str:
         return str(self._state.nodes[node].vars.get(self._rollout.by or "", ""))

@@ -38,7 +38,7 @@ class Traffic:
                 if (issued := current.issued).purpose not in ("probe", "change"):
                     self._disrupt(issued.node, (issued.stack, issued.step, issued.slot))
             for step in steps:
-                for node in step.classes.cycles:
+                for node in (*step.classes.cycles, *step.classes.resting):
                     self._disrupt(node, step.link(node))
 
     def crowded(self, node: str) -> Reason | None:

@@ -20,8 +20,8 @@ class Undoing:
         """By step and node, the slots whose service runs on until another step needs its place."""
 
     def begin(self, step: StepSurvey, siblings: Mapping[str, StepSurvey]) -> None:
-        # An earlier step's heir would wait for this undo, and this step's heir for that one.
-        keeps = not any(other.step.owning and _precedes(other, step) for other in self._owing)
+        # An earlier step is undone after this one, which would then be after its own replacement has run.
+        keeps = not any(other.classes.undo and _precedes(other, step) for other in self._owing)
         heirs = [
             other for other in siblings.values() if keeps and other is not step and not other.classes.finished
         ]

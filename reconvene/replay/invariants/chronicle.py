@@ -47,6 +47,8 @@ class Chronicle:
         self.seated: dict[str, dict[str, str]] = {}
         """For each cluster, the incarnation of each node that it has admitted."""
         self.founders: set[tuple[str, str]] = set()
+        self._locks: set[str] = set()
+        """Locked nodes, with those whose lock is lifted only while they are leaving."""
         self._works: dict[str, Work] = {}
 
     def work(self, issued: e.AttemptIssued) -> Work:
@@ -137,14 +139,17 @@ class Chronicle:
         match event:
             case e.NodeAdded():
                 self.nodes[name] = Node(groups=event.groups, vars=event.vars, locked=event.locked)
+                (self._locks.add if event.locked else self._locks.discard)(name)
                 self.silent.add(name)
             case e.NodeUpdated():
                 self.nodes[name] = msgspec.structs.replace(
-                    self.nodes[name], groups=event.groups, vars=event.vars
+                    self.nodes[name], groups=event.groups, vars=event.vars, locked=name in self._locks
                 )
                 self.leaving.discard(name)
             case e.NodeLocked() | e.NodeUnlocked() | e.NodeLeaving():
                 locked = isinstance(event, e.NodeLocked)
+                if not isinstance(event, e.NodeLeaving):
+                    (self._locks.add if locked else self._locks.discard)(name)
                 self.nodes[name] = msgspec.structs.replace(self.nodes[name], locked=locked)
                 (self.leaving.add if isinstance(event, e.NodeLeaving) else self.leaving.discard)(name)
             case e.NodeOnline():
