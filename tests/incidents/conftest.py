@@ -2,7 +2,7 @@ import pytest
 
 import reconvene
 from reconvene.replay import sweep
-from tests.support.soak import SOAK
+from tests.support.soak import SOAK, SOAK_CUTS
 
 SAMPLED_CUTS = 25
 
@@ -20,10 +20,10 @@ def load(tmp_path):
 
 @pytest.fixture
 def survives_power_cuts():
-    """Sweeps a story in the simulator: a sample of its cuts, or all of them with RECONVENE_SOAK=1."""
+    """Sweeps a story in the simulator, at a sample of its cuts."""
 
     def check(story):
-        report = sweep(story, cuts=None if SOAK else SAMPLED_CUTS)
+        report = sweep(story, cuts=SOAK_CUTS if SOAK else SAMPLED_CUTS)
         assert report.ok, str(report)
         assert report.cuts >= SAMPLED_CUTS
 

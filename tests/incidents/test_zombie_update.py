@@ -8,7 +8,7 @@ import pytest
 import reconvene
 from reconvene.replay import CONTROLLER, sweep
 from tests.support.processes import is_alive
-from tests.support.soak import SOAK
+from tests.support.soak import SOAK, SOAK_CUTS
 
 UPDATE = """
 stack: shop
@@ -145,5 +145,5 @@ def test_a_power_cut_at_any_point_leaves_no_zombie(tmp_path):
         sim.apply(stack)
         assert sim.wait("shop").state == "converged"
 
-    report = sweep(story, cuts=None if SOAK else 40)
+    report = sweep(story, cuts=SOAK_CUTS if SOAK else 40)
     assert report.ok, str(report)

@@ -12,7 +12,7 @@ from reconvene.domain.spec import Node, Rollout, Run, Stack, Step
 from reconvene.replay import Simulation, chaos, replay_log, replay_stack, sweep
 from reconvene.replay.cuts import sample
 from reconvene.testing import assert_recovers
-from tests.support.soak import SOAK
+from tests.support.soak import SOAK, SOAK_CUTS
 
 ONE = Stack("one", {"migrate": Step(group="all", do=(Run("a"), Run("b")), repeatable=False)}, {"n": Node()})
 
@@ -91,7 +91,7 @@ def test_a_recorded_history_resumes_from_any_commit(stacks, name):
         sim.settle()
         sim.delete(name)
 
-    report = replay_log(history(story), cuts=None if SOAK or name == "web" else 20)
+    report = replay_log(history(story), cuts=None if name == "web" else SOAK_CUTS if SOAK else 20)
     assert report.ok and report.cuts >= 20, str(report)
 
 

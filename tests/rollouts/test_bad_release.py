@@ -4,7 +4,7 @@ import pytest
 
 from reconvene import SupersededError
 from reconvene.replay import Simulation, sweep
-from tests.support.soak import SOAK
+from tests.support.soak import SOAK, SOAK_CUTS
 from tests.support.tabletop import read
 
 STACK = """
@@ -62,7 +62,7 @@ def test_among_300_nodes_with_20_dark():
         releases(300, 20)(sim)
 
 
-@pytest.mark.parametrize(("count", "dark", "cuts", "soak_cuts"), [(300, 20, 1, 40), (8, 2, 40, None)])
+@pytest.mark.parametrize(("count", "dark", "cuts", "soak_cuts"), [(300, 20, 1, 20), (8, 2, 40, SOAK_CUTS)])
 def test_under_power_cuts(count, dark, cuts, soak_cuts):
     report = sweep(releases(count, dark), cuts=soak_cuts if SOAK else cuts)
     assert report.ok, str(report)

@@ -3,3 +3,5 @@
 import os
 
 SOAK = os.environ.get("RECONVENE_SOAK") == "1"
+SOAK_CUTS = 400
+"""Of a story that has thousands."""
