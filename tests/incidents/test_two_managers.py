@@ -87,7 +87,7 @@ def test_the_service_ends_up_running_wherever_the_power_is_cut(load, survives_po
         for schema, state in ((1, "converged"), (2, "converged"), ("broken", "failed")):
             sim.apply(stack, vars={"schema": schema})
             assert sim.settle() == {"cloud": state}
-            assert all("db" in sim.services(node) for node in "ab")
+            sim.until(lambda: all("db" in sim.services(node) for node in "ab"))  # a node may still be off
         assert sim.runs("cloud", "bootstrap") == 5
         assert sim.runs("cloud", "finish") == 2
 
