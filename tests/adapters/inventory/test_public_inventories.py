@@ -1,6 +1,10 @@
-"""Inventories of public projects, each beside what `ansible-inventory --list` makes of it."""
+"""Inventories of public projects, each beside what `ansible-inventory --list` makes of it.
+
+They are not ours to ship. `RECONVENE_TEST_INVENTORIES` names a folder of them, each with its NAME.expected.json.
+"""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -8,8 +12,8 @@ import pytest
 from reconvene.adapters.inventory import read_inventory
 from reconvene.domain.spec import Node
 
-FOLDER = Path(__file__).resolve().parents[4] / "shared" / "inventories"
-FILES = sorted([*FOLDER.glob("*.ini"), *FOLDER.glob("*.yml")])
+FOLDER = os.environ.get("RECONVENE_TEST_INVENTORIES")
+FILES = sorted([*Path(FOLDER).glob("*.ini"), *Path(FOLDER).glob("*.yml")]) if FOLDER else []
 
 
 def hosts_under(listing, group):
