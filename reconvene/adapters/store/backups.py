@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+from reconvene.adapters.host.disk import sync_path
 from reconvene.adapters.store.sqlite_files import beside, share_owner, uri
 from reconvene.adapters.store.sqlite_writer import connect
 from reconvene.domain.errors import InputError, StoreError
@@ -62,7 +63,7 @@ def is_in_use(log: Path) -> bool:
 
 def move(draft: Path, path: Path) -> None:
     draft.replace(path)
-    _sync(path.parent)
+    sync_path(path.parent)
 
 
 def new_shelf(home: Path) -> Path:
@@ -71,7 +72,7 @@ def new_shelf(home: Path) -> Path:
     shelf = next(each for n in count(1) if not (each := home / f"{stem}-{n}").exists())
     shelf.mkdir(0o700)
     share_owner(shelf, home)
-    _sync(home)
+    sync_path(home)
     return shelf
 
 
@@ -84,16 +85,16 @@ def shelve(log: Path, shelf: Path, *, replacing: bool) -> None:
     if replacing and not wal.exists():
         with suppress(OSError):  # there is no log, or the file system has no links
             os.link(log, shelf / "log.db")
-            _sync(shelf)
+            sync_path(shelf)
             return
     if wal.exists():
         shutil.copy(wal, shelf / "log.db-wal")
-        _sync(shelf / "log.db-wal")
+        sync_path(shelf / "log.db-wal")
     if log.exists():
         shutil.move(log, shelf / "log.db")
-        _sync(shelf / "log.db")
-    _sync(shelf)
-    _sync(log.parent)
+        sync_path(shelf / "log.db")
+    sync_path(shelf)
+    sync_path(log.parent)
 
 
 def install(draft: Path, log: Path) -> None:
@@ -101,14 +102,6 @@ def install(draft: Path, log: Path) -> None:
     for ending in ("wal", "shm"):
         beside(log, ending).unlink(missing_ok=True)
     shutil.rmtree(beside(log, "notes"), ignore_errors=True)
-    _sync(log.parent)
+    sync_path(log.parent)
     share_owner(draft, log.parent)
     move(draft, log)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -67,33 +67,28 @@ def close(state: State, key: TaskKey, result: Result) -> None:
     _observe(state, issued, result)
     after = _after(replace(task, open=None), issued, result, state.position)
     put_task(state, key, after)
-    if after.last is issued and after.fingerprint:
-        stack = state.stacks[key.stack]
-        stack.untried = tuple(step for step in stack.untried if step != key.step)
     if after.closed != issued.attempt:
         remember(state, issued.node, issued.attempt)
-    if issued.holds and after.last is issued:
+    if after.last is not issued:
+        return
+    stack = state.stacks[key.stack]
+    if after.fingerprint and key.step in stack.untried:
+        stack.untried = tuple(step for step in stack.untried if step != key.step)
+    if issued.holds:
         _dispossess(state, key, issued)
 
 
 def _dispossess(state: State, key: TaskKey, issued: e.AttemptIssued) -> None:
     """What another task had put in place on the node is no longer there, should it be wanted again."""
-    for name, stack in state.stacks.items():
-        for step, tasks in stack.tasks.items():
-            for slot in (issued.node, e.ONCE):
-                task = tasks.get(slot, NO_TASK)
-                held = (
-                    task.last.holds
-                    if task.fingerprint and task.last and task.last.node == issued.node
-                    else ()
-                )
-                if (name, step, slot) != key and (taken := [each for each in held if each in issued.holds]):
-                    why = f"{key.stack}/{key.step} took over {taken[0]}"
-                    put_task(
-                        state,
-                        TaskKey(name, step, slot),
-                        replace(task, lost=tuple(dict.fromkeys((*task.lost, *taken))), voided=why),
-                    )
+    for other, task in (*state.slots_of(issued.node), *state.slots_of(e.ONCE)):
+        if other == key or not (task.fingerprint and task.last and task.last.node == issued.node):
+            continue
+        if taken := [each for each in task.last.holds if each in issued.holds]:
+            lost, why = (
+                tuple(dict.fromkeys((*task.lost, *taken))),
+                f"{key.stack}/{key.step} took over {taken[0]}",
+            )
+            put_task(state, other, replace(task, lost=lost, voided=why))
 
 
 def cut_off(state: State, node: str) -> None:

@@ -106,7 +106,6 @@ class Program:
     """Raises `InputError` for a bad expression, an unknown step or a cycle."""
 
     def __init__(self, packed: RevisionApplied, values: Mapping[str, str]) -> None:
-        self.packed = packed
         self.revision = revision = unpack(packed, values)
         steps = {name: CompiledStep(name, step, revision) for name, step in revision.steps.items()}
         self.steps = {name: steps[name] for name in _order(steps)}

@@ -18,10 +18,14 @@ class Undoing:
         self._owing = [step for step in steps if step.classes.owing]
         self._kept: dict[tuple[StepSurvey, str], str] = {}
         """By step and node, the slots whose service runs on until another step needs its place."""
+        self._later = {
+            step: [other for other in self._owing if _precedes(step, other)] for step in self._owing
+        }
+        self._full = {step: reason("batch", step.link(), size=step.batch) for step in self._owing}
 
     def begin(self, step: StepSurvey, siblings: Mapping[str, StepSurvey]) -> None:
         # An earlier step is undone after this one, which would then be after its own replacement has run.
-        keeps = not any(other.classes.undo and _precedes(other, step) for other in self._owing)
+        keeps = not any(other.classes.undo and step in self._later[other] for other in self._owing)
         heirs = [
             other for other in siblings.values() if keeps and other is not step and not other.classes.finished
         ]
@@ -53,13 +57,11 @@ class Undoing:
     def _undo(self, step: StepSurvey, slot: str, node: str, last: AttemptIssued) -> None:
         """Undo goes in reverse order: on each node, and across all nodes for a step that is gone."""
         why = unreachable(self._state, node)
-        for other in self._owing:
-            if _precedes(step, other) and (node in other.classes.owing or step.retired):
+        for other in self._later[step]:
+            if node in other.classes.owing or step.retired:
                 on = other.link(node if node in other.classes.owing else None)
                 why = why or reason("undo_order", on, other=other.name)
-        if not why and len(step.flying) >= step.batch:
-            why = reason("batch", step.link(), size=step.batch)
-        why = why or self._traffic.crowded(node)
+        why = why or (self._full[step] if len(step.flying) >= step.batch else self._traffic.crowded(node))
         if isinstance(guards := why or self._traffic.guards(step, node, step.step.disruptive), Reason):
             step.put(slot, Wait(guards))
         else:
