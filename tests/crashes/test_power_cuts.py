@@ -90,7 +90,7 @@ class Rollouts:
     def __init__(self, fleet, disk, sync="true", controller=None, agent=None):
         self._fleet, self._disk, self._stack = fleet, disk, STACK.replace("SYNC", sync)
         self._revision, self._random = 0, random.Random(0)
-        self.acknowledged = []
+        self.acknowledged, self._frozen_children = [], []
         self._apply_next()
         fleet.start_controller(prelude=controller)
         fleet.start_agent("a", prelude=agent)
@@ -121,6 +121,7 @@ class Rollouts:
             with suppress(psutil.NoSuchProcess):
                 process.suspend()
                 stopped += process.children()
+        self._frozen_children = stopped[2:]
         try:
             yield self._disk.cut()
         finally:
@@ -134,6 +135,11 @@ class Rollouts:
             yield from losses(self.acknowledged, log, tasks, root / "nodes/a/work")
 
     def recover_from(self, image):
+        # Stopping a run waits for its wrapper to name the script, which a frozen one never would.
+        for process in self._frozen_children:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self._fleet.kill_everything()
         self._fleet.close_api()
         self._disk.go_back_to(image)
         self._fleet.reopen()
@@ -184,7 +190,6 @@ def test_fifty_cuts_lose_nothing_and_the_rollout_carries_on_from_them(disk, make
             for closed in successes(rollouts.acknowledged):
                 runs_when_done.setdefault(names[closed.attempt], fleet.marks(names[closed.attempt]))
             if number % CUTS_PER_RECOVERY == 0:
-                fleet.kill_everything()
                 rollouts.recover_from(image)
 
     fleet.wait("shop")
