@@ -1,0 +1,109 @@
+"""The machine that an agent works on."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from reconvene.domain.spec import File, Ready, Service, Value
+from reconvene.domain.work import Signal
+
+
+class Context(Value, frozen=True):
+    """The environment, secrets filled in, and the account for a script or a service."""
+
+    env: dict[str, str]
+    user: str | None = None
+    sync: bool = False
+    """Flush every disk before an exit status is recorded, so that a status implies its effects."""
+
+
+class Exit(Value, frozen=True):
+    """How a script ended: its code (128 + N after signal N) and what it wrote to `$RECONVENE_OUTPUTS`."""
+
+    code: int
+    outputs: bytes = b""
+    """Cut off after `OUTPUTS_BYTES + 1`."""
+
+
+class Scripts(Protocol):
+    """Scripts that outlive the agent. `run` names one, and is safe as a file name."""
+
+    async def start(self, run: str, script: str, context: Context) -> None:
+        """Start it in the work folder, replacing any ended run of that name. Raises `ActionError`."""
+
+    async def find(self, run: str) -> Literal["absent", "present"]:
+        """Within one boot, `absent` proves that it never began and never will."""
+
+    async def wait(self, run: str) -> Exit | None:
+        """Its exit, or `None` if it is gone without one. Cancelling the wait leaves it running."""
+
+    async def stop(self, run: str) -> None:
+        """End it and all its descendants, by force after a few seconds."""
+
+    async def tail(self, run: str, size: int) -> tuple[int, bytes]:
+        """How many bytes it has printed, and the last `size` of them."""
+
+    async def forget(self, run: str) -> None:
+        """Delete what is kept about an ended run."""
+
+    async def runs(self) -> Sequence[str]:
+        """Every run that has not been forgotten."""
+
+
+class Files(Protocol):
+    """Relative paths start from the work folder. A stamp changes with content, mode or owner."""
+
+    async def write(self, file: File, data: bytes | None, sync: bool) -> str:
+        """Atomically put `data`, or else the verified download of `file.url`, at `file.path`.
+
+        Returns the stamp. Raises `ActionError`.
+        """
+
+    async def stamp(self, path: str) -> str | None:
+        """`None` if the file is missing."""
+
+
+class Services(Protocol):
+    """Long-running processes and systemd units, which outlive the agent but not a boot."""
+
+    async def start(self, service: Service, context: Context) -> None:
+        """Start it, after stopping whatever runs under its name. Raises `ActionError`."""
+
+    async def stop(self, service: Service) -> None:
+        """Does nothing if it is not running. Raises `ActionError`."""
+
+    async def is_running(self, service: Service) -> bool: ...
+
+    async def is_ready(self, ready: Ready, context: Context) -> bool:
+        """Probe once, briefly."""
+
+    async def tail(self, service: Service, size: int) -> bytes:
+        """The end of what it printed."""
+
+
+class Machine(Protocol):
+    def boot_id(self) -> str: ...
+
+    async def reboot(self) -> None:
+        """Ask for a reboot. Raises `ActionError`."""
+
+    async def flush(self) -> None:
+        """Put everything written so far on disk."""
+
+
+class Mailbox(Protocol):
+    """Signals left for the agent by programs on its own machine."""
+
+    async def collect(self) -> Sequence[Signal]:
+        """Wait for signals not yet collected by this process. One stays, across restarts, until answered."""
+
+    async def answer(self, signal: Signal, rejection: str | None) -> None: ...
+
+
+class Host(Value, frozen=True):
+    """The machine that an agent works on. Whatever starts or writes raises `StoreError` while the disk is full."""
+
+    scripts: Scripts
+    files: Files
+    services: Services
+    machine: Machine
+    mailbox: Mailbox

@@ -1,0 +1,20 @@
+"""The broker."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+
+class Connection(Protocol):
+    """One stay at the broker. Both methods raise `LinkError` once it has broken."""
+
+    async def publish(self, messages: Sequence[tuple[str, bytes]]) -> None:
+        """Send each (topic, payload) at most once."""
+
+    async def receive(self) -> Sequence[tuple[str, bytes]]:
+        """Wait for a message, and return all that have arrived."""
+
+
+class Transport(Protocol):
+    def connect(self, subscription: str) -> AbstractAsyncContextManager[Connection]:
+        """Connect and subscribe, or raise `LinkError`. The filter's last level may be `+`."""
