@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from zlib import crc32
 
@@ -13,6 +13,7 @@ import anyio
 
 from reconvene.adapters.host.disk import sync_path
 from reconvene.domain.errors import FormatError, StoreError
+from reconvene.domain.limits import KIB
 from reconvene.reconciler.ports import Journal
 
 FORMAT = 1
@@ -20,8 +21,12 @@ SYNCHRONOUS = "FULL"
 """In WAL mode, any lower setting lets a power cut take back a write that has returned."""
 CHECKPOINT_PAGES = 128
 """A short WAL is soon overwritten in place, and a commit that does not grow it is cheaper to sync."""
+STATEMENT_RECORDS = 333
+"""A record takes three parameters, and SQLite before 3.32 allows a statement 999."""
 
-_WAL_VERSIONS = b"\x02\x02"
+_FILE_VERSIONS = (b"\x01\x01", b"\x02\x02")
+"""With a rollback journal, as a copy made by `VACUUM INTO` has, and with a WAL."""
+_NEWEST_SCHEMA_FORMAT = 4
 _APPLICATION_ID = int.from_bytes(b"RcvJ")
 # The trigger lets one statement set and delete records, so a write is atomic in one trip to SQLite's thread.
 _SCHEMA = (
@@ -31,7 +36,7 @@ _SCHEMA = (
     " DELETE FROM records WHERE name = new.name AND new.value IS NULL;"
     " DELETE FROM damage WHERE why IS NOT NULL; END",
 )
-_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class MemoryJournal:
@@ -93,18 +98,13 @@ class _SqliteJournal:
     async def write(self, changes: Mapping[str, bytes | None]) -> None:
         if not changes:
             return
-        statement = "INSERT OR REPLACE INTO records VALUES " + ",".join(["(?,?,?)"] * len(changes))
-        cells = [
-            cell
-            for name, value in changes.items()
-            for cell in (name, value, _checksum(name.encode(), value or b""))
-        ]
+        rows = [(name, value, _checksum(name.encode(), value or b"")) for name, value in changes.items()]
         async with self._lock:
             with self._uninterrupted("write"):
                 if self._db is None:
                     await self._load()
                 db = self._db or await self._connect()
-                await db.execute_fetchall(statement, cells)
+                await _insert(db, rows)
                 if self._may_be_blank:
                     await db.execute_fetchall("PRAGMA wal_checkpoint")
                     self._may_be_blank = False
@@ -126,13 +126,19 @@ class _SqliteJournal:
             with anyio.CancelScope(shield=True):
                 yield
         except (sqlite3.Error, OSError, _DamageError) as error:
-            raise StoreError(f"cannot {verb} the journal {self._path}: {error}") from error
+            why = getattr(error, "strerror", None) or error
+            raise StoreError(f"cannot {verb} the journal {self._path}: {why}") from error
 
     async def _load(self) -> tuple[dict[str, bytes], str]:
-        if self._successor.exists():
+        if _exists(self._successor):
             await anyio.to_thread.run_sync(self._install_successor)
-        elif not self._path.exists():
+        elif not _exists(self._path):
             await self._begin_anew("")
+        with suppress(_DamageError):
+            return await self._read()
+        # SQLite reports a read that failed with EIO as corruption. So damage is believed only if the disk
+        # gives up every byte, and a second look finds it again.
+        await anyio.to_thread.run_sync(_read_through, self._path)
         try:
             return await self._read()
         except _DamageError as damage:
@@ -141,7 +147,9 @@ class _SqliteJournal:
 
     async def _connect(self) -> aiosqlite.Connection:
         self._db = db = await aiosqlite.connect(self._path, isolation_level=None)
+        db.text_factory = bytes
         # With the file to itself SQLite needs no shared-memory file, and so can read it on a full disk.
+        # That also rules out the WAL-reset fault of SQLite before 3.51.3, which takes two connections.
         await db.execute_fetchall("PRAGMA locking_mode = EXCLUSIVE")
         await db.execute_fetchall(f"PRAGMA synchronous = {SYNCHRONOUS}")
         await db.execute_fetchall(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
@@ -151,10 +159,13 @@ class _SqliteJournal:
         if self._db is None:  # closing the file would drop the locks of an open connection
             _check_header(self._path)
         try:
-            return await _read_checked(self._db or await self._connect(), self._path)
+            db = self._db or await self._connect()
+            found = await _read_checked(db, self._path)
+            await db.execute_fetchall("PRAGMA journal_mode = WAL")
+            return found
         except Exception as error:
             await self.close()
-            # A full or failing disk has codes of its own, and says nothing about the file.
+            # Any other code, such as a lock's or a full disk's, says nothing about what the file holds.
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in _DAMAGE_CODES or isinstance(error, UnicodeDecodeError):
                 raise _DamageError(error) from error
@@ -183,7 +194,7 @@ class _SqliteJournal:
     def _install_successor(self) -> None:
         sync_path(self._path.parent)
         # The old WAL goes first, or SQLite would replay it into the new file.
-        if self._path.exists():
+        if _exists(self._path):
             aside = self._aside()
             with suppress(FileNotFoundError):
                 os.rename(f"{self._path}-wal", f"{aside}-wal")
@@ -195,15 +206,50 @@ class _SqliteJournal:
 
     def _aside(self) -> Path:
         names = (Path(f"{self._path}.damaged-{number}") for number in count(1))
-        return next(name for name in names if not name.exists())
+        return next(name for name in names if not _exists(name))
+
+
+def _exists(path: Path) -> bool:
+    """`Path.exists` also says no for a link to a disk that is not mounted, and since 3.14 for any error."""
+    try:
+        path.lstat()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _read_through(path: Path) -> None:
+    for name in (path, f"{path.resolve()}-wal"):
+        with suppress(FileNotFoundError), open(name, "rb") as file:
+            while file.read(64 * KIB):
+                pass
 
 
 def _check_header(path: Path) -> None:
-    """SQLite would take an empty file for a new database, and another write version for a read-only one."""
-    with path.open("rb") as file:
-        header = file.read(20)
-    if header[18:] != _WAL_VERSIONS:
+    """Catch what SQLite would not call damage, or would not name.
+
+    It takes an empty file for a new database, and a file that it may not write for a read-only one.
+    """
+    with suppress(FileNotFoundError):
+        open(f"{path.resolve()}-wal", "r+b").close()
+    with path.open("r+b") as file:
+        header = file.read(48)
+    if header[18:20] not in _FILE_VERSIONS or int.from_bytes(header[44:]) > _NEWEST_SCHEMA_FORMAT:
         raise _DamageError("its header is wrong" if header else "the file is empty")
+
+
+async def _insert(db: aiosqlite.Connection, rows: list[tuple[str, bytes | None, int]]) -> None:
+    """All of `rows`, or none."""
+    insert = "INSERT OR REPLACE INTO records VALUES (?,?,?)"
+    if len(rows) <= STATEMENT_RECORDS:
+        await db.execute_fetchall(insert + ",(?,?,?)" * (len(rows) - 1), list(chain.from_iterable(rows)))
+        return
+    await db.execute_fetchall("BEGIN")
+    try:
+        await db.executemany(insert, rows)
+        await db.commit()
+    finally:
+        await db.rollback()
 
 
 async def _read_checked(db: aiosqlite.Connection, path: Path) -> tuple[dict[str, bytes], str]:
@@ -213,10 +259,11 @@ async def _read_checked(db: aiosqlite.Connection, path: Path) -> tuple[dict[str,
         raise FormatError(
             f"the journal {path} has format {version}, from a newer release; this one reads format {FORMAT}"
         )
-    schema = {sql for (sql,) in await db.execute_fetchall("SELECT CAST(sql AS BLOB) FROM sqlite_master")}
+    query = "SELECT sql FROM sqlite_master WHERE name NOT GLOB 'sqlite_stat*'"  # which ANALYZE adds
+    schema = {sql for (sql,) in await db.execute_fetchall(query)}
     if application != _APPLICATION_ID or schema != {sql.encode() for sql in _SCHEMA}:
         raise _DamageError("it does not have a journal's tables")
-    [(verdict,)] = await db.execute_fetchall("SELECT CAST(quick_check AS BLOB) FROM pragma_quick_check(1)")
+    (verdict,), *_ = await db.execute_fetchall("PRAGMA quick_check(1)")
     if verdict != b"ok":
         raise _DamageError(" ".join(verdict.decode(errors="replace").split()))
     records = {}

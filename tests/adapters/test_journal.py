@@ -1,15 +1,18 @@
+import errno
 import os
 import random
+import resource
 import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
 
+import aiosqlite
 import pytest
 
 from reconvene.adapters.journal import open_journal
-from reconvene.domain.errors import FormatError
+from reconvene.domain.errors import FormatError, StoreError
 from tests.support.programs import require
 
 RECORDS = {f"name {number}": f"value {number} ".encode() * 20 for number in range(60)}
@@ -45,7 +48,7 @@ async def test_the_files_are_private_and_every_commit_is_synced(path):
         lambda data: data[: len(data) // 2],
         lambda data: bytes(len(data)),
         lambda data: b"not a database" * 500,
-        lambda data: data.replace(b"value 7 ", b"value 8 ", 1),
+        lambda data: data.replace(b"value 7 ", b"value 8 "),
         lambda data: data.replace(b"name 33", b"name 3\xff"),
         lambda data: data.replace(b"CREATE TRIGGER", b"CREATE \xffRIGGER"),
     ],
@@ -66,7 +69,7 @@ async def test_a_damaged_journal_is_kept_and_reported_until_something_is_written
 async def test_a_flipped_byte_never_gives_a_wrong_record(path):
     data = path.read_bytes()
     chance = random.Random(1)
-    for at in [*range(16, 32), *chance.sample(range(100, len(data)), 60)]:
+    for at in [*range(16, 60), *range(64, 100), *chance.sample(range(100, len(data)), 60)]:
         path.write_bytes(data[:at] + bytes([data[at] ^ 0x55]) + data[at + 1 :])
         async with open_journal(path) as journal:
             records, why = await journal.load()
@@ -158,3 +161,113 @@ async def test_a_journal_that_loses_its_wal_does_not_pass_for_a_new_one(tmp_path
         (tmp_path / "copy.db").write_bytes((tmp_path / "journal.db").read_bytes())
     async with open_journal(tmp_path / "copy.db") as journal:
         assert await journal.load() == ({"identity": b"first"}, "")
+
+
+async def assert_whole(path):
+    assert await load(path) == (RECORDS, "")
+    assert os.listdir(path.parent) == ["journal.db"]
+
+
+@pytest.mark.parametrize(
+    ("code", "times"),
+    [
+        (sqlite3.SQLITE_ERROR, 9),
+        (sqlite3.SQLITE_IOERR_READ, 9),
+        (sqlite3.SQLITE_NOMEM, 9),
+        (sqlite3.SQLITE_CORRUPT, 1),
+    ],
+    ids=["unsupported SQL", "a failing disk", "no memory", "one EIO"],
+)
+async def test_a_check_that_cannot_be_made_is_not_damage(path, monkeypatch, code, times):
+    execute, errors = aiosqlite.Connection.execute_fetchall, [sqlite3.OperationalError("no luck")] * times
+    errors[0].sqlite_errorcode = code
+
+    async def failing(db, sql, *args):
+        if "quick_check" in sql and errors:
+            raise errors.pop()
+        return await execute(db, sql, *args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(aiosqlite.Connection, "execute_fetchall", failing)
+        if times == 1:
+            assert await load(path) == (RECORDS, "")
+        else:
+            with pytest.raises(StoreError, match=r"cannot read the journal .*: no luck"):
+                await load(path)
+    await assert_whole(path)
+
+
+async def test_a_locked_journal_is_read_once_it_is_free(path, monkeypatch):
+    connect = aiosqlite.connect
+    monkeypatch.setattr(aiosqlite, "connect", lambda *args, **options: connect(*args, timeout=0, **options))
+    async with open_journal(path) as second:
+        async with open_journal(path) as first:
+            await first.load()
+            with pytest.raises(StoreError, match="database is locked"):
+                await second.load()
+        assert await second.load() == (RECORDS, "")
+    await assert_whole(path)
+
+
+async def test_too_many_open_files_are_not_damage(path):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    os.close(lowest_free := os.dup(0))
+    for spare in (0, 1):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free + spare, limits[1]))
+        try:
+            with pytest.raises(StoreError, match="cannot read the journal"):
+                await load(path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        await assert_whole(path)
+
+
+async def test_a_journal_that_cannot_be_looked_at_is_not_taken_for_missing(path, monkeypatch):
+    def failing(real):
+        def call(name, **options):
+            if str(name) == str(path):
+                raise OSError(errno.EIO, os.strerror(errno.EIO))
+            return real(name, **options)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "stat", failing(os.stat))
+        patch.setattr(os, "lstat", failing(os.lstat))
+        with pytest.raises(StoreError, match="Input/output error"):
+            await load(path)
+    await assert_whole(path)
+
+
+async def test_a_link_to_a_disk_that_is_not_there_is_not_a_new_journal(tmp_path):
+    (tmp_path / "journal.db").symlink_to("unmounted/journal.db")
+    with pytest.raises(StoreError, match="No such file"):
+        await load(tmp_path / "journal.db")
+    assert (tmp_path / "journal.db").is_symlink()
+
+
+@pytest.mark.parametrize("upkeep", ["ANALYZE", "VACUUM", "PRAGMA journal_mode = DELETE"])
+async def test_what_sqlites_own_tools_do_is_not_damage(path, upkeep):
+    with closing(sqlite3.connect(path)) as db:
+        db.execute(upkeep)
+    await assert_whole(path)
+    assert path.read_bytes()[18:20] == b"\x02\x02"
+
+
+async def test_a_write_may_hold_more_records_than_a_statement_can(path, monkeypatch):
+    connect = sqlite3.connect
+
+    def as_before_3_32(*args, **options):
+        db = connect(*args, **options)
+        db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", as_before_3_32)
+    for size in (333, 334):
+        many = {str(number): b"%d" % size for number in range(size)}
+        async with open_journal(path) as journal:
+            await journal.write(many)
+        assert await load(path) == (RECORDS | many, "")
+    async with open_journal(path) as journal:
+        await journal.write(dict.fromkeys(many))
+    await assert_whole(path)

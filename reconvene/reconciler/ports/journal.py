@@ -10,8 +10,8 @@ class Journal(Protocol):
     async def load(self) -> tuple[dict[str, bytes], str]:
         """Every record, and what was wrong if a damaged or empty journal had to be set aside.
 
-        The damage is reported by every `load` until something is written. Raises `FormatError` for the
-        journal of a newer release.
+        The damage is reported by every `load` until something is written. A journal that cannot be read
+        just now is not damaged, and stays as it is. Raises `FormatError` for the journal of a newer release.
         """
 
     async def write(self, changes: Mapping[str, bytes | None]) -> None:
