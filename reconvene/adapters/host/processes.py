@@ -82,18 +82,12 @@ def send(pid: int, *signals: signal.Signals) -> None:
             os.kill(pid, each)
 
 
-async def await_exit(pid: int, is_alive: Callable[[], bool]) -> None:
-    """Wait until `is_alive`, which knows the process by more than its id, turns false."""
-    with suppress(OSError):
-        fd = os.pidfd_open(pid)
-        try:
-            # Asked only now, since the id may have passed to another process before the descriptor pinned it.
-            if is_alive():
-                await anyio.wait_readable(fd)
-        finally:
-            os.close(fd)
-    while is_alive():  # kernels before 5.3 have no pidfd
-        await anyio.sleep(POLL_SECONDS)
+async def await_exit(is_alive: Callable[[], bool]) -> None:
+    """Wait until `is_alive` turns false, looking often at first."""
+    pause = POLL_SECONDS / 20
+    while is_alive():
+        await anyio.sleep(pause)
+        pause = min(1.5 * pause, 10 * POLL_SECONDS)
 
 
 async def end(select: Callable[[list[Process]], Iterable[Process]], grace: float) -> bool:

@@ -140,13 +140,13 @@ class Runs:
     async def wait(self, run: str) -> Exit | None:
         folder = self._at(run)
         if wrapper := self._wrappers.get(run):
-            await processes.await_exit(wrapper.pid, wrapper.is_alive)
+            await wrapper.wait()
         record = await self._begun(run)
         if record.code is None and record.locked and record.command:
-            await processes.await_exit(record.command.session, lambda: read_record(folder).locked)
+            await processes.await_exit(lambda: read_record(folder).locked)
             record = read_record(folder)
         if record.code is None and (survivor := self._survivor(record)):
-            await processes.await_exit(survivor.pid, survivor.is_alive)
+            await processes.await_exit(survivor.is_alive)
         if wrapper:
             wrapper.release_pump()
         if not (wrapper and wrapper.silent):
@@ -161,7 +161,7 @@ class Runs:
             return
         for _ in range(DRAIN_ROUNDS):
             with anyio.move_on_after(DRAIN_SECONDS):
-                await processes.await_exit(pump.pid, pump.is_alive)
+                await processes.await_exit(pump.is_alive)
                 return
             # A background child holds the pipe open. `dd` sleeps interruptibly only when that is empty.
             if any((p.parent, p.name, p.state) == (pump.pid, b"dd", b"S") for p in processes.table()):
@@ -207,7 +207,7 @@ class Runs:
             processes.send(leader.pid, signal.SIGKILL)
         gone = await processes.end(select, 0.0 if kill else self._grace)
         if gone and (wrapper := self._wrappers.get(run)):
-            await processes.await_exit(wrapper.pid, wrapper.is_alive)
+            await wrapper.wait()
         return gone
 
     async def tail(self, run: str, size: int) -> tuple[int, bytes]:
@@ -220,8 +220,7 @@ class Runs:
 
     def _discard(self, run: str) -> None:
         if wrapper := self._wrappers.pop(run, None):
-            wrapper.release_pump()
-            wrapper.is_alive()
+            wrapper.detach()
         folder = self._at(run)
         if not os.path.isdir(folder):
             return
@@ -244,5 +243,4 @@ class Runs:
         """Leave every run to itself, as the agent's death would."""
         while self._wrappers:
             _, wrapper = self._wrappers.popitem()
-            wrapper.release_pump()
-            wrapper.is_alive()
+            wrapper.detach()

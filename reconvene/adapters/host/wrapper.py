@@ -25,10 +25,12 @@ import signal
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from shutil import which
 from typing import NamedTuple
 
 from reconvene.adapters.host.disk import write_all
-from reconvene.adapters.host.processes import Process
+from reconvene.adapters.host.processes import Process, await_exit
+from reconvene.domain.errors import ActionError
 from reconvene.domain.limits import KIB, MIB
 
 SEGMENT_BYTES = 1 * MIB
@@ -38,13 +40,14 @@ FOLDER_FD = 7
 """Where a command finds its run's folder open, if it was asked for."""
 
 # Arguments: the run's folder, the work folder, the agent's PATH, "sync" or "", then the command.
-# Descriptors: 1 and 3 are the ends of the output pipe, 4 is the gate, 5 is the record.
+# Descriptors: 1 and 3 are the ends of the output pipe, 4 is the gate, 5 is the record, and 6 is a pipe
+# that only the wrapper keeps, so that the agent sees it end.
 # If the disk refuses output, it is dropped, so that the command is never blocked.
 # Variables set on the way to the command have our prefix, since any other could be in its environment.
 _WRAPPER = f"""
 (
   trap '' HUP INT TERM
-  exec <&3 >&2 3<&- 5>&-
+  exec <&3 >&2 3<&- 5>&- 6>&-
   cd "$1" || exec cat
   read -r _ <&4 && exit
   umask 077
@@ -79,7 +82,7 @@ trap 'RECONVENE_CUT=1' HUP INT TERM
 (
   exec 2>&1
   cd "$2" && shift 4 && read -r RECONVENE_STAT </proc/self/stat && note "began $RECONVENE_STAT" &&
-    exec "$@" 5>&-
+    exec "$@" 5>&- 6>&-
 )
 code=$?
 trap '' HUP INT TERM
@@ -161,7 +164,7 @@ def read_output(folder: str, size: int) -> tuple[int, bytes]:
 class Wrapper:
     """A wrapper that this process has spawned, and so must reap."""
 
-    def __init__(self, pid: int, output: int, gate: int) -> None:
+    def __init__(self, pid: int, output: int, gate: int, life: int) -> None:
         self.pid = pid
         self.silent = False
         """Whether the output is known to have ended with nothing in it."""
@@ -169,6 +172,25 @@ class Wrapper:
         self._pipes: tuple[int, int] | None = output, gate
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(output, self.release_pump)
+        self._life: int | None = life
+        self._ending = asyncio.Event()
+        self._loop.add_reader(life, self._stop_watching)
+
+    def _stop_watching(self) -> None:
+        if self._life is not None:
+            self._loop.remove_reader(self._life)
+            os.close(self._life)
+            self._life = None
+            self._ending.set()
+
+    async def wait(self) -> None:
+        await self._ending.wait()
+        await await_exit(self.is_alive)
+
+    def detach(self) -> None:
+        self.release_pump()
+        self._stop_watching()
+        self.is_alive()
 
     def is_alive(self) -> bool:
         if not self._reaped:
@@ -207,6 +229,10 @@ def spawn(
 ) -> Wrapper:
     """Start `command` under a wrapper in a session of its own. `uid` may reopen its standard output."""
     mark = os.urandom(12).hex()
+    path = (os.environ.get("PATH", "") + ":/usr/bin:/bin").lstrip(":")
+    # Not every build of Python has `posix_spawn(setsid=)`, and `subprocess` passes ignored signals on.
+    if (setsid := which("setsid", path=path)) is None:
+        raise ActionError("cannot start the command: setsid (util-linux or BusyBox) is not installed")
     with ExitStack() as theirs, ExitStack() as ours:
 
         def held(fd: int, by: ExitStack) -> int:
@@ -221,24 +247,23 @@ def spawn(
         write_all(record, f"boot {boot}\nmark {mark}\n".encode())
         output, printing = map(held, os.pipe(), (ours, theirs))
         waiting, gate = map(held, os.pipe(), (theirs, ours))
+        life, living = map(held, os.pipe(), (ours, theirs))
         if uid is not None:
             os.fchown(printing, uid, -1)
-        descriptors = {1: printing, 3: output, 4: waiting, 5: record}
+        descriptors = {1: printing, 3: output, 4: waiting, 5: record, 6: living}
         if pass_folder:
             descriptors[FOLDER_FD] = held(os.open(folder, os.O_PATH), theirs)
-        path = os.environ.get("PATH", "") + ":/usr/bin:/bin"
         pid = os.posix_spawn(
-            "/bin/sh",
-            ["sh", "-c", _WRAPPER, "reconvene", folder, work, path.lstrip(":"), "sync" * sync, *command],
+            setsid,
+            ["setsid", "/bin/sh", "-c", _WRAPPER, "reconvene", folder, work, path, "sync" * sync, *command],
             {**env, "RECONVENE_MARK": mark},
             file_actions=[
                 *((os.POSIX_SPAWN_DUP2, fd, number) for number, fd in descriptors.items()),
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
             ],
-            setsid=True,
             setsigmask=(),
             setsigdef=_RESET_SIGNALS,
         )
         ours.pop_all()
-    return Wrapper(pid, output, gate)
+    return Wrapper(pid, output, gate, life)

@@ -170,13 +170,21 @@ async def test_a_script_can_be_stopped_the_moment_it_has_started(host):
         assert await host.scripts.wait("run") is None
 
 
-@pytest.mark.parametrize("pidfd", [True, False])
-async def test_the_next_agent_takes_the_result_of_a_running_script(folder, work, pidfd, monkeypatch):
-    def unsupported(pid):
-        raise OSError("not implemented")
+async def test_a_script_has_its_own_session_on_a_python_without_the_optional_calls(host, monkeypatch):
+    def spawn(*arguments, setsid=False, **options):
+        if setsid:
+            raise NotImplementedError("posix_spawn: setsid unavailable on this platform")
+        return real(*arguments, **options)
 
-    if not pidfd:
-        monkeypatch.setattr(os, "pidfd_open", unsupported)
+    real = os.posix_spawn
+    monkeypatch.setattr(os, "posix_spawn", spawn)
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    ended, printed = await run(host, "echo $PPID $(cut -d' ' -f6 /proc/$$/stat)")
+    wrapper, session = printed.split()
+    assert (ended, session) == (Exit(0), wrapper)
+
+
+async def test_the_next_agent_takes_the_result_of_a_running_script(folder, work):
     start_in_an_agent_that_dies(folder, f"echo once; {AWAIT_GO}; exit 7")
     async with open_host(folder) as host:
         assert await host.scripts.find("run") == "present"
