@@ -33,12 +33,31 @@ class File(Value, tag="file", tag_field="action", frozen=True):
 
 
 class Ready(Value, kw_only=True, frozen=True):
-    """How to tell that a service has started: one of `tcp`, `http` or `run`."""
+    """How to tell that a service has started: one of `tcp`, `http` or `run`, which must hold for `stable`.
+
+    With `stable` alone, the service only has to keep running for that long.
+    """
 
     tcp: str | None = None
     http: str | None = None
     run: str | None = None
     timeout: float = 60.0
+    stable: float = 0.0
+
+
+STOP_SIGNALS = ("TERM", "INT", "QUIT", "HUP", "USR1", "USR2", "WINCH", "ABRT", "ALRM", "PWR", "KILL")
+
+
+class Stop(Value, frozen=True):
+    """How to stop a command: `signal` goes to its main process, which has `timeout` to exit."""
+
+    signal: str = "TERM"
+    timeout: float = 10.0
+
+    @property
+    def signal_name(self) -> str:
+        """In capitals, without `SIG`."""
+        return self.signal.upper().removeprefix("SIG")
 
 
 class Service(Value, tag="service", tag_field="action", frozen=True):
@@ -51,6 +70,7 @@ class Service(Value, tag="service", tag_field="action", frozen=True):
     command: tuple[str, ...] | str | None = None
     unit: str | None = None
     ready: Ready | None = None
+    stop: Stop | None = None
 
 
 class WaitForSignal(Value, tag="wait", tag_field="action", frozen=True):

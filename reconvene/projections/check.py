@@ -12,7 +12,20 @@ from reconvene.domain import limits
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.events import RevisionApplied
 from reconvene.domain.names import check_name, check_variable
-from reconvene.domain.spec import Action, Amount, Call, File, Group, Node, Rollout, Run, Service, Stack, Step
+from reconvene.domain.spec import (
+    STOP_SIGNALS,
+    Action,
+    Amount,
+    Call,
+    File,
+    Group,
+    Node,
+    Rollout,
+    Run,
+    Service,
+    Stack,
+    Step,
+)
 from reconvene.domain.values import map_text, pack
 from reconvene.projections.render.program import Program
 from reconvene.projections.render.references import check_references
@@ -176,14 +189,26 @@ def _check_action(action: Action, where: Where) -> None:
                 base64.b64decode(action.base64 or "", validate=True)
             except ValueError:
                 raise InputError("`base64` does not hold base64", where=where) from None
-        case Service(command=command, ready=ready):
+        case Service(command=command, ready=ready, stop=stop):
             where = (*where, "service")
             _check_one_of({"command": command, "unit": action.unit}, where)
             _require(command != (), "the command is empty", (*where, "command"))
             _check_script(command if isinstance(command, str) else None, (*where, "command"))
             if ready:
-                _check_one_of({"tcp": ready.tcp, "http": ready.http, "run": ready.run}, (*where, "ready"))
+                probes: dict[str, object] = {"tcp": ready.tcp, "http": ready.http, "run": ready.run}
+                _check_seconds(ready.stable, (*where, "ready", "stable"), zero=True)
+                if not ready.stable or any(probe is not None for probe in probes.values()):
+                    _check_one_of(probes, (*where, "ready"))
                 _check_script(ready.run, (*where, "ready", "run"))
                 _check_seconds(ready.timeout, (*where, "ready", "timeout"))
+            if stop:
+                advice = "systemd stops a unit: set KillSignal= and TimeoutStopSec= in its file"
+                _require(action.unit is None, advice, (*where, "stop"))
+                _require(
+                    stop.signal_name in STOP_SIGNALS,
+                    f"expected one of {', '.join(STOP_SIGNALS)}, not {stop.signal!r}",
+                    (*where, "stop", "signal"),
+                )
+                _check_seconds(stop.timeout, (*where, "stop", "timeout"))
         case Call():
             _require(action.handler, "names no handler", (*where, "call"))
