@@ -1,6 +1,8 @@
 """A state kept in step with the log: decide, commit, and only then fold."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from hashlib import sha256
 
 import anyio
 import msgspec
@@ -20,8 +22,6 @@ CONFLICTS_IN_A_ROW = 100
 SNAPSHOT = "snapshot"
 SNAPSHOT_EVENTS = 1_000
 """The fewest events between two snapshots. A large state takes them less often."""
-
-_SNAPSHOT_HEADER = f"{VERSION}/1\n".encode()
 
 
 class Ledger:
@@ -72,7 +72,7 @@ class Ledger:
         ):
             return None
         self._snapshot_at = self.state.position
-        return _SNAPSHOT_HEADER + msgspec.json.encode(self.state)
+        return snapshot_header(State) + msgspec.json.encode(self.state)
 
     async def _catch_up(self) -> None:
         while True:
@@ -89,11 +89,11 @@ class Ledger:
 
     async def _load_snapshot(self) -> bool:
         """A snapshot is only a cache: one of another release, or of another history, is passed over."""
-        note = await self._store.get_note(SNAPSHOT)
-        if not (note and note.startswith(_SNAPSHOT_HEADER)):
+        note, header = await self._store.get_note(SNAPSHOT), snapshot_header(State)
+        if not (note and note.startswith(header)):
             return False
         try:
-            state = msgspec.json.decode(memoryview(note)[len(_SNAPSHOT_HEADER) :], type=State)
+            state = msgspec.json.decode(memoryview(note)[len(header) :], type=State)
         except msgspec.DecodeError:
             return False
         if [event.time for event in await self._store.read(state.position - 1, 1)] != [state.time]:
@@ -108,6 +108,12 @@ class Ledger:
             for event in events:
                 fold(self.state, event)
         return events
+
+
+@cache
+def snapshot_header(shape: type) -> bytes:
+    """Differs with the release, and with the name, type or default of any field within `shape`."""
+    return f"{VERSION}/{sha256(msgspec.json.encode(msgspec.json.schema(shape))).hexdigest()[:16]}\n".encode()
 
 
 def stamped(events: Sequence[Event], cause: int, time: float = 0.0, actor: str = "") -> list[Event]:

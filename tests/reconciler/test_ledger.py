@@ -1,4 +1,5 @@
 import anyio
+import msgspec
 import pytest
 
 from reconvene.adapters.sources import SystemSources
@@ -6,7 +7,7 @@ from reconvene.adapters.store import open_store
 from reconvene.domain import events as e
 from reconvene.projections.survey import Cache
 from reconvene.reconciler.history import verify
-from reconvene.reconciler.ledger import SNAPSHOT, SNAPSHOT_EVENTS, Ledger
+from reconvene.reconciler.ledger import SNAPSHOT, SNAPSHOT_EVENTS, Ledger, snapshot_header
 
 
 @pytest.fixture
@@ -62,3 +63,13 @@ async def test_a_snapshot_that_is_cut_short_or_of_another_release_or_history_is_
     writer, note = await with_snapshot(store)
     await store.put_notes({SNAPSHOT: spoil(note.replace(b'"n7"', b'"zz"'))})
     assert await ledger_of(store).refresh() == writer.state
+
+
+def test_a_snapshots_header_changes_with_any_field_of_the_state():
+    def header(*fields):
+        record = msgspec.defstruct("Record", fields)
+        return snapshot_header(msgspec.defstruct("State", [("records", dict[str, record])]))
+
+    shapes = [[("a", int, 0)], [("a", int, 1)], [("a", float, 0)], [("b", int, 0)], [("a", int), ("b", int)]]
+    assert len({header(*fields) for fields in shapes}) == len(shapes)
+    assert header(*shapes[0]) == header(*shapes[0])
