@@ -7,6 +7,7 @@ import pytest
 from tests.support.certificates import Authority
 from tests.support.fleet import Fleet
 from tests.support.mosquitto import Mosquitto
+from tests.support.released import Release
 
 _FLEETS = pytest.StashKey[list]()
 
@@ -68,6 +69,12 @@ def mosquitto_fleet(mosquitto, make_fleet):
 def any_fleet(request):
     """Runs the test on both brokers."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The first release, to run beside today's code."""
+    return Release(tmp_path_factory.mktemp("released"))
 
 
 @pytest.hookimpl(wrapper=True)

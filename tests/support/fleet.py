@@ -28,9 +28,7 @@ from tests.support.tools import Tools
 
 _PATIENCE_SECONDS = 90
 _PAUSE_SECONDS = 0.02
-_NEW_BOOT = (
-    "from reconvene.adapters.host.machine import LinuxMachine; LinuxMachine.boot_id = lambda _: {!r}\n"
-)
+NEW_BOOT = "from reconvene.adapters.host.machine import LinuxMachine; LinuxMachine.boot_id = lambda _: {!r}\n"
 
 
 class Blocking:
@@ -54,9 +52,10 @@ class Fleet(Tools):
 
     `mosquitto` is a running `Mosquitto`; without one the controller runs its own broker. `store` is the URL
     of an empty PostgreSQL database. `data` is where the home and the agents' folders go, if not in `folder`.
+    Without `create` there is no home yet, and no `api` until `reopen`.
     """
 
-    def __init__(self, folder, *, mosquitto=None, store=None, data=None):
+    def __init__(self, folder, *, mosquitto=None, store=None, data=None, create=True):
         super().__init__(Path(folder) / "tools")
         self.folder, self.data = Path(folder), Path(data or folder)
         self.home, self.mosquitto, self.store = self.data / "home", mosquitto, store
@@ -67,13 +66,14 @@ class Fleet(Tools):
         if store:
             self.env["RECONVENE_STORE"] = store
         self.controller, self.agents, self.processes = None, {}, []
-        self._agent_dirs = set()
+        self._agent_dirs, self._create = set(), create
 
     def __enter__(self):
         with ExitStack() as stack:
             self.portal = stack.enter_context(start_blocking_portal())
             self._opened = stack.enter_context(ExitStack())
-            self.reopen(create=True)
+            if self._create:
+                self.reopen(create=True)
             stack.callback(self.kill_everything)
             self._cleanup = stack.pop_all()
         return self
@@ -124,13 +124,13 @@ class Fleet(Tools):
         waiting.until(lambda: programs.is_listening(self.port) or not self.controller.is_running)
         return self.controller
 
-    def start_agent(self, node, *arguments, dir=None, broker=None, **options):
-        dir, token = Path(dir or self.agent_dir(node)), self.folder / f"{node}.token"
-        token.with_suffix(".new").touch(0o600)
-        token.with_suffix(".new").write_text(self.api.token(node))
-        token.with_suffix(".new").replace(token)
+    def start_agent(self, node, *arguments, dir=None, broker=None, token=None, **options):
+        dir, file = Path(dir or self.agent_dir(node)), self.folder / f"{node}.token"
+        file.with_suffix(".new").touch(0o600)
+        file.with_suffix(".new").write_text(token or self.api.token(node))
+        file.with_suffix(".new").replace(file)
         self._agent_dirs.add(dir)
-        place = ("--broker", broker or self.broker, "--dir", dir, "--token-file", token)
+        place = ("--broker", broker or self.broker, "--dir", dir, "--token-file", file)
         self.agents[node] = self.spawn("agent", node, *place, *arguments, name=node, **options)
         return self.agents[node]
 
@@ -154,7 +154,7 @@ class Fleet(Tools):
 
     def boot(self, node, **options):
         """Start its agent as after a boot. The machine's boot id is replaced in that process alone."""
-        prelude = _NEW_BOOT.format(os.urandom(8).hex())
+        prelude = NEW_BOOT.format(os.urandom(8).hex())
         return self.start_agent(node, prelude=prelude + options.pop("prelude", ""), **options)
 
     def kill_everything(self):
