@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from reconvene.domain.errors import ActionError, StoreError
 
+DEFAULT_ACL = "system.posix_acl_default"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -33,11 +35,44 @@ def sync_path(path: str | Path) -> None:
         os.close(fd)
 
 
-def make_folders(path: Path, *, sync: bool, mode: int = 0o755) -> None:
-    """Create `path` with `mode`, and any missing parents."""
+def by_descriptor(fd: int) -> Path:
+    return Path(f"/proc/self/fd/{fd}")
+
+
+def attribute(path: Path, name: str) -> bytes | None:
+    try:
+        return os.getxattr(path, name)
+    except OSError as error:
+        if error.errno not in (errno.ENODATA, errno.EOPNOTSUPP):
+            raise
+        return None
+
+
+def make_shared_folder(path: Path) -> None:
+    """Create a folder with mode 755 whatever the umask, or as the default ACL of its parent says."""
+    inherits = attribute(path.parent, DEFAULT_ACL) is not None
+    try:
+        path.mkdir(0o777 if inherits else 0o755)
+    except FileExistsError:
+        return
+    fd = os.open(path, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        mode = stat.S_IMODE(os.fstat(fd).st_mode)
+        if not inherits and mode & 0o755 != 0o755:
+            with suppress(PermissionError):  # a file system without modes, such as FAT
+                by_descriptor(fd).chmod(mode | 0o755)
+    finally:
+        os.close(fd)
+
+
+def make_folders(path: Path, *, sync: bool, mode: int | None = None) -> None:
+    """Create `path` with `mode`, and any missing parents. Those without a mode are shared."""
     if not path.is_dir():
         make_folders(path.parent, sync=sync)
-        path.mkdir(mode, exist_ok=True)
+        if mode is None:
+            make_shared_folder(path)
+        else:
+            path.mkdir(mode, exist_ok=True)
         if sync:
             sync_path(path.parent)
 
@@ -73,7 +108,7 @@ class Draft:
             os.fsync(self.fd)
         if not self._named:
             # The descriptor is unused, but makes Python call linkat(), which can follow the link.
-            os.link(f"/proc/self/fd/{self.fd}", self._name, src_dir_fd=self.fd)
+            os.link(by_descriptor(self.fd), self._name, src_dir_fd=self.fd)
             self._named = True
         self._name.replace(self._path)
         self._named = False

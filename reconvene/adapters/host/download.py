@@ -1,91 +1,143 @@
-"""Fetching a file by URL. Imported only when one is needed, for the sake of the agent's memory."""
+"""Fetching a file by URL. Imported only when one is needed, for the sake of the agent's memory.
+
+The SHA-256 alone says whether the bytes are right, so a download may resume from any server. What a bad
+range or a changed file has spoilt is thrown away, and fetched again from the start.
+"""
 
 import errno
+import logging
 import os
-from base64 import b64encode
+import re
 from collections.abc import Generator
 from contextlib import closing
-from hashlib import sha256
-from http.client import HTTPException
-from typing import BinaryIO
-from urllib.error import HTTPError, URLError
-from urllib.parse import quote, unquote, urlsplit
-from urllib.request import Request, build_opener
+from hashlib import file_digest
+from io import BufferedRandom
+from threading import Event
 
 import anyio
 
+from reconvene.adapters.host.web import Answer, FetchError, get, request_for, shown, source_faults
 from reconvene.domain.errors import ActionError
 from reconvene.domain.limits import KIB
 
+__all__ = ["download", "request_for"]
+
+log = logging.getLogger("reconvene")
+
 RETRY_SECONDS: tuple[float, ...] = (0.5, 1.0, 2.0, 4.0)
-"""The pause before each further try."""
-SILENCE_SECONDS = 30.0
+"""The pause before each further try. A try that gets further begins the list again."""
 BLOCK_BYTES = 256 * KIB
-
-
-class _FetchError(Exception):
-    def __init__(self, why: object, *, final: bool = False) -> None:
-        super().__init__(why)
-        self.final = final
-
-
-def request_for(url: str) -> Request:
-    """A request with spaces and accents escaped, and with a password moved from the URL to a header."""
-    parts = urlsplit(url)
-    credentials, _, server = parts.netloc.rpartition("@")
-    path, query = (quote(text, safe="%/:=&?~+!$,;'@()*[]") for text in (parts.path, parts.query))
-    request = Request(parts._replace(netloc=server, path=path, query=query).geturl())
-    request.add_header("User-Agent", "reconvene")
-    if credentials:
-        encoded = b64encode(unquote(credentials).encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {encoded}")
-    return request
 
 
 async def download(url: str, digest: str, fd: int) -> None:
     """Fill the file `fd` from `url`. Raises `ActionError` unless what arrived has this SHA-256."""
+    name, told = shown(url), ""
+    stalls = setbacks = 0
     # A cancelled fetch may sit in a read for a while yet. Once this is closed, it can write nothing more.
-    with open(fd, "wb", closefd=False) as target:
-        for pause in (*RETRY_SECONDS, None):
+    with open(fd, "r+b", closefd=False) as target, closing(_Transfer(url, digest, target)) as transfer:
+        while True:
+            had, transfer.rewound = target.tell(), False
             try:
-                await anyio.to_thread.run_sync(_fetch, url, digest, target, abandon_on_cancel=True)
-                return
-            except _FetchError as error:
-                if error.final or pause is None:
-                    shown = request_for(url).full_url.partition("?")[0]
-                    raise ActionError(f"cannot download {shown}: {error}") from error
+                if await anyio.to_thread.run_sync(transfer.advance, abandon_on_cancel=True):
+                    return
+                if target.tell() > had:
+                    continue
+                raise FetchError("the server sent another range than was asked for")
+            except FetchError as error:
+                if target.tell() > had:
+                    stalls = 0
+                elif transfer.rewound:
+                    setbacks += 1
+                else:
+                    stalls += 1
+                failures = max(stalls, setbacks)
+                if error.final or failures > len(RETRY_SECONDS):
+                    raise ActionError(f"cannot download {name}: {error}") from None
+                if str(error) != told:
+                    log.warning("cannot download %s: %s; trying again", name, told := str(error))
+                pause = max(RETRY_SECONDS[max(failures - 1, 0)], error.wait)
             await anyio.sleep(pause)
 
 
-def _fetch(url: str, digest: str, target: BinaryIO) -> None:
-    target.seek(0)
-    target.truncate()
-    seen = sha256()
-    disk = os.fstatvfs(target.fileno())
-    with closing(_blocks(url)) as blocks:
-        for block, to_come in blocks:
+class _Transfer:
+    """What has arrived is all of `target` before its position."""
+
+    def __init__(self, url: str, digest: str, target: BufferedRandom) -> None:
+        self._url, self._digest, self._target = url, digest, target
+        self._validator: str | None = None
+        self._closed = Event()
+        self.rewound = False
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def advance(self) -> bool:
+        """Ask for the rest. Returns whether the file is now whole, since a server may send it in parts."""
+        have, headers = self._target.tell(), {}
+        if have:
+            headers["Range"] = f"bytes={have}-"
+            if self._validator:
+                headers["If-Range"] = self._validator
+        with closing(get(self._url, headers, self._closed)) as answer:
+            if answer.status == 416 and have:
+                return self._verify(complete=True)
+            if not 200 <= answer.status < 300:
+                refusal = answer.refusal()
+                if have and answer.status in (400, 405, 412, 501):  # it may be the range that is refused
+                    self._rewind(0)
+                    refusal.final = False
+                raise refusal
+            start, size = self._extent(answer) if answer.status == 206 else (0, answer.to_come)
+            if start < have:
+                self._rewind(start)
+            if not start:
+                self._validator = answer.validator()
+            self._receive(answer)
+        if size is not None and self._target.tell() < size:
+            return False
+        return self._verify(complete=size is not None)
+
+    def _extent(self, answer: Answer) -> tuple[int, int | None]:
+        """Where a part starts, and the size of the whole if the server knows it."""
+        match = re.fullmatch(r"bytes (\d{1,19})-\d+/(\d{1,19}|\*)", answer.header("Content-Range"), re.I)
+        if not match or int(match[1]) > self._target.tell():
+            why = "the server sent another range than was asked for"
+        elif int(match[1]) and self._validator and answer.validator() not in (None, self._validator):
+            why = "the file changed on the server"
+        else:
+            return int(match[1]), None if match[2] == "*" else int(match[2])
+        self._rewind(0)
+        raise FetchError(why)
+
+    def _receive(self, answer: Answer) -> None:
+        disk = os.fstatvfs(self._target.fileno())
+        room = self._target.tell() + disk.f_bfree * disk.f_frsize
+        for block in _blocks(answer):
             # Or each try would fill the disk to the brim, for the node's services too.
-            if disk.f_blocks and target.tell() + len(block) + to_come > disk.f_bfree * disk.f_frsize:
+            if disk.f_blocks and self._target.tell() + len(block) + (answer.to_come or 0) > room:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            seen.update(block)
-            target.write(block)
-    if seen.hexdigest() != digest:
-        raise _FetchError(f"its sha256 is {seen.hexdigest()}, not {digest}")
+            self._target.write(block)
+
+    def _verify(self, *, complete: bool) -> bool:
+        """An answer without a length may have been cut short unseen, so its bytes are kept to go on from."""
+        self._target.seek(0)
+        seen = file_digest(self._target, "sha256").hexdigest()
+        if seen == self._digest:
+            return True
+        if complete:
+            self._rewind(0)
+        raise FetchError(f"its sha256 is {seen}, not {self._digest}")
+
+    def _rewind(self, size: int) -> None:
+        self._target.seek(size)
+        self._target.truncate()
+        self.rewound = True
 
 
-def _blocks(url: str) -> Generator[tuple[bytes, int], None, None]:
-    """Each block, and how many bytes are known to follow. Only the source's faults become `_FetchError`."""
-    try:
-        with build_opener().open(request_for(url), timeout=SILENCE_SECONDS) as response:
-            while block := response.read1(BLOCK_BYTES):
-                yield block, getattr(response, "length", None) or 0
-            if missing := getattr(response, "length", None):
-                raise _FetchError(f"the connection closed with {missing} bytes still to come")
-    except HTTPError as error:
-        error.close()
-        passing = error.code >= 500 or error.code in (408, 429)
-        raise _FetchError(f"HTTP {error.code} {error.reason}", final=not passing) from error
-    except URLError as error:
-        raise _FetchError(error.reason, final=isinstance(error.reason, str)) from error
-    except (OSError, HTTPException) as error:
-        raise _FetchError(error) from error
+def _blocks(answer: Answer) -> Generator[bytes, None, None]:
+    """Only the source's faults become `FetchError`, and not those of whoever writes the blocks."""
+    with source_faults():
+        while block := answer.read(BLOCK_BYTES):
+            yield block
+    if answer.to_come:
+        raise FetchError("the connection closed before the end")

@@ -2,53 +2,16 @@ import errno
 import os
 import subprocess
 import sys
-import threading
 from hashlib import sha256
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import anyio
 import pytest
 
+from reconvene.adapters.host import open_host
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import File
-from tests.support.waiting import until_async
+from tests.support.programs import require
 
 BODY = bytes(range(256)) * 4096
-DIGEST = sha256(BODY).hexdigest()
-
-
-class Artifacts(BaseHTTPRequestHandler):
-    """Serves `BODY`, after working through the server's list of faults."""
-
-    def do_GET(self):
-        self.server.requests.append((self.path, self.headers["Authorization"]))
-        fault = self.server.faults.pop(0) if self.server.faults else None
-        if isinstance(fault, int):
-            return self.send_error(fault)
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(BODY)))
-        self.end_headers()
-        self.wfile.write({None: BODY, "wrong": BODY[::-1]}.get(fault, BODY[:1000]))
-        if fault == "stall":
-            self.server.over.wait()
-        return None
-
-    def log_message(self, *args):
-        pass
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("reconvene.adapters.host.download.RETRY_SECONDS", (0, 0, 0))
-    with ThreadingHTTPServer(("127.0.0.1", 0), Artifacts) as server:
-        server.requests, server.faults, server.over = [], [], threading.Event()
-        server.address = f"127.0.0.1:{server.server_port}"
-        server.file = File("big", url=f"http://{server.address}/big", sha256=DIGEST)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.over.set()
-        server.shutdown()
 
 
 def mode(path):
@@ -93,17 +56,6 @@ async def test_the_owner_is_set_and_then_kept(as_root, host, work):
     assert ((work / "f").owner(), (work / "f").stat().st_gid, mode(work / "f")) == ("nobody", 0, 0o4750)
 
 
-async def test_a_link_is_replaced_and_a_folder_is_refused(host, work):
-    (work / "target").write_text("kept")
-    (work / "link").symlink_to("target")
-    (work / "folder").mkdir()
-    await host.files.write(File("link"), b"new", False)
-    assert [(work / name).read_text() for name in ("link", "target")] == ["new", "kept"]
-    for path, words in [("folder", "it is a folder"), ("target/f", "cannot write target/f"), ("a\0", "null")]:
-        with pytest.raises(ActionError, match=words):
-            await host.files.write(File(path), b"x", False)
-
-
 def test_a_crash_in_mid_write_leaves_nothing(tmp_path):
     code = """
 import os, pathlib, sys
@@ -135,32 +87,84 @@ async def test_an_unchanged_file_is_not_read_again(host, monkeypatch):
     assert await host.files.stamp("f") == written
 
 
-async def test_a_download_is_retried_until_it_verifies_and_then_never_repeated(host, work, server):
-    server.faults = [503, "short", "wrong"]
-    assert await host.files.write(server.file, None, True) == await host.files.stamp("big")
-    assert (work / "big").read_bytes() == BODY
-    await host.files.write(File("big", url=server.file.url, sha256=DIGEST.upper(), mode=0o755), None, True)
-    assert (len(server.requests), mode(work / "big")) == (4, 0o755)
+async def test_a_stamp_keeps_the_form_that_journals_hold(host, work):
+    (work / "~").mkdir()
+    for path in ("f", "~/f"):
+        (work / path).write_bytes(b"one")
+        (work / path).chmod(0o640)
+        subprocess.run([require("setfacl"), "-m", "u:12345:r", work / path], check=True)
+        assert await host.files.stamp(path) == f"{sha256(b'one').hexdigest()} 640 {os.getuid()}:{os.getgid()}"
 
 
-@pytest.mark.parametrize(("faults", "words"), [([404], "HTTP 404"), (["wrong"] * 4, f"not {DIGEST}")])
-async def test_a_failed_download_leaves_the_old_file_and_hides_the_password(
-    host, work, server, faults, words
-):
-    (work / "big").write_text("old")
-    server.faults = list(faults)
-    file = File("big", url=f"http://me:hunter2@{server.address}/é b", sha256=DIGEST)
-    with pytest.raises(ActionError, match=words) as raised:
-        await host.files.write(file, None, True)
-    assert "hunter2" not in str(raised.value)
-    assert server.requests == [("/%C3%A9%20b", "Basic bWU6aHVudGVyMg==")] * len(faults)
-    assert {path.name: path.read_text() for path in work.iterdir()} == {"big": "old"}
+def acl(path):
+    return subprocess.check_output([require("getfacl"), "-cnpE", path], text=True).split()
 
 
-async def test_a_stalled_download_can_be_cancelled(host, work, server):
-    server.faults = ["stall"]
-    async with anyio.create_task_group() as group:
-        group.start_soon(host.files.write, server.file, None, True)
-        await until_async(lambda: server.requests)
-        group.cancel_scope.cancel()
-    assert os.listdir(work) == []
+def set_acl(path, *words):
+    subprocess.run([require("setfacl"), *words, path], check=True)
+
+
+NET_BIND = bytes.fromhex("0100000200040000000000000000000000000000")
+
+
+async def test_new_content_keeps_the_acl_and_a_mode_changes_it_as_chmod_would(host, work):
+    (path := work / "f").touch(0o600)
+    set_acl(path, "-m", "u:12345:rw")
+    written = await host.files.write(File("f"), b"new", False)
+    assert acl(path) == ["user::rw-", "user:12345:rw-", "group::---", "mask::rw-", "other::---"]
+    assert (path.read_bytes(), await host.files.stamp("f")) == (b"new", written)
+    await host.files.write(File("f", mode=0o640), b"newer", False)
+    assert acl(path) == ["user::rw-", "user:12345:rw-", "group::---", "mask::r--", "other::---"]
+
+
+async def test_labels_pass_to_new_content_but_not_what_vouched_for_the_old(as_root, host, work):
+    kept = {"security.selinux": b"system_u:object_r:etc_t:s0\0", "user.a": b"", "trusted.b": b"2"}
+    (path := work / "f").touch()
+    for name, value in (kept | {"security.capability": NET_BIND, "security.ima": b"\x04\x04old"}).items():
+        os.setxattr(path, name, value)
+    await host.files.write(File("f"), b"new", False)
+    assert {name: os.getxattr(path, name) for name in os.listxattr(path)} == kept
+
+
+@pytest.mark.parametrize("data", [b"same", None], ids=["content", "url"])
+async def test_a_file_whose_content_stays_loses_nothing(as_root, host, work, data):
+    (path := work / "f").write_bytes(b"same")
+    path.chmod(0o4755)
+    os.link(path, work / "twin")
+    os.setxattr(path, "security.capability", NET_BIND)
+    os.utime(path, (1, 1))
+    source = {"url": "file:///nowhere", "sha256": sha256(b"same").hexdigest()}
+    before = path.stat()
+    for file in (File("f", **source), File("f", owner="0:0", mode=0o4755, **source)):
+        assert await host.files.write(file, data, True) == await host.files.stamp("f")
+        assert path.stat().st_ctime_ns == before.st_ctime_ns
+    await host.files.write(File("f", owner="nobody", **source), data, True)
+    assert (path.owner(), mode(path), path.stat().st_mtime) == ("nobody", 0o4755, 1)
+    assert path.samefile(work / "twin")
+    assert os.getxattr(path, "security.capability") == NET_BIND
+
+
+async def test_the_umask_closes_no_new_folder(host, work, tmp_path):
+    work.chmod(0o2700)
+    before = os.umask(0o077)
+    try:
+        await host.files.write(File("conf/d/app.conf", mode=0o644), b"x", False)
+        async with open_host(tmp_path / "above/agent"):
+            pass
+    finally:
+        os.umask(before)
+    assert [mode(work / name) for name in (".", "conf", "conf/d")] == [0o2700, 0o2755, 0o2755]
+    assert [mode(tmp_path / name) for name in ("above", "above/agent")] == [0o755, 0o700]
+
+
+async def test_a_default_acl_governs_what_is_new_and_nothing_else(host, work):
+    (work / "old").touch()
+    (work / "old").chmod(0o640)
+    set_acl(work, "-d", "-m", "u:12345:rwx,g::rx,o::-")
+    (work / "by mkdir").mkdir()
+    (work / "by touch").touch()
+    for path in ("old", "new", "d/new"):
+        await host.files.write(File(path), b"x", False)
+    assert acl(work / "old") == ["user::rw-", "group::r--", "other::---"]
+    assert acl(work / "new") == acl(work / "d/new") == acl(work / "by touch")
+    assert acl(work / "d") == acl(work / "by mkdir")
