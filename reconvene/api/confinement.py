@@ -6,8 +6,8 @@ It guards against accidents. Scripts are not sandboxed, and can do whatever thei
 import posixpath
 
 from reconvene.domain.errors import ActionError
-from reconvene.domain.spec import File, Ready, Reboot, Service
-from reconvene.reconciler.ports import Context, Host
+from reconvene.domain.spec import File, Reboot, Service
+from reconvene.reconciler.ports import Context, Host, NotReady, ServiceState
 
 
 def trespass(action: object) -> str | None:
@@ -48,19 +48,24 @@ class _Guard:
     async def reboot(self) -> None:
         _permit(Reboot())
 
-    async def start(self, service: Service, context: Context) -> None:
+    async def start(self, service: Service, context: Context, *, afresh: bool = False) -> str:
         _permit(service)
-        await self._host.services.start(service, context)
+        return await self._host.services.start(service, context, afresh=afresh)
 
-    async def stop(self, service: Service) -> None:
-        if not trespass(service):
-            await self._host.services.stop(service)
+    async def stop(self, service: Service) -> str:
+        return "" if trespass(service) else await self._host.services.stop(service)
 
-    async def is_running(self, service: Service) -> bool:
-        return not trespass(service) and await self._host.services.is_running(service)
+    async def state(self, service: Service) -> ServiceState:
+        if why := trespass(service):
+            return ServiceState("stopped", f"did not start: {why}")
+        return await self._host.services.state(service)
 
-    async def is_ready(self, ready: Ready, context: Context) -> bool:
-        return await self._host.services.is_ready(ready, context)
+    async def watch(self, service: Service) -> None:
+        await self._host.services.watch(service)
+
+    async def probe(self, service: Service, context: Context) -> NotReady | None:
+        _permit(service)
+        return await self._host.services.probe(service, context)
 
     async def tail(self, service: Service, size: int) -> bytes:
-        return await self._host.services.tail(service, size)
+        return b"" if trespass(service) else await self._host.services.tail(service, size)

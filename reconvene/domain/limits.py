@@ -28,6 +28,12 @@ STEP_SECRETS_BYTES = 1 * MIB
 # Attempts
 ATTEMPTS_PER_NODE = 64
 OUTPUT_TAIL_BYTES = 16 * KIB
+LAST_OUTPUT_BYTES = 4 * KIB
+"""What is reported of a service's output before it exited, or read of a failed probe's."""
+LAST_WORDS_CHARS = 500
+"""What an error quotes of that."""
+EARLIER_OUTPUT_BYTES = 64 * KIB
+"""What a node keeps of a service's earlier runs."""
 OUTPUTS_BYTES = 64 * KIB
 RESUMES_PER_ATTEMPT = 5
 NOTES_PER_ATTEMPT = 10

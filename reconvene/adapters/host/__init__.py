@@ -4,7 +4,6 @@ import fcntl
 import os
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
-from functools import partial
 
 import anyio
 
@@ -15,7 +14,7 @@ from reconvene.adapters.host.machine import LinuxMachine
 from reconvene.adapters.host.mailbox import Spool, leave_signal
 from reconvene.adapters.host.processes import POLL_SECONDS
 from reconvene.adapters.host.runs import Runs
-from reconvene.adapters.host.services import SERVICE_GRACE_SECONDS, LocalServices
+from reconvene.adapters.host.services import LocalServices
 from reconvene.domain.errors import InputError
 from reconvene.reconciler.ports import Host
 
@@ -28,7 +27,7 @@ PREDECESSOR_SECONDS = 3.0
 def _all_runs(layout: Layout) -> tuple[Runs, Runs, Runs]:
     return (
         Runs(layout, layout.scripts),
-        Runs(layout, layout.services, SERVICE_GRACE_SECONDS),
+        Runs(layout, layout.services),
         Runs(layout, layout.probes),
     )
 
@@ -61,7 +60,11 @@ async def open_host(dir: str | os.PathLike[str]) -> AsyncIterator[Host]:
         for run in await probing.runs():
             await probes.discard(run, probing)
         yield Host(
-            scripts, LocalFiles(layout.work), LocalServices(commands, probing), LinuxMachine(), mailbox
+            scripts,
+            LocalFiles(layout.work),
+            LocalServices(layout, commands, probing),
+            LinuxMachine(),
+            mailbox,
         )
 
 
@@ -70,7 +73,12 @@ async def stop_everything(dir: str | os.PathLike[str], *, kill: bool = False) ->
 
     Stop the agent first, or it will start them again. A script ended in this way has no exit status.
     """
+    scripts, commands, probing = _all_runs(layout := Layout(dir))
+    services = LocalServices(layout, commands, probing)
     async with anyio.create_task_group() as group:
-        for runs in _all_runs(Layout(dir)):
+        for runs in (scripts, commands, probing):
             for run in await runs.runs():
-                group.start_soon(partial(runs.end, run, kill=kill))
+                if kill:
+                    group.start_soon(runs.end, run, 0)
+                else:
+                    group.start_soon(services.shut_down if runs is commands else runs.stop, run)

@@ -6,8 +6,8 @@ import os
 import pwd
 import stat
 import struct
+import sys
 from pathlib import Path
-from shutil import which
 
 from reconvene.domain.errors import ActionError
 
@@ -15,6 +15,24 @@ _ACL = "system.posix_acl_access"
 _ENTRY = struct.Struct("<HHI")
 _OWNER, _USER, _GROUP, _MASK, _OTHERS = 0x01, 0x02, 0x04, 0x10, 0x20
 _UNNAMED = 0xFFFFFFFF
+
+# Python is the one program on every node that can change accounts. As it starts, it ignores two signals and
+# may set LC_CTYPE, neither of which is passed on.
+_BECOME = """
+import os, signal, sys
+name, uid, gid, *command = sys.argv[1:]
+with open("/proc/self/environ", "rb") as file:
+    env = dict(entry.split(b"=", 1) for entry in file.read().split(b"\\0") if b"=" in entry)
+for number in (signal.SIGPIPE, signal.SIGXFSZ):
+    signal.signal(number, signal.SIG_DFL)
+try:
+    os.initgroups(name, int(gid))
+    os.setgid(int(gid))
+    os.setuid(int(uid))
+    os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "reconvene", *command], env)
+except OSError as error:
+    sys.exit(f"cannot run as {name}: {error.strerror}")
+"""
 
 
 def find_account(user: str) -> pwd.struct_passwd:
@@ -45,9 +63,22 @@ def become(account: pwd.struct_passwd) -> list[str]:
     """The words that make the command after them run as `account`, with its groups."""
     if os.geteuid() != 0:
         raise ActionError(f"cannot run as {account.pw_name!r}: the agent is not root")
-    if (setpriv := which("setpriv")) is None:
-        raise ActionError(f"cannot run as {account.pw_name!r}: setpriv (util-linux) is not installed")
-    return [setpriv, f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--init-groups", "--"]
+    ids = [account.pw_name, str(account.pw_uid), str(account.pw_gid)]
+    return [sys.executable, "-I", "-S", "-c", _BECOME, *ids]
+
+
+def usual_environment(account: pwd.struct_passwd) -> dict[str, str]:
+    name = account.pw_name
+    return {"HOME": account.pw_dir, "USER": name, "LOGNAME": name, "SHELL": account.pw_shell or "/bin/sh"}
+
+
+def own_environment() -> dict[str, str]:
+    """This process's, without Reconvene's settings, and with what a service manager may have left out."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RECONVENE_")}
+    try:
+        return usual_environment(pwd.getpwuid(os.geteuid())) | env
+    except KeyError:  # a container may run under a bare number
+        return env
 
 
 def let_through(folder: Path) -> None:

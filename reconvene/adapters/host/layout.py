@@ -17,6 +17,7 @@ class Layout:
         self.scripts = self.root / "scripts"
         self.probes = self.root / "probes"
         self.services = self.root / "services"
+        self.service_notes = self.root / "service-notes"
         self.signals = self.root / "signals"
         self.warm = self.root / "warm"
         """Made by each agent once the services that it started again are ready."""
@@ -24,7 +25,7 @@ class Layout:
     def create(self) -> None:
         for folder in (self.root, self.work, self.signals):
             make_folders(folder, sync=True, mode=0o700)
-        for folder in (self.scripts, self.probes, self.services):
+        for folder in (self.scripts, self.probes, self.services, self.service_notes):
             make_folders(folder, sync=False, mode=0o700)
 
     def admit(self, account: pwd.struct_passwd) -> None:

@@ -43,6 +43,27 @@ class Process(NamedTuple):
     def has_in_environment(self, entry: bytes) -> bool:
         return entry in _read(self.pid, "environ").split(b"\0")
 
+    def variable(self, name: bytes) -> bytes:
+        entries = (entry.partition(b"=") for entry in _read(self.pid, "environ").split(b"\0"))
+        return next((value for key, _, value in entries if key == name), b"")
+
+    def is_in_control_group(self, name: bytes) -> bool:
+        return any(name in line.split(b"/") for line in _read(self.pid, "cgroup").splitlines())
+
+
+class Ending(NamedTuple):
+    gone: bool = True
+    killed: tuple[Process, ...] = ()
+    """Those that were still there when their time was up."""
+
+
+def exit_in_words(code: int | None) -> str:
+    if code is None:
+        return "exited with no status, as when its whole process group is killed"
+    with suppress(ValueError):
+        return f"exited with code {code} ({signal.Signals(code - 128).name})"
+    return f"exited with code {code}"
+
 
 def _read(pid: int, name: str) -> bytes:
     try:
@@ -90,12 +111,13 @@ async def await_exit(is_alive: Callable[[], bool]) -> None:
         pause = min(1.5 * pause, 10 * POLL_SECONDS)
 
 
-async def end(select: Callable[[list[Process]], Iterable[Process]], grace: float) -> bool:
-    """End the processes that `select` picks, and their descendants. Returns whether all are gone.
+async def end(select: Callable[[list[Process]], Iterable[Process]], grace: float) -> Ending:
+    """End the processes that `select` picks, and their descendants.
 
     SIGTERM is sent once, so the programs that a clean-up handler runs get the rest of `grace` seconds.
     """
     known: set[tuple[int, int]] = set()
+    killed: dict[int, Process] = {}
     deadline = anyio.current_time() + grace
     pause = POLL_SECONDS / 4
     while True:
@@ -105,10 +127,11 @@ async def end(select: Callable[[list[Process]], Iterable[Process]], grace: float
         )
         overdue = anyio.current_time() - deadline
         if not family or overdue > KILL_WAIT_SECONDS:
-            return not family
+            return Ending(not family, tuple(killed.values()))
         for process in family:
             if overdue >= 0:
                 send(process.pid, signal.SIGKILL)
+                killed[process.pid] = process
             elif not known:
                 send(process.pid, signal.SIGTERM, signal.SIGCONT)
         known.update(process.identity for process in family)

@@ -14,7 +14,7 @@ from reconvene.adapters.host import accounts, processes
 from reconvene.adapters.host.disk import as_action_error, write_all
 from reconvene.adapters.host.layout import Layout
 from reconvene.adapters.host.machine import boot_id
-from reconvene.adapters.host.processes import POLL_SECONDS, Process
+from reconvene.adapters.host.processes import KILL_WAIT_SECONDS, POLL_SECONDS, Ending, Process
 from reconvene.adapters.host.wrapper import FOLDER_FD, Record, Wrapper, read_output, read_record, spawn
 from reconvene.domain.errors import ActionError
 from reconvene.domain.limits import OUTPUTS_BYTES
@@ -22,6 +22,8 @@ from reconvene.reconciler.ports import Context, Exit
 
 SCRIPT_GRACE_SECONDS = 2.0
 """From SIGTERM to SIGKILL."""
+BEGIN_SECONDS = 1.0
+"""A stop waits this long for a wrapper to start its command, before it takes the wrapper for frozen."""
 DRAIN_SECONDS = 0.2
 DRAIN_ROUNDS = 15
 """The pump gets this many times `DRAIN_SECONDS` to catch up with a background child that never pauses."""
@@ -43,14 +45,28 @@ def _create(path: str, data: bytes, uid: int | None) -> None:
         os.close(fd)
 
 
+def _members(record: Record, everyone: list[Process]) -> list[Process]:
+    mark = f"RECONVENE_MARK={record.mark}".encode()
+    if (command := record.command) is None:
+        return [p for p in everyone if p.has_in_environment(mark)]
+    session = [p for p in everyone if p.session == command.session]
+    marked = [
+        p
+        for p in everyone
+        if p.identity == command.identity
+        or ((p.started >= command.started or p in session) and p.has_in_environment(mark))
+    ]
+    # Once a session has emptied, its id may be a stranger's; one known member vouches for it.
+    return marked + session if any(p in session for p in marked) else marked
+
+
 class Runs:
     """The `Scripts` port, over the runs kept in `folder`."""
 
-    def __init__(self, layout: Layout, folder: Path, grace: float = SCRIPT_GRACE_SECONDS) -> None:
+    def __init__(self, layout: Layout, folder: Path) -> None:
         self._layout = layout
         self._folder = folder
-        self._grace = grace
-        self._env = {name: value for name, value in os.environ.items() if not name.startswith("RECONVENE_")}
+        self._env = accounts.own_environment()
         self._wrappers: dict[str, Wrapper] = {}
 
     def _at(self, run: str) -> str:
@@ -73,7 +89,7 @@ class Runs:
         account = accounts.find_account(context.user) if context.user else None
         env = dict(self._env)
         if account:
-            env.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
+            env.update(accounts.usual_environment(account))
         env.update(context.env, RECONVENE_AGENT_DIR=str(self._layout.root))
         try:
             os.mkdir(folder, 0o700)
@@ -137,6 +153,14 @@ class Runs:
             await anyio.sleep(POLL_SECONDS)
         return record
 
+    def code(self, run: str) -> int | None:
+        return read_record(self._at(run)).code
+
+    async def await_end(self, run: str) -> None:
+        if wrapper := self._wrappers.get(run):
+            await wrapper.wait()
+        await processes.await_exit(lambda: self.is_running(run))
+
     async def wait(self, run: str) -> Exit | None:
         folder = self._at(run)
         if wrapper := self._wrappers.get(run):
@@ -178,37 +202,47 @@ class Runs:
         except OSError:  # the script removed or replaced it
             return b""
 
+    def members(self, run: str, everyone: list[Process]) -> list[Process]:
+        return processes.with_descendants(_members(read_record(self._at(run)), everyone), everyone)
+
     async def stop(self, run: str) -> None:
-        await self.end(run)
+        await self.end(run, SCRIPT_GRACE_SECONDS)
 
-    async def end(self, run: str, *, kill: bool = False) -> bool:
-        """Stop the run, which then has no exit unless it had one already. Returns whether all of it went."""
-        record = await self._begun(run)
-        if (command := record.command) is None or record.boot != boot_id():
-            return True
-        mark = f"RECONVENE_MARK={record.mark}".encode()
+    async def end(self, run: str, grace: float, first: signal.Signals | None = None) -> Ending:
+        """Stop the run, which then has no exit unless it had one already.
 
-        def select(everyone: list[Process]) -> list[Process]:
-            session = [p for p in everyone if p.session == command.session]
-            marked = [
-                p
-                for p in everyone
-                if p.identity == command.identity
-                or ((p.started >= command.started or p in session) and p.has_in_environment(mark))
-            ]
-            # Once a session has emptied, its id may be a stranger's; one known member vouches for it.
-            return marked + session if any(p in session for p in marked) else marked
-
-        if (
-            record.locked
-            and (leader := processes.look_up(command.session))
-            and leader.has_in_environment(mark)
-        ):
-            processes.send(leader.pid, signal.SIGKILL)
-        gone = await processes.end(select, 0.0 if kill else self._grace)
-        if gone and (wrapper := self._wrappers.get(run)):
-            await wrapper.wait()
-        return gone
+        All of it gets SIGTERM, or else the command alone gets `first`, and the rest SIGTERM once that has
+        exited. Whatever is left after `grace` seconds is killed.
+        """
+        with anyio.move_on_after(BEGIN_SECONDS):
+            await self._begun(run)
+        record = read_record(self._at(run))
+        if record.boot != boot_id() or not (record.command or record.locked):
+            return Ending()
+        family: set[tuple[int, int]] = set()
+        if (command := record.command) is None:
+            grace = 0
+        else:
+            leader = processes.look_up(command.session) if record.locked else None
+            if leader and leader.variable(b"RECONVENE_MARK") == record.mark.encode():
+                processes.send(leader.pid, signal.SIGKILL)
+            if first and command.is_alive():
+                # Noted now, since a child that has left the session is known only by its parent.
+                family = {p.identity for p in self.members(run, processes.table())}
+                processes.send(command.pid, first, signal.SIGCONT)
+                with anyio.move_on_after(grace) as waiting:
+                    await processes.await_exit(command.is_alive)
+                left = max(waiting.deadline - anyio.current_time(), SCRIPT_GRACE_SECONDS)
+                grace = 0 if command.is_alive() else left
+        ending = await processes.end(
+            lambda everyone: _members(record, everyone) + [p for p in everyone if p.identity in family], grace
+        )
+        if ending.gone and (wrapper := self._wrappers.get(run)):
+            with anyio.move_on_after(KILL_WAIT_SECONDS):
+                await wrapper.wait()
+        # The wrapper, the pump and the pump's programs are not the run's own.
+        killed = [p for p in ending.killed if command and p.pid != command.session]
+        return Ending(ending.gone, tuple(p for p in killed if record.pump not in (p.pid, p.parent)))
 
     async def tail(self, run: str, size: int) -> tuple[int, bytes]:
         wrapper = self._wrappers.get(run)

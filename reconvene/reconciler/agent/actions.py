@@ -2,7 +2,7 @@
 
 import inspect
 from base64 import b64decode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,19 +11,21 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError, unknown
 from reconvene.domain.limits import OUTPUT_TAIL_BYTES, OUTPUTS_BYTES
-from reconvene.domain.messages import Order, Output
-from reconvene.domain.spec import Call, File, Service
+from reconvene.domain.messages import Order
+from reconvene.domain.spec import Call, File, Ready, Service
 from reconvene.domain.work import as_outputs
 from reconvene.reconciler.agent.records import Running
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.site import Invocation, Site, task_name
-from reconvene.reconciler.agent.transcript import Transcript
+from reconvene.reconciler.agent.transcript import Transcript, readable, with_last_words
 from reconvene.reconciler.pacing import back_off, monotonic
-from reconvene.reconciler.ports import Exit
+from reconvene.reconciler.ports import Exit, ServiceState
 from reconvene.reconciler.tasks import is_failure
 
 FIRST_BREATH_SECONDS = 0.25
 """A service with no `ready` must still be running this long after it started."""
+PROBE_PAUSE_SECONDS = 0.5
+"""The longest."""
 
 
 class ScriptError(ActionError):
@@ -46,18 +48,13 @@ class Actions:
         await self._site.records.insist(lambda: self._scripts.start(run, script, context))
 
     async def follow_script(self, run: str) -> Exit | None:
-        """Wait for the script, passing its output on as it comes."""
+        """Wait for the script, reading its output as it comes."""
         self._transcript.begin()
-        sent, resend_at = self._transcript.end, 0.0
         while True:
             with anyio.move_on_after(max(0.5, self._site.voice.heartbeat / 4)):
                 ended = await self._scripts.wait(run)
                 break
             await self.read_output(run)
-            # Any message may be lost, and the last words of a script that hangs matter most.
-            if self._transcript.end != sent or (sent and monotonic() >= resend_at):
-                sent, resend_at = self._transcript.end, monotonic() + 2 * self._site.voice.heartbeat
-                await self._site.voice.send(Output(self._order.attempt, sent, self._transcript.text))
         await self.read_output(run, final=True)
         return ended
 
@@ -81,33 +78,84 @@ class Actions:
         )
         tasks.put(self._task, replace(tasks[self._task], files={**tasks[self._task].files, file.path: stamp}))
 
-    async def launch(self, service: Service) -> None:
+    async def launch(self, service: Service) -> str:
+        """Returns what had to be killed to make way for it, in words."""
         position = self._site.records.identity.position
-        await self._supervisor.start(
-            Running(service, self._task, self._env, self._work.user, self._order.secrets, position)
-        )
+        try:
+            return await self._supervisor.start(
+                Running(service, self._task, self._env, self._work.user, self._order.secrets, position)
+            )
+        except ActionError as error:
+            if service.unit is None:
+                raise
+            state = await self._site.host.services.state(service)
+            await self.read_service(service)
+            ending = f"; it {self._ending(state)}" if state.phase == "exited" else ""
+            raise ActionError(f"{' '.join(self._transcript.mask(str(error)).split())}{ending}") from error
 
-    async def await_ready(self, service: Service) -> None:
-        services, ready = self._site.host.services, service.ready
+    async def await_ready(self, service: Service, waiting: Callable[[str], None]) -> None:
+        """`waiting` is told what keeps the service from being ready, whenever that is known."""
+        try:
+            await self._until_stable(service, waiting)
+        except ActionError:
+            await self.read_service(service)
+            raise
+        self._supervisor.seen_ready(service.name)
+
+    async def _until_stable(self, service: Service, waiting: Callable[[str], None]) -> None:
+        """A probe that fails starts `stable` anew, for as long as `timeout` allows."""
+        services, ready, name = self._site.host.services, service.ready or Ready(), f"service {service.name}"
         context = self._site.context(self._env, self._work.user, self._order.secrets)
-        problem = f"service {service.name} exited"
-        if ready is None:
+        first = await services.state(service)
+        if not (ready.tcp or ready.http or ready.run):
             await anyio.sleep(FIRST_BREATH_SECONDS)
-        deadline, tries = monotonic() + (ready.timeout if ready else 0), 0
-        while await services.is_running(service):
-            if ready is None or (
-                await self._site.records.insist(partial(services.is_ready, ready, context))
-                and await services.is_running(service)
-            ):
-                return
-            if monotonic() >= deadline:
-                problem = f"service {service.name} was not ready within {ready.timeout:g}s"
-                break
-            await anyio.sleep(back_off(tries := tries + 1, 0.02, 0.5, 0))
-        printed = await services.tail(service, OUTPUT_TAIL_BYTES)
+        deadline, tries, seen = monotonic() + ready.timeout, 0, ""
+        since: float | None = None
+        failure = f"was not ready within {ready.timeout:g}s"
+        while True:
+            state, problem = await services.state(service), None
+            if state.phase == "running" and service.ready:
+                problem = await self._site.records.insist(partial(services.probe, service, context))
+                state = await services.state(service)
+            if not state.is_alive:
+                raise ActionError(
+                    f"{name} {self._ending(state)}" + (f"; before that, {seen}" if seen else "")
+                )
+            if state.restarts > first.restarts:
+                raise ActionError(
+                    await self._quoting(service, f"{name} exited, and systemd started it again")
+                )
+            if problem or state.phase == "changing":
+                seen = f"it {state.words}"
+                if problem:
+                    told = readable(self._transcript.mask, problem.total, problem.tail)
+                    seen = with_last_words(f"the last probe {problem.words}", told)
+                if since is not None:
+                    since, failure = None, f"did not stay ready for {ready.stable:g}s"
+                if service.ready and monotonic() >= deadline:
+                    raise ActionError(await self._quoting(service, f"{name} {failure}: {seen}"))
+                waiting(f"{name} was not ready: {seen}")
+            else:
+                since, seen = monotonic() if since is None else since, ""
+                if monotonic() >= since + ready.stable:
+                    return
+                waiting(f"{name} had not yet been ready for {ready.stable:g}s")
+            await anyio.sleep(back_off(tries := tries + 1, 0.02, PROBE_PAUSE_SECONDS, 0))
+
+    def _ending(self, state: ServiceState) -> str:
+        return with_last_words(state.words, readable(self._transcript.mask, state.total, state.tail))
+
+    async def _service_output(self, service: Service) -> tuple[int, bytes]:
+        printed = await self._site.host.services.tail(service, OUTPUT_TAIL_BYTES)
+        return len(printed) + (len(printed) >= OUTPUT_TAIL_BYTES), printed
+
+    async def _quoting(self, service: Service, error: str) -> str:
+        output = readable(self._transcript.mask, *await self._service_output(service))
+        return with_last_words(f"{error}; it last printed", output) if output.strip() else error
+
+    async def read_service(self, service: Service) -> None:
         self._transcript.begin()
-        self._transcript.take(len(printed) + (len(printed) >= OUTPUT_TAIL_BYTES), printed, final=True)
-        raise ActionError(problem)
+        self._transcript.take(*await self._service_output(service), final=True)
 
     async def call(self, call: Call) -> dict[str, str]:
         site, order = self._site, self._order

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError, FormatError, StoreError
 from reconvene.domain.limits import RESUMES_PER_ATTEMPT
-from reconvene.domain.messages import Order, Progress
+from reconvene.domain.messages import Order, Output, Progress
 from reconvene.domain.quorum import Observation
 from reconvene.domain.spec import Call, File, Reboot, Run, Service, WaitForSignal
 from reconvene.domain.values import references, unpack
@@ -44,6 +44,9 @@ PRECIOUS = "-once"
 
 STOP_RECORD_SECONDS = 1.0
 """A disk that refuses to record a stop delays it no longer than this."""
+
+OUTPUT_DELAY_SECONDS = 0.05
+"""Output waits this long for a result to travel with."""
 
 log = logging.getLogger("reconvene")
 
@@ -76,6 +79,8 @@ class Attempt:
         self._signalled = Alarm()
         self._transcript = Transcript(Masker(()), self._cursor.output, self._cursor.end)
         self._runs: list[str] = []
+        self._held_up = ""
+        """What a service is waiting for, in case the attempt's time runs out."""
         if self._begun and not self.result and self._cursor.phase != "pending":
             site.floor.occupy(order.attempt)
 
@@ -89,7 +94,8 @@ class Attempt:
         return self._begun and not self._cursor.result and self._halt != "stop" and len(self.signals) < waits
 
     def progress(self) -> Progress:
-        return Progress(self.order.attempt, self.order.stack, self.order.step, self._note, self.result)
+        note = self._note or self._cursor.killed
+        return Progress(self.order.attempt, self.order.stack, self.order.step, note, self.result)
 
     def halt(self, level: Halt) -> None:
         self._halt = tighter(self._halt, level)
@@ -108,11 +114,25 @@ class Attempt:
     async def run(self) -> None:
         async with self._site.task_locks[self.task]:
             try:
-                await self._finish(await self._outcome())
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._send_output)
+                    result = await self._outcome()
+                    tasks.cancel_scope.cancel()
+                await self._finish(result)
             finally:
                 self._site.floor.leave(self.order.attempt)
         for run in self._runs:
             await self._site.host.scripts.forget(run)
+
+    async def _send_output(self) -> None:
+        """Again and again: any message may be lost, and the last words of an attempt that hangs matter most."""
+        transcript, voice = self._transcript, self._site.voice
+        while True:
+            if transcript.end:
+                await voice.send(Output(self.order.attempt, transcript.end, transcript.text))
+                transcript.grown.ring(2 * voice.heartbeat)
+            await transcript.grown.wait()
+            await anyio.sleep(OUTPUT_DELAY_SECONDS)
 
     async def _outcome(self) -> Result:
         try:
@@ -151,7 +171,11 @@ class Attempt:
             return self._result("withdrawn")
         if self._halt == "stop":
             return self._result("stopped")
-        return self._result("failed", f"timed out after {self.order.work.timeout:g}s")
+        error = f"timed out after {self.order.work.timeout:g}s"
+        if self._held_up and isinstance(service := self.order.work.actions[self._cursor.index], Service):
+            await self._actions().read_service(service)
+            error += f"; {self._held_up}"
+        return self._result("failed", error)
 
     async def _prepare(self) -> bool:
         """Gather what the attempt needs, and say whether it may start."""
@@ -174,9 +198,8 @@ class Attempt:
             elif isinstance(action, WaitForSignal | Steer):
                 self._site.floor.leave(self.order.attempt)
             if self._cursor.index == 0 and not isinstance(action, Steer):
-                await self._supervisor.release(
-                    self.task, [each.name for each in actions if isinstance(each, Service)]
-                )
+                kept = [each.name for each in actions if isinstance(each, Service)]
+                await self._supervisor.release(self.task, self._record_kill, kept)
             outputs = self._cursor.outputs | await self._do(action, resumed)
             if self._transcript.mask.reveals(outputs):
                 raise ActionError(SECRET_IN_OUTPUT)
@@ -236,9 +259,9 @@ class Attempt:
             case Steer():
                 self._observed = await clusters.steer(self._site, action, self._say)
             case Release():
-                await self._supervisor.release(self.task)
+                await self._supervisor.release(self.task, self._record_kill)
                 if self._records.identity.damaged:
-                    await self._supervisor.stop_unrecorded(self.order.holds)
+                    await self._supervisor.stop_unrecorded(self.order.holds, self._record_kill)
             case Reboot():
                 if same_boot:
                     await self._site.floor.enter(self.order.attempt, alone=True)
@@ -246,11 +269,14 @@ class Attempt:
                     await anyio.sleep_forever()
             case Service():
                 launched = self._cursor.phase == "launched"
-                if not (launched and await self._site.host.services.is_running(action)):
+                if not (launched and (await self._site.host.services.state(action)).is_alive):
                     await self._resume(resumed)
-                    await actions.launch(action)
+                    self._hold_up(f"service {action.name} was still being stopped or started")
+                    self._record_kill(await actions.launch(action))
                     await self._save(phase="launched")
-                await actions.await_ready(action)
+                self._hold_up(f"service {action.name} was not ready, and no probe had ended")
+                await actions.await_ready(action, self._hold_up)
+                self._hold_up("")
             case File():
                 await self._resume(resumed)
                 await actions.write(action)
@@ -296,6 +322,17 @@ class Attempt:
 
     def _actions(self) -> Actions:
         return Actions(self._site, self._supervisor, self.order, self._transcript)
+
+    def _hold_up(self, words: str) -> None:
+        self._held_up = words
+
+    def _record_kill(self, words: str) -> None:
+        """Put it in the attempt's output, and in its note from now on."""
+        if words := self._transcript.mask(words):
+            log.warning("%s: %s", self.task, words)
+            self._transcript.remark(words)
+            self._advance(killed="; ".join(filter(None, (self._cursor.killed, words))))
+            self._site.voice.news()
 
     def _say(self, note: str) -> None:
         if note != self._note:

@@ -49,6 +49,8 @@ class Cursor(Value, frozen=True):
     result: Result | None = None
     deadline: float | None = None
     """When `remaining` runs out, on the monotonic clock of `boot`."""
+    killed: str = ""
+    """What the attempt had to kill, in words."""
 
 
 class Installed(Value, frozen=True):
@@ -71,6 +73,11 @@ class Running(Value, frozen=True):
     boot: str = ""
     released: bool = False
     """It is yet to be stopped, and is never to be started again."""
+    exits: int = 0
+    down: bool = False
+    """Its last exit has been counted, and it has not run since."""
+    cause: str = ""
+    output: str = ""
 
     @property
     def attempt(self) -> str:
@@ -164,7 +171,7 @@ class Records:
                 try:
                     return await job()
                 except StoreError as error:
-                    if job not in self._troubles:
+                    if self._troubles.get(job) != str(error):
                         log.error("%s; nothing is run until that is mended", error)
                         self._troubles[job] = str(error)
                         self._troubled()

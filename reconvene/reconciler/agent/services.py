@@ -3,19 +3,26 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import pairwise
+from math import inf
+from typing import Any
 
 import anyio
 from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError, StoreError
-from reconvene.domain.spec import Service
+from reconvene.domain.limits import LAST_OUTPUT_BYTES
+from reconvene.domain.spec import Service, Value
 from reconvene.reconciler.agent.records import Running
 from reconvene.reconciler.agent.site import Site
+from reconvene.reconciler.agent.transcript import readable, with_last_words
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
+from reconvene.reconciler.ports import ServiceState
 
 POLL_SECONDS = 1.0
-UNIT_POLL_SECONDS = 5.0
+"""Between looks at a service that is not up. Also the least time between two starts of it."""
 STEADY_SECONDS = 60.0
 """A service that stays up this long is forgiven its earlier exits."""
 EXITS_IN_A_ROW = 3
@@ -26,31 +33,98 @@ WARM_UP_SECONDS = 300.0
 log = logging.getLogger("reconvene")
 
 
+class Health(Value, frozen=True):
+    """How a service has fared since `attempt` started it. The texts are masked."""
+
+    task: str
+    attempt: str
+    up: bool
+    """It is running, and has been seen ready since it last started."""
+    exits: int = 0
+    """How often it has exited by itself. A boot is no exit."""
+    cause: str = ""
+    """How it last ended or failed to start, with its last words."""
+    output: str = ""
+    """The end of what it printed before its last exit."""
+
+
+@dataclass
+class _Watch:
+    """What this agent has seen of a service since an attempt started it."""
+
+    up: bool = False
+    started: float = -inf
+    failures: int = 0
+    """Exits and failed starts in a row."""
+    restarts: int | None = None
+    """systemd's count, as last seen."""
+    unknown: str = ""
+    """Why it cannot be looked at, as last logged."""
+
+
 class Supervisor:
     def __init__(self, site: Site) -> None:
         self._site, self._records, self._services = site, site.records, site.host.services
         self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
-        self._exits: dict[str, tuple[int, float]] = {}
-        """How often each has exited, and when it was last started again."""
+        self._watches: dict[str, _Watch] = defaultdict(_Watch)
         self._warming: dict[str, float] = {}
         """Services that were started again and have not been seen ready since, and how long to wait for each."""
-        self._alarm = Alarm()
+        self._tended: set[str] = set()
+        self._added = Alarm()
+        self._failed: Callable[[], None] = lambda: None
 
-    async def start(self, running: Running) -> None:
-        """It is recorded first, so that whatever was started is also kept running, or stopped."""
-        name = running.service.name
+    def health(self) -> dict[str, Health]:
+        return {
+            name: Health(each.task, each.attempt, self._watches[name].up, each.exits, each.cause, each.output)
+            for name, each in self._records.services.items()
+            if not each.released
+        }
+
+    async def start(self, running: Running) -> str:
+        """It is recorded first, so that whatever was started is also kept running, or stopped.
+
+        Returns what had to be killed to make way for it, in words.
+        """
+        name, killed = running.service.name, ""
         async with self._locks[name]:
-            if (old := self._records.services.get(name)) and old.service.unit != running.service.unit:
-                await self._services.stop(old.service)
+            old = self._records.services.get(name)
+            self._set_up(name, False)
+            if old and old.service.unit != running.service.unit:
+                killed = await self._services.stop(old.service)
             self._records.services.put(name, replace(running, boot=self._site.boot))
             await self._records.flush()
-            self._exits.pop(name, None)
+            self._watches[name] = _Watch(started=monotonic())
             self._warming.pop(name, None)
-            self._alarm.ring(POLL_SECONDS)
-            await self._records.insist(lambda: self._launch(running))
+            self._added.ring()
+            # Earlier output is kept only if every secret that it may hold will still be masked.
+            afresh = (
+                not old or old.attempt == running.attempt or bool(self._secrets(old) - self._secrets(running))
+            )
+            try:
+                return await self._records.insist(lambda: self._launch(running, afresh)) or killed
+            except ActionError as error:
+                self._count_failure(name, f"did not start: {self._site.masker()(str(error))}")
+                raise
 
-    async def release(self, task: str, keep: Collection[str] = ()) -> None:
-        """Stop the task's services. The release is durable first, so that no boot brings one back."""
+    def _secrets(self, running: Running) -> set[str]:
+        return {
+            self._site.cipher.unseal(self._records.identity.key, text) for text in running.secrets.values()
+        }
+
+    def seen_ready(self, name: str) -> None:
+        self._warming.pop(name, None)
+        self._set_up(name, True)
+
+    def _set_up(self, name: str, up: bool) -> None:
+        if (watch := self._watches[name]).up != up:
+            watch.up = up
+            self._site.voice.news()
+
+    async def release(self, task: str, tell: Callable[[str], None], keep: Collection[str] = ()) -> None:
+        """Stop the task's services, and `tell` of any kill.
+
+        The release is durable first, so that no boot brings one back.
+        """
         for name in reversed([name for name, each in self._records.services.items() if each.task == task]):
             async with self._locks[name]:
                 if (
@@ -58,19 +132,21 @@ class Supervisor:
                     and (running := self._records.services.get(name))
                     and running.task == task
                 ):
-                    self._records.services.put(name, replace(running, released=True))
+                    self._update(name, released=True)
                     await self._records.flush()
-                    await self._services.stop(running.service)
+                    self._set_up(name, False)
+                    tell(await self._services.stop(running.service))
                     self._records.services.drop(name)
                     self._warming.pop(name, None)
+                    del self._watches[name]
 
-    async def stop_unrecorded(self, holds: Sequence[str]) -> None:
+    async def stop_unrecorded(self, holds: Sequence[str], tell: Callable[[str], None]) -> None:
         """Stop the services among these resources that only a lost journal knew. A unit follows its service."""
         for resource, following in pairwise([*holds, ""]):
             kind, _, name = resource.partition(":")
             if kind == "service" and name not in self._records.services:
                 unit = following.removeprefix("unit:") if following.startswith("unit:") else None
-                await self._services.stop(Service(name, unit=unit))
+                tell(await self._services.stop(Service(name, unit=unit)))
 
     async def boot(self, at_work: Collection[str]) -> None:
         """Start what has ended while no agent ran, in the order in which it was first deployed.
@@ -78,12 +154,23 @@ class Supervisor:
         The tasks `at_work` may have stopped their own, so those are started only after a boot.
         """
         for name, running in sorted(self._records.services.items(), key=lambda item: item[1].position):
-            if running.boot != self._site.boot and not running.released:
-                if not await self._services.is_running(running.service):
-                    await self._revive(running)
-                self._records.services.put(name, replace(running, boot=self._site.boot))
+            if running.released:
+                continue
+            state, booted = await self._services.state(running.service), running.boot != self._site.boot
+            if state.phase == "running":
+                last = self._records.tasks.get(running.task)
+                unproven = (
+                    last and last.kept.attempt == running.attempt and last.kept.result.outcome != "succeeded"
+                )
+                self._watches[name].up = not (running.service.ready and (booted or unproven))
+            elif state.phase == "changing":
+                self._warm(running.service)
+            elif booted:
+                await self._revive(running)
             elif running.task not in at_work:
                 await self._tend(name)
+            if booted:
+                self._update(name, boot=self._site.boot)
 
     async def restore(self, attempt: str) -> None:
         """Start again whatever the attempt had started before it was cut short."""
@@ -93,7 +180,7 @@ class Supervisor:
                 if (
                     running
                     and running.attempt == attempt
-                    and not await self._services.is_running(running.service)
+                    and not (await self._services.state(running.service)).is_alive
                 ):
                     await self._revive(running)
 
@@ -122,61 +209,135 @@ class Supervisor:
 
     async def _is_starting(self, running: Running) -> bool:
         async with self._locks[running.service.name]:  # it may be in the middle of being started
-            if not (running.service.ready and await self._services.is_running(running.service)):
-                return False
+            state = await self._services.state(running.service)
+        if state.phase != "running":
+            return state.is_alive
         try:
-            context = self._site.context(running.env, running.user, running.secrets)
-            return not await self._services.is_ready(running.service.ready, context)
+            return not await self._is_ready(running)
         except (ActionError, StoreError):
             return False
 
+    async def _is_ready(self, running: Running) -> bool:
+        if not running.service.ready:
+            return True
+        context = self._site.context(running.env, running.user, running.secrets)
+        return await self._services.probe(running.service, context) is None
+
     def complaint(self, task: str, strict: bool) -> str | None:
-        for name, (count, _) in self._exits.items():
-            running = self._records.services.get(name)
-            if running and running.task == task and count >= (1 if strict else EXITS_IN_A_ROW):
-                return f"service {name} exited" + (f" {count} times in a row" if count > 1 else "")
+        for name, running in self._records.services.items():
+            watch = self._watches[name]
+            count = 0 if watch.up and monotonic() > watch.started + STEADY_SECONDS else watch.failures
+            if running.task == task and count >= (1 if strict else EXITS_IN_A_ROW):
+                times = f"exited {count} times in a row; the last time, it " if count > 1 else ""
+                return f"service {name} {times}{running.cause}"
         return None
 
-    async def run(self, exited: Callable[[], None]) -> None:
-        while True:
-            if services := self._records.services:
-                self._alarm.ring(
-                    UNIT_POLL_SECONDS
-                    if all(each.service.unit for each in services.values())
-                    else POLL_SECONDS
-                )
-            await self._alarm.wait()
-            for name in list(self._records.services):
-                if await self._tend(name):
-                    exited()
+    async def run(self, failed: Callable[[], None]) -> None:
+        """Each service is tended apart, so that one that is slow to stop or start delays no other."""
+        self._failed = failed
+        async with anyio.create_task_group() as tasks:
+            while True:
+                for name in [name for name in self._records.services if name not in self._tended]:
+                    self._tended.add(name)
+                    tasks.start_soon(self._keep, name)
+                await self._added.wait()
+
+    async def _keep(self, name: str) -> None:
+        tries = 0
+        while name in self._records.services:
+            alive = await self._tend(name)
+            running, watch = self._records.services.get(name), self._watches[name]
+            if alive and running and not watch.up and not self._site.task_locks[running.task].locked():
+                with suppress(ActionError, StoreError):
+                    is_ready = (
+                        await self._services.state(running.service)
+                    ).phase == "running" and await self._is_ready(running)
+                    if is_ready and watch is self._watches[name] and not self._locks[name].locked():
+                        self.seen_ready(name)
+            tries = 0 if watch.up else tries + 1
+            if alive and running:
+                with anyio.move_on_after(inf if watch.up else back_off(tries, 0.05, 5 * POLL_SECONDS, 0)):
+                    await self._services.watch(running.service)
+            else:
+                await anyio.sleep(back_off(tries, 0.05, POLL_SECONDS, 0))
+        self._tended.remove(name)
 
     async def _tend(self, name: str) -> bool:
-        """Start the service again if it has exited, unless its own step is at work and may have stopped it."""
+        """Start the service again if it has exited, unless its own step is at work and may have stopped it.
+
+        Returns whether it may be running now.
+        """
         async with self._locks[name]:
-            running = self._records.services.get(name)
-            if running is None or running.released or self._site.task_locks[running.task].locked():
+            running, watch = self._records.services.get(name), self._watches[name]
+            if running is None or running.released:
                 return False
-            count, started = self._exits.get(name, (0, -STEADY_SECONDS))
-            if await self._services.is_running(running.service):
-                if monotonic() > started + STEADY_SECONDS:
-                    self._exits.pop(name, None)
-                return False
-            if count and monotonic() < started + back_off(count - 1, POLL_SECONDS / 2, STEADY_SECONDS / 2, 0):
+            state = await self._services.state(running.service)
+            if state.phase == "unknown":
+                if state.words != watch.unknown:
+                    log.warning("service %s %s", name, self._site.masker()(state.words))
+                watch.unknown = state.words
+                return True
+            restarted = watch.restarts is not None and state.restarts > watch.restarts
+            watch.restarts, watch.unknown = state.restarts, ""
+            if restarted or state.phase != "running":
+                self._set_up(name, False)
+            if self._site.task_locks[running.task].locked():
+                return state.is_alive
+            if state.is_alive:
+                if restarted and not running.down:
+                    printed = await self._services.tail(running.service, LAST_OUTPUT_BYTES)
+                    total = len(printed) + (len(printed) >= LAST_OUTPUT_BYTES)
+                    words = "exited, and systemd started it again"
+                    self._count_exit(running, ServiceState("exited", words, total=total, tail=printed))
+                if self._records.services[name].down:
+                    watch.started = monotonic()
+                    self._update(name, down=False)
+                return True
+            if state.phase == "exited" and not running.down:
+                self._count_exit(running, state)
+            pause = back_off(max(watch.failures - 2, 0), POLL_SECONDS, STEADY_SECONDS / 2, 0)
+            if monotonic() < watch.started + pause:
                 return False
             log.warning("service %s has exited; starting it again", name)
-            self._exits[name] = (count + 1, monotonic())
-            await self._revive(running)
-            return True
+            return await self._revive(running)
 
-    async def _revive(self, running: Running) -> None:
-        if ready := running.service.ready:
-            self._warming[running.service.name] = monotonic() + min(ready.timeout, WARM_UP_SECONDS)
+    def _count_exit(self, running: Running, state: ServiceState) -> None:
+        name, mask = running.service.name, self._site.masker()
+        if monotonic() > self._watches[name].started + STEADY_SECONDS:
+            self._watches[name].failures = 0
+        output = readable(mask, state.total, state.tail)
+        self._update(name, exits=running.exits + 1, output=output)
+        self._count_failure(name, with_last_words(mask(state.words), output))
+
+    def _count_failure(self, name: str, cause: str) -> None:
+        log.warning("service %s %s", name, cause)
+        self._watches[name].failures += 1
+        self._update(name, down=True, cause=cause)
+        self._site.voice.news()
+        self._failed()
+
+    def _update(self, name: str, **changes: Any) -> None:
+        self._records.services.put(name, replace(self._records.services[name], **changes))
+
+    def _warm(self, service: Service) -> None:
+        if service.ready:
+            self._warming[service.name] = monotonic() + min(service.ready.timeout, WARM_UP_SECONDS)
+
+    async def _revive(self, running: Running) -> bool:
+        name = running.service.name
+        self._warm(running.service)
+        self._set_up(name, False)
+        self._watches[name].started, self._watches[name].restarts = monotonic(), None
         try:
-            await self._launch(running)
+            if killed := await self._launch(running):
+                log.warning("%s", killed)
         except (ActionError, StoreError) as error:
-            log.error("service %s did not start: %s", running.service.name, self._site.masker()(str(error)))
+            self._count_failure(name, f"did not start: {self._site.masker()(str(error))}")
+            return False
+        if self._records.services[name].down:
+            self._update(name, down=False)
+        return True
 
-    async def _launch(self, running: Running) -> None:
-        await self._services.start(
-            running.service, self._site.context(running.env, running.user, running.secrets)
-        )
+    async def _launch(self, running: Running, afresh: bool = False) -> str:
+        context = self._site.context(running.env, running.user, running.secrets)
+        return await self._services.start(running.service, context, afresh=afresh)

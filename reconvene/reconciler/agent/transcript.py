@@ -4,13 +4,15 @@ import codecs
 import re
 from collections.abc import Collection, Mapping
 
-from reconvene.domain.limits import OUTPUT_TAIL_BYTES
+from reconvene.domain.limits import LAST_WORDS_CHARS, OUTPUT_TAIL_BYTES
 from reconvene.domain.work import TRUNCATED
+from reconvene.reconciler.pacing import Alarm
 
 MASK = "***"
 SHORTEST_PIECE = 4
 """Lines and quoted stretches of a secret are masked on their own if they have this many characters."""
 SHORTEST_TELLING_LINE = 8
+LAST_WORDS_LINES = 3
 SECRET_IN_OUTPUT = "an output holds a secret, and outputs are kept in the log in clear"
 
 
@@ -62,6 +64,7 @@ class Transcript:
 
     def __init__(self, mask: Masker, text: str = "", end: int = 0) -> None:
         self.mask, self._text, self.end = mask, text, end
+        self.grown = Alarm()
         self.begin()
 
     def begin(self) -> None:
@@ -87,9 +90,15 @@ class Transcript:
         self._held = whole[len(whole) - keep :]
         self._add(whole[: len(whole) - keep])
 
+    def remark(self, text: str) -> None:
+        """Add a line of the agent's own."""
+        self._add("\n" * (self._text[-1:] not in ("", "\n")) + f"[{self.mask(text)}]\n")
+
     def _add(self, text: str) -> None:
         self._text = (self._text + text.replace("\0", "\ufffd"))[-OUTPUT_TAIL_BYTES:]
         self.end += len(text)
+        if text:
+            self.grown.ring()
 
     @property
     def text(self) -> str:
@@ -98,3 +107,19 @@ class Transcript:
         if len(data) <= OUTPUT_TAIL_BYTES and self.end == len(self._text):
             return self._text
         return TRUNCATED + data[len(TRUNCATED) - OUTPUT_TAIL_BYTES :].decode(errors="ignore")
+
+
+def readable(mask: Masker, total: int, tail: bytes) -> str:
+    """The last of `total` bytes, as masked text."""
+    transcript = Transcript(mask)
+    transcript.take(total, tail, final=True)
+    return transcript.text
+
+
+def with_last_words(sentence: str, output: str) -> str:
+    """The sentence, followed on its line by the last few lines of masked `output`."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    words = " | ".join(lines[-LAST_WORDS_LINES:])
+    if len(words) > LAST_WORDS_CHARS:
+        words = "..." + words[3 - LAST_WORDS_CHARS :]
+    return f"{sentence}: {words}" if words else sentence

@@ -3,7 +3,18 @@
 Monotonic time is the event loop's own, and so needs no port.
 """
 
-from reconvene.reconciler.ports.host import Context, Exit, Files, Host, Machine, Mailbox, Scripts, Services
+from reconvene.reconciler.ports.host import (
+    Context,
+    Exit,
+    Files,
+    Host,
+    Machine,
+    Mailbox,
+    NotReady,
+    Scripts,
+    Services,
+    ServiceState,
+)
 from reconvene.reconciler.ports.journal import Journal
 from reconvene.reconciler.ports.quorum import QuorumDriver
 from reconvene.reconciler.ports.sources import Cipher, Sources
@@ -20,8 +31,10 @@ __all__ = [
     "Journal",
     "Machine",
     "Mailbox",
+    "NotReady",
     "QuorumDriver",
     "Scripts",
+    "ServiceState",
     "Services",
     "Sources",
     "Store",

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol
 
-from reconvene.domain.spec import File, Ready, Service, Value
+from reconvene.domain.spec import File, Service, Value
 from reconvene.domain.work import Signal
 
 
@@ -62,22 +62,56 @@ class Files(Protocol):
         """`None` if the file is missing."""
 
 
+class ServiceState(Value, frozen=True):
+    """`changing` is a unit that systemd is starting or stopping. `stopped` is no fault of the service's."""
+
+    phase: Literal["running", "changing", "exited", "stopped", "unknown"]
+    words: str = ""
+    """Unless it is running: the rest of a sentence that begins with its name."""
+    restarts: int = 0
+    """How often systemd has started it again by itself."""
+    total: int = 0
+    tail: bytes = b""
+    """Once it has exited: the last of the `total` bytes that it printed."""
+
+    @property
+    def is_alive(self) -> bool:
+        return self.phase in ("running", "changing")
+
+
+class NotReady(Value, frozen=True):
+    """`words` end a sentence that begins "the probe". `tail` is the last of the `total` bytes that it was told."""
+
+    words: str
+    total: int = 0
+    tail: bytes = b""
+
+
 class Services(Protocol):
-    """Long-running processes and systemd units, which outlive the agent but not a boot."""
+    """Long-running processes and systemd units, which outlive the agent but not a boot.
 
-    async def start(self, service: Service, context: Context) -> None:
-        """Start it, after stopping whatever runs under its name. Raises `ActionError`."""
+    `start` and `stop` return a sentence if something had to be killed, and otherwise nothing.
+    """
 
-    async def stop(self, service: Service) -> None:
+    async def start(self, service: Service, context: Context, *, afresh: bool = False) -> str:
+        """Start it, after stopping whatever runs under its name. Raises `ActionError`.
+
+        With `afresh`, what was printed under that name is dropped.
+        """
+
+    async def stop(self, service: Service) -> str:
         """Does nothing if it is not running. Raises `ActionError`."""
 
-    async def is_running(self, service: Service) -> bool: ...
+    async def state(self, service: Service) -> ServiceState: ...
 
-    async def is_ready(self, ready: Ready, context: Context) -> bool:
-        """Probe once, briefly."""
+    async def watch(self, service: Service) -> None:
+        """Return when it may have ended."""
+
+    async def probe(self, service: Service, context: Context) -> NotReady | None:
+        """Ask once, briefly, whether it is ready. Raises `ActionError`."""
 
     async def tail(self, service: Service, size: int) -> bytes:
-        """The end of what it printed."""
+        """The end of what it printed, in this run and earlier ones."""
 
 
 class Machine(Protocol):

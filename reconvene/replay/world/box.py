@@ -1,8 +1,11 @@
 """A simulated machine: what it holds, and what of that outlives an agent, a reboot and a power cut."""
 
 from asyncio import TimerHandle
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import inf
 
+from reconvene.domain.spec import Service
 from reconvene.domain.work import Signal
 from reconvene.reconciler.ports import Context, Exit
 from reconvene.replay.world.process import Bell, Fate, Process
@@ -53,6 +56,8 @@ class Daemon:
 
     context: Context
     since: float
+    until: float = inf
+    """When it will exit by itself."""
 
 
 class Box:
@@ -67,6 +72,10 @@ class Box:
         self.journal = JournalFile()
         self.scripts: dict[str, Script] = {}
         self.daemons: dict[str, Daemon] = {}
+        self.lifetime: Callable[[Service, Context], float] = lambda service, context: inf
+        """How many seconds a service runs, after each start, before it exits by itself."""
+        self.shutdown: Callable[[Service], float] = lambda service: 0.0
+        """How many seconds a service needs in order to stop."""
         self.mail: dict[str, Signal] = {}
         self.answers: dict[str, str | None] = {}
         self.mail_came = Bell()

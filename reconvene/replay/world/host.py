@@ -6,11 +6,14 @@ from hashlib import sha256
 from math import inf
 from typing import Literal, Protocol
 
-from reconvene.domain.spec import File, Ready, Service, Value
+from reconvene.domain.spec import File, Service, Stop, Value
 from reconvene.domain.work import Signal
-from reconvene.reconciler.ports import Context, Exit, Host
+from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceState
 from reconvene.replay.world.box import Box, Daemon, Script
 from reconvene.replay.world.process import Process
+
+WATCH_SECONDS = 1.0
+"""A fault may take a service away unannounced, which is noticed within this time."""
 
 
 class Act(Value, frozen=True):
@@ -114,29 +117,54 @@ class _Files(_Port):
 
 
 class _Services(_Port):
-    async def start(self, service: Service, context: Context) -> None:
+    async def start(self, service: Service, context: Context, *, afresh: bool = False) -> str:
         def land() -> None:
             self._stop(service)
             if self._stage.service_starts(self._box, service, context):
-                self._box.daemons[service.name] = Daemon(context, asyncio.get_running_loop().time())
+                loop = asyncio.get_running_loop()
+                daemon = Daemon(context, loop.time(), loop.time() + self._box.lifetime(service, context))
+                self._box.daemons[service.name] = daemon
+                if daemon.until < inf:
+                    loop.call_at(daemon.until, self._exit, service.name, daemon)
 
+        killed = await self._wind_down(service)
         await self._process.write("the start of a service", land)
+        return killed
 
-    async def stop(self, service: Service) -> None:
+    def _exit(self, name: str, daemon: Daemon) -> None:
+        if self._box.daemons.get(name) is daemon:
+            del self._box.daemons[name]
+
+    async def stop(self, service: Service) -> str:
+        killed = await self._wind_down(service)
         await self._process.write("the stop of a service", lambda: self._stop(service))
+        return killed
+
+    async def _wind_down(self, service: Service) -> str:
+        needed = self._box.shutdown(service) if service.name in self._box.daemons else 0.0
+        allowed = (service.stop or Stop()).timeout
+        if needed:
+            await self._process.pause(min(needed, allowed))
+        return f"service {service.name} did not stop within {allowed:g}s, and was killed" * (needed > allowed)
 
     def _stop(self, service: Service) -> None:
         if service.name in self._box.daemons:
             self._stage.service_stops(self._box, service)
             del self._box.daemons[service.name]
 
-    async def is_running(self, service: Service) -> bool:
+    async def state(self, service: Service) -> ServiceState:
         await self._process.pause()
-        return service.name in self._box.daemons
+        running = service.name in self._box.daemons
+        return ServiceState("running") if running else ServiceState("exited", "exited with code 1")
 
-    async def is_ready(self, ready: Ready, context: Context) -> bool:
+    async def watch(self, service: Service) -> None:
+        daemon = self._box.daemons.get(service.name)
+        left = daemon.until - asyncio.get_running_loop().time() if daemon else 0.0
+        await self._process.pause(min(max(left, 0.001), WATCH_SECONDS))
+
+    async def probe(self, service: Service, context: Context) -> NotReady | None:
         await self._process.pause(0.02)
-        return bool(self._box.daemons)
+        return None if service.name in self._box.daemons else NotReady("got no answer")
 
     async def tail(self, service: Service, size: int) -> bytes:
         await self._process.pause()

@@ -13,9 +13,13 @@ from tests.support.waiting import until_async
 PLAIN = Context({})
 
 
+async def is_ready(host, ready, context):
+    return await host.services.probe(Service("web", ready=ready), context) is None
+
+
 async def ended(host, service):
     async def gone():
-        return not await host.services.is_running(service)
+        return not (await host.services.state(service)).is_alive
 
     await until_async(gone)
 
@@ -27,11 +31,11 @@ async def test_a_command_outlives_its_agent_and_a_start_replaces_it(folder, work
         return [int(word) for word in (work / "pids").read_text().split()] if (work / "pids").exists() else []
 
     async with open_host(folder) as host:
-        assert not await host.services.is_running(service)
+        assert not (await host.services.state(service)).is_alive
         await host.services.start(service, PLAIN)
     first = psutil.Process(*await until_async(pids))
     async with open_host(folder) as host:
-        assert await host.services.is_running(service)
+        assert (await host.services.state(service)).is_alive
         await host.services.start(service, PLAIN)
         assert first.pid not in [
             p.pid for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie"
@@ -39,7 +43,7 @@ async def test_a_command_outlives_its_agent_and_a_start_replaces_it(folder, work
         await until_async(lambda: len(pids()) == 2)
         await host.services.stop(service)
         await host.services.stop(service)
-        assert not await host.services.is_running(service)
+        assert not (await host.services.state(service)).is_alive
 
 
 async def test_arguments_stay_text_and_a_dead_service_leaves_its_last_words(host):
@@ -63,20 +67,20 @@ async def test_a_program_is_found_from_the_work_folder_or_named_as_missing(host,
     (work / "app").write_text("#!/bin/sh\nexec sleep 600")
     (work / "app").chmod(0o755)
     await host.services.start(service, PLAIN)
-    assert await host.services.is_running(service)
+    assert (await host.services.state(service)).is_alive
 
 
 async def test_tcp_and_http_probes_ask_the_service_itself(host, monkeypatch):
     port = free_port()
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
     tcp, http = Ready(tcp=f"127.0.0.1:{port}"), Ready(http=f"http://127.0.0.1:{port}")
-    assert not await host.services.is_ready(tcp, PLAIN)
-    assert not await host.services.is_ready(http, PLAIN)
+    assert not await is_ready(host, tcp, PLAIN)
+    assert not await is_ready(host, http, PLAIN)
     command = (sys.executable, "-m", "http.server", "--bind", "127.0.0.1", str(port))
     await host.services.start(Service("web", command), PLAIN)
-    await until_async(lambda: host.services.is_ready(tcp, PLAIN))
-    await until_async(lambda: host.services.is_ready(http, PLAIN))
-    assert not await host.services.is_ready(Ready(http=f"{http.http}/missing"), PLAIN)
+    await until_async(lambda: is_ready(host, tcp, PLAIN))
+    await until_async(lambda: is_ready(host, http, PLAIN))
+    assert not await is_ready(host, Ready(http=f"{http.http}/missing"), PLAIN)
 
 
 @pytest.mark.parametrize(
@@ -90,11 +94,11 @@ async def test_tcp_and_http_probes_ask_the_service_itself(host, monkeypatch):
 )
 async def test_an_address_that_can_never_answer_is_an_error(host, ready):
     with pytest.raises(ActionError, match="not an address"):
-        await host.services.is_ready(ready, PLAIN)
+        await is_ready(host, ready, PLAIN)
 
 
 async def test_a_script_probe_has_the_environment_and_leaves_nothing(host, folder):
     ready = Ready(run='[ "$STATE" = up ]')
-    assert await host.services.is_ready(ready, Context({"STATE": "up"}))
-    assert not await host.services.is_ready(ready, Context({"STATE": "down"}))
+    assert await is_ready(host, ready, Context({"STATE": "up"}))
+    assert not await is_ready(host, ready, Context({"STATE": "down"}))
     assert list((folder / "probes").iterdir()) == []

@@ -93,16 +93,16 @@ async def test_a_unit_is_restarted_on_its_new_file_and_stopped(host, units, tmp_
     service = Service("app", unit="app")
     log = tmp_path / "starts"
     log.touch()
-    assert not await host.services.is_running(service)
+    assert not (await host.services.state(service)).is_alive
     await host.services.stop(service)
     for version in ("one", "two", "three"):
         define(units, f"ExecStart=/bin/sh -c 'echo {version} >> {log}; exec sleep 600'")
         os.utime(units / "app.service", (0, 0))  # as an archive or a wrong clock would leave it
         await host.services.start(service, PLAIN)
         await until_async(lambda version=version: version in log.read_text())
-        assert await host.services.is_running(service)
+        assert (await host.services.state(service)).is_alive
     await host.services.stop(service)
-    assert not await host.services.is_running(service)
+    assert not (await host.services.state(service)).is_alive
     assert log.read_text().split() == ["one", "two", "three"]
 
 
@@ -112,10 +112,10 @@ async def test_a_corrected_unit_starts_after_a_bad_one_used_up_its_starts(host, 
     define(units, f"Type=exec\nExecStart=/no/such/program\n{limit}")
     with pytest.raises(ActionError, match=r"app\.service"):
         await host.services.start(service, PLAIN)
-    assert not await host.services.is_running(service)
+    assert not (await host.services.state(service)).is_alive
     define(units, f"Type=exec\nExecStart=/bin/sleep 600\n{limit}")
     await host.services.start(service, PLAIN)
-    assert await host.services.is_running(service)
+    assert (await host.services.state(service)).is_alive
 
 
 @pytest.mark.parametrize("name", ["missing", "--version", "a b; c", "app*"])
