@@ -1,6 +1,8 @@
 """The quorum driver for etcd 3.4 and later, over its JSON gateway."""
 
+import errno
 import os
+import socket
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
@@ -26,6 +28,12 @@ T = TypeVar("T")
 PROBE_SECONDS = 2.0
 CHANGE_SECONDS = 8.0
 ANSWER_BYTES = 1 * MIB
+_REFUSES, _SILENT = "refuses connections", "does not answer"
+_HANGS_UP = "hangs up without an answer (if it is up, check whether it wants https)"
+_DOWN = (_REFUSES, _SILENT, _HANGS_UP)
+"""How a dead or dying member looks. Any other fault leaves open whether the member is healthy."""
+_AUTH = "has authentication enabled, which the driver does not support"
+_AUTH_SIGNS = (b"user name is empty", b"permission denied", b"invalid auth token", b"CommonName of client")
 
 
 # The gateway sends 64-bit numbers as text, and leaves out whatever is zero or false.
@@ -59,6 +67,10 @@ class _Refusal(Value, frozen=True):
     error: str = ""
 
 
+class _Version(Value, frozen=True):
+    etcdserver: str
+
+
 class _Witness(Value, frozen=True):
     """A member that answered at `url`, with its own idea of the member list. A learner tells none."""
 
@@ -86,22 +98,43 @@ class _Gateway:
 
     async def post(self, url: str, method: str, body: object, kind: type[T], seconds: float) -> T:
         with anyio.move_on_after(seconds):
-            exchange = partial(self._exchange, url, method, msgspec.json.encode(body), seconds)
+            exchange = partial(self._exchange, url, f"v3/{method}", msgspec.json.encode(body), seconds)
             status, answer = await anyio.to_thread.run_sync(exchange, abandon_on_cancel=True)
+            if status == 404 and not answer.startswith(b'{"error"') and b'"etcdserver:' not in answer:
+                raise ActionError(await self._identify(url, seconds))
+            if status != 200 and any(sign in answer for sign in _AUTH_SIGNS):
+                raise ActionError(_AUTH)
+            if status == 400 and b"HTTPS" in answer:
+                raise ActionError("wants https")
             try:
                 if status == 200:
                     return msgspec.json.decode(answer, type=kind, strict=False)
                 refusal = msgspec.json.decode(answer, type=_Refusal)
             except (msgspec.DecodeError, UnicodeDecodeError):
                 raise ActionError(f"does not answer as etcd's gateway would (HTTP {status})") from None
-            raise ActionError(f"says: {refusal.message or refusal.error}")
-        raise ActionError("does not answer")
+            raise ActionError(f"says: {refusal.message or refusal.error or f'HTTP {status}'}")
+        raise ActionError(_SILENT)
 
-    def _exchange(self, url: str, method: str, body: bytes, seconds: float) -> tuple[int, bytes]:
+    async def _identify(self, url: str, seconds: float) -> str:
+        """What a server is that has no gateway."""
+        exchange = partial(self._exchange, url, "version", None, seconds)
+        _, answer = await anyio.to_thread.run_sync(exchange, abandon_on_cancel=True)
+        try:
+            version = msgspec.json.decode(answer, type=_Version).etcdserver
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return "is not etcd (HTTP 404)"
+        if version.startswith(("2.", "3.0.", "3.1.", "3.2.", "3.3.")):
+            return f"is etcd {version}, and the driver needs 3.4 or later"
+        return (
+            f"is etcd {version} without its JSON gateway (a --config-file needs "
+            "`enable-grpc-gateway: true`, and a peer port has none)"
+        )
+
+    def _exchange(self, url: str, path: str, body: bytes | None, seconds: float) -> tuple[int, bytes]:
         from http.client import HTTPConnection, HTTPException, HTTPSConnection, InvalidURL
-        from ssl import SSLCertVerificationError
+        from ssl import SSLCertVerificationError, SSLError
 
-        secure = url.startswith("https://")
+        secure, connected = url.lower().startswith("https://"), False
         try:
             parts = urlsplit(url)
             if not (parts.hostname and parts.scheme in ("http", "https")):
@@ -112,7 +145,9 @@ class _Gateway:
                 else HTTPConnection(parts.hostname, parts.port, timeout=seconds)
             )
             with closing(connection):
-                connection.request("POST", f"{parts.path.rstrip('/')}/v3/{method}", body)
+                connection.connect()
+                connected = True
+                connection.request("POST" if body else "GET", f"{parts.path.rstrip('/')}/{path}", body)
                 response = connection.getresponse()
                 return response.status, response.read(ANSWER_BYTES)
         except SSLCertVerificationError as error:
@@ -120,17 +155,26 @@ class _Gateway:
         except (ValueError, InvalidURL) as error:
             raise ActionError("is not an http or https URL") from error
         except ConnectionRefusedError as error:
-            raise ActionError("refuses connections") from error
+            raise ActionError(_REFUSES) from error
         except TimeoutError as error:
-            raise ActionError("does not answer") from error
+            raise ActionError(_SILENT) from error
+        except socket.gaierror as error:
+            raise ActionError("has a host name that does not resolve") from error
         except (OSError, HTTPException) as error:
+            if getattr(error, "errno", None) in (errno.EHOSTUNREACH, errno.ENETUNREACH):
+                raise ActionError(_SILENT) from error  # a dead host gives either, in turns
+            if not secure:
+                raise ActionError(
+                    _HANGS_UP if isinstance(error, OSError) else "does not speak HTTP"
+                ) from error
+            if not connected and not (isinstance(error, SSLError) and "ALERT" in str(error)):
+                raise ActionError("does not speak TLS (if it is up, check whether it wants http)") from error
             # A rejected client certificate arrives as an alert, a reset or an end of file, by chance.
-            hint = " (if it is up, check tls.cert and tls.key)" if secure else ""
-            raise ActionError(f"cannot be talked to{hint}") from error
+            raise ActionError("cannot be talked to (if it is up, check tls.cert and tls.key)") from error
 
     def _context(self) -> "SSLContext":
         """Made for each request, so that renewed certificates are picked up."""
-        from ssl import create_default_context
+        from reconvene.adapters.tls import client_context
 
         ca, cert, key = (
             path and self._folder / path for path in (self._tls.ca, self._tls.cert, self._tls.key)
@@ -139,7 +183,7 @@ class _Gateway:
             if not os.access(path, os.R_OK):
                 raise ActionError(f"needs {path}, which is missing or unreadable")
         try:
-            context = create_default_context(cafile=ca or None)
+            context = client_context(ca or None)
             if cert:
                 context.load_cert_chain(cert, key or None, password="")
         except OSError as error:
@@ -171,6 +215,17 @@ class _Gateway:
 
 def _plain(url: str) -> str:
     return url.rstrip("/")
+
+
+def _summary(faults: dict[str, str]) -> str:
+    """Each fault once, after the URLs that have it."""
+    urls: dict[str, list[str]] = defaultdict(list)
+    for url in sorted(faults):
+        urls[faults[url]].append(url)
+    return "; ".join(
+        f"{first}{f' (like {len(rest)} more)' if rest else ''} {fault}"
+        for fault, (first, *rest) in urls.items()
+    )
 
 
 def _our_cluster(witnesses: list[_Witness], peers: set[str]) -> int:
@@ -208,9 +263,7 @@ class EtcdDriver:
         peers = {_plain(endpoint.peer_url) for endpoint in cluster.endpoints}
         witnesses, faults = await gateway.ask(sorted(urls))
         if not any(witness.members for witness in witnesses):
-            raise ActionError(
-                "; ".join(f"{url} {faults[url]}" for url in sorted(faults)) or "no member answered"
-            )
+            raise ActionError(_summary(faults) or "no member answered")
         ours = _our_cluster(witnesses, peers)
 
         def ranked() -> list[_Witness]:
@@ -224,7 +277,8 @@ class EtcdDriver:
             if peers.isdisjoint(map(_plain, entry.peer_urls))
             for url in entry.client_urls
         }
-        witnesses += (await gateway.ask(sorted(others - urls)))[0]
+        outsiders, their_faults = await gateway.ask(sorted(others - urls))
+        witnesses += outsiders
         answered = ranked()
         statuses = {witness.id: witness.status for witness in answered}
 
@@ -237,7 +291,21 @@ class EtcdDriver:
 
         members = sorted(map(describe, answered[0].members), key=lambda member: (member.peer_url, member.id))
         voters = {member.id for member in members if not member.learner}
-        return Observation(tuple(members)), [witness for witness in answered if str(witness.id) in voters]
+        unseen = {
+            _plain(member.peer_url)
+            for member in members
+            if not (member.learner or int(member.id) in statuses)
+        }
+        hidden = others | {
+            _plain(each.client_url) for each in cluster.endpoints if _plain(each.peer_url) in unseen
+        }
+        blind = {
+            url: fault
+            for url, fault in (faults | their_faults).items()
+            if url in hidden and fault not in _DOWN
+        }
+        observed = Observation(tuple(members), _summary(blind) if unseen else "")
+        return observed, [witness for witness in answered if str(witness.id) in voters]
 
     async def apply(self, cluster: Cluster, change: Change) -> None:
         """A change that has already taken effect is not sent again."""

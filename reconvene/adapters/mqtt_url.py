@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from reconvene.adapters.tls import client_context
 from reconvene.domain.errors import InputError
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -98,7 +99,7 @@ def _tls(options: dict[str, str]) -> ssl.SSLContext:
         )
 
     try:
-        context = ssl.create_default_context(cafile=ca)
+        context = client_context(ca)
     except OSError as error:
         raise InputError("the broker's ca holds no PEM certificate", file=ca) from error
     if cert:

@@ -34,7 +34,10 @@ class Member(Value, frozen=True):
 
 
 class Observation(Value, frozen=True):
-    """A cluster as a driver saw it. No members means that none answered, and `error` says why."""
+    """A cluster as a driver saw it. No members means that none answered, and `error` says why.
+
+    Beside members, `error` says what kept the driver from seeing some that may well be healthy.
+    """
 
     members: tuple[Member, ...] = ()
     error: str = ""

@@ -111,13 +111,18 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     "catching_up": ("outside", "learner {who} is deployed, but does not answer", "mend its service"),
     "quorum_risk": (
         "outside",
-        "{action} is not safe: {healthy} of {voters} voters are healthy, and {needed} must stay so",
+        "{action} is not safe: {healthy} of {voters} voters are healthy, and {needed} must stay so{error}",
         "bring back the unhealthy member, or remove its node",
     ),
     "quorum_lost": (
         "outside",
-        "quorum is lost: {healthy} of {voters} voters are healthy, and {needed} are needed{error}",
+        "quorum is lost: {healthy} of {voters} voters are healthy, and {needed} are needed",
         "bring back enough members",
+    ),
+    "cluster_unseen": (
+        "outside",
+        "the driver can see {seen} of {voters} voters: {error}",
+        "bring back the members if they are down; else mend them, or the group's `client_url` or `tls`",
     ),
     "last_member": (
         "outside",

@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,6 +10,7 @@ from reconvene.adapters.etcd import EtcdDriver
 from reconvene.domain.errors import ActionError
 from reconvene.domain.quorum import Change, Cluster, Endpoint
 from reconvene.domain.spec import Tls
+from reconvene.projections.survey.quorum import next_change
 from tests.support.certificates import Authority
 from tests.support.etcd import Etcd
 from tests.support.waiting import until_async
@@ -134,3 +136,60 @@ def test_the_agents_adapters_load_no_http_client_until_one_is_needed():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "reconvene.adapters.host" in loaded
     assert not {"http.client", "urllib.request"} & set(loaded)
+
+
+def reached_at(cluster, url):
+    return replace(cluster, endpoints=(replace(cluster.endpoints[0], client_url=url),))
+
+
+async def test_members_without_a_gateway_are_not_taken_for_lost(etcd):
+    members = [etcd.member() for _ in range(3)]
+    for member, gateway in zip(members, (True, False, False), strict=True):
+        member.start(members, config_file={"enable-grpc-gateway": gateway})
+    await until_async(lambda: members[0].put(b"quorum", b"stands"))
+    for cluster, voters in ((etcd.cluster(), 3), (etcd.cluster(members[1:]), 0)):
+        observed = await seen(
+            cluster, lambda o, n=voters: o.voters == n and "(like 1 more) is etcd" in o.error
+        )
+        why = next_change(observed, []).text
+        assert "enable-grpc-gateway: true" in why
+        assert "quorum is lost" not in why
+
+
+async def test_a_wrong_scheme_or_port_is_named(etcd, tmp_path, authority):
+    (plain,) = etcd.found(1)
+    (folder := tmp_path / "secure").mkdir()
+    with Etcd(folder, authority) as secure_etcd:
+        (secure,) = secure_etcd.found(1)
+        for url, words in [
+            (plain.client_url.replace("http", "https"), "whether it wants http)"),
+            (secure.client_url.replace("https", "http"), "wants https"),
+            (plain.peer_url, "a peer port has none"),
+            (f"{plain.client_url}/elsewhere", "is not etcd"),
+        ]:
+            assert words in (await driver.observe(reached_at(secure_etcd.cluster(), url))).error
+
+
+async def test_a_server_of_another_protocol_is_named(etcd):
+    async def greet(reader, writer):
+        await reader.readuntil(b"{}")
+        writer.write(b"SSH-2.0-server\r\n")
+        writer.close()
+
+    etcd.member()
+    async with await asyncio.start_server(greet, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        assert "does not speak HTTP" in (await driver.observe(reached_at(etcd.cluster(), url))).error
+
+
+@pytest.mark.parametrize("kind", ["etcd", "secure_etcd"])
+async def test_authentication_is_named(kind, request):
+    etcd = request.getfixturevalue(kind)
+    (member,) = etcd.found(1)
+    assert member.ask("auth/user/add", name="root", password="secret")
+    assert member.ask("auth/role/add", name="root")
+    assert member.ask("auth/user/grant", user="root", role="root")
+    assert member.ask("auth/enable")
+    new = etcd.member()
+    with pytest.raises(ActionError, match="has authentication enabled"):
+        await driver.apply(etcd.cluster(), Change("add", new.name, new.peer_url))

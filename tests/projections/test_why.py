@@ -373,14 +373,14 @@ def clustered(count):
     return app(count=count, top=f"groups: {{web: {{quorum: {{driver: d, step: app, {urls}}}}}}}", more=reader)
 
 
-def observe(fleet, members):
+def observe(fleet, members, error=""):
     """Answer the open probe or change. In `members`, `-` marks the unhealthy and `?` learners."""
     listed = [
         Member(word.strip("-?"), f"p://{word.strip('-?')}", learner="?" in word, healthy="-" not in word)
         for word in members.split()
     ]
     node = next(each.issued.node for each in fleet.state.open_attempts() if each.issued.step == QUORUM)
-    fleet.finish(QUORUM, node, observed={"web": Observation(tuple(listed))})
+    fleet.finish(QUORUM, node, observed={"web": Observation(tuple(listed), error)})
     return fleet
 
 
@@ -463,6 +463,15 @@ def _():
 )
 def _():
     return observe(shrinking(), "n1 n2- n3-").why(QUORUM)
+
+
+@story(
+    "cluster_unseen",
+    "the driver can see 0 of 3 voters: it has no gateway",
+    "bring back the members if they are down; else mend them, or the group's `client_url` or `tls`",
+)
+def _():
+    return observe(shrinking(), "", error="it has no gateway").why(QUORUM)
 
 
 @story("last_member", "n1 is the cluster's last voter", "add a node, or: reconvene delete s")

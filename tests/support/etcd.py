@@ -58,8 +58,8 @@ class EtcdMember:
         self.peer_url = f"http://127.0.0.1:{free_port()}"
         self.process = None
 
-    def start(self, members, state="new"):
-        """`members` is the whole cluster, this member included."""
+    def start(self, members, state="new", *, config_file=None):
+        """`members` is the whole cluster, this member included. `config_file` is more settings, for such a file."""
         options = {
             "name": self.name,
             "data-dir": self._folder / self.name,
@@ -74,6 +74,11 @@ class EtcdMember:
             options |= {"cert-file": self._server.cert, "key-file": self._server.key}
             options |= {"trusted-ca-file": self._tls.ca, "client-cert-auth": "true"}
         command = [require("etcd"), *(f"--{name}={value}" for name, value in options.items())]
+        if config_file is not None:
+            (file := self._folder / f"{self.name}.yaml").write_text(
+                json.dumps(options | config_file, default=str)
+            )
+            command[1:] = [f"--config-file={file}"]
         with (self._folder / f"{self.name}.log").open("ab") as log:
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={})
 
@@ -87,6 +92,9 @@ class EtcdMember:
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)
+
+    def ask(self, method, **body):
+        return ask(self._port, self._tls, method, **body)
 
     def put(self, key, value):
         """Whether the write was acknowledged."""

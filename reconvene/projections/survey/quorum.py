@@ -83,14 +83,18 @@ def _departure(
 
 def at_risk(action: str, observed: Observation, needed: int) -> Reason:
     return reason(
-        "quorum_risk", action=action, healthy=observed.healthy, voters=observed.voters, needed=needed
+        "quorum_risk",
+        action=action,
+        healthy=observed.healthy,
+        voters=observed.voters,
+        needed=needed,
+        error=f" ({observed.error})" if observed.error else "",
     )
 
 
 def quorum_lost(observed: Observation, voters: int = 0) -> Reason:
     """`voters` is how many are believed to exist, for when no member answered."""
     voters = observed.voters or voters
-    error = f" ({observed.error})" if observed.error else ""
-    return reason(
-        "quorum_lost", healthy=observed.healthy, voters=voters, needed=majority(voters), error=error
-    )
+    if observed.error:
+        return reason("cluster_unseen", seen=observed.healthy, voters=voters, error=observed.error)
+    return reason("quorum_lost", healthy=observed.healthy, voters=voters, needed=majority(voters))
