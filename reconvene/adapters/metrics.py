@@ -28,6 +28,7 @@ STORE_PROBE_SECONDS = 2.0
 FRESH_SECONDS = 1.0
 """The figures of a large fleet, which are costly, are reused for this long."""
 _FEW_NODES = 100
+_NO_BROKER = "the broker is out of reach"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -80,7 +81,10 @@ class _Endpoint:
             return HTTPStatus.NOT_FOUND, "text/plain", b"there are /metrics and /health\n"
         problem = await self._problem()
         role = "leader" if self._loop.leading else "standby"
-        body = json.dumps({"healthy": problem is None, "role": role, "problem": problem}) + "\n"
+        health = {"healthy": problem is None, "role": role, "problem": problem}
+        if problem == _NO_BROKER and self._loop.link.trouble:
+            health["cause"] = self._loop.link.trouble
+        body = json.dumps(health) + "\n"
         return HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK, "application/json", body.encode()
 
     async def _problem(self) -> str | None:
@@ -93,7 +97,9 @@ class _Endpoint:
             return f"the log did not answer within {STORE_PROBE_SECONDS:g} s"
         except Error as error:
             return str(error)
-        return "the broker is out of reach" if self._loop.leading and not self._loop.link.is_up else None
+        if not self._loop.leading:
+            return None
+        return (self._loop.link.trouble or None) if self._loop.link.is_up else _NO_BROKER
 
     def collect(self) -> Iterator[Metric]:
         loop = self._loop

@@ -16,6 +16,7 @@ from reconvene.adapters.mqtt_url import BrokerAddress, parse_url
 from reconvene.domain.errors import LinkError
 from reconvene.domain.limits import MIB
 from reconvene.reconciler.ports import Connection
+from reconvene.reconciler.ports.transport import Receipt
 
 T = TypeVar("T")
 
@@ -26,6 +27,9 @@ HANDSHAKE_SECONDS = 10.0
 KEEPALIVE_SECONDS = 30
 _KEEPALIVE_CHECK_SECONDS = 5.0
 _MESSAGES_PER_WAKE = 500
+_RECEIPTS: dict[int, Receipt] = {0x00: "accepted", 0x10: "unheard", 0x87: "denied"}
+"""By the reason code of MQTT 5's PUBACK."""
+_NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "EOF occurred", "reset by peer")
 
 
 class MqttTransport:
@@ -46,6 +50,16 @@ class MqttTransport:
         finally:
             client.leave()
 
+    async def inquire(self, messages: Sequence[tuple[str, bytes]]) -> Sequence[Receipt]:
+        """Over a connection of its own, since only MQTT 5 tells, and not every broker speaks it."""
+        client = _Client(self._address, aiomqtt.ProtocolVersion.V5)
+        try:
+            return await client.inquire(messages)
+        except (aiomqtt.MqttError, OSError):
+            return ["unknown"] * len(messages)
+        finally:
+            client.leave()
+
 
 class _Connection:
     def __init__(self, client: "_Client") -> None:
@@ -60,7 +74,9 @@ class _Client(aiomqtt.Client):
     second, and it leaves the socket open when connecting is cancelled. Its options change none of that.
     """
 
-    def __init__(self, address: BrokerAddress) -> None:
+    def __init__(
+        self, address: BrokerAddress, protocol: aiomqtt.ProtocolVersion = aiomqtt.ProtocolVersion.V311
+    ) -> None:
         super().__init__(
             address.host,
             address.port,
@@ -68,7 +84,7 @@ class _Client(aiomqtt.Client):
             password=address.password,
             tls_context=address.tls,
             identifier="reconvene" + secrets.token_hex(7),  # every broker must accept 23 characters
-            clean_session=True,
+            protocol=protocol,  # in either, a session is clean unless it is asked to be kept
             keepalive=KEEPALIVE_SECONDS,
         )
         self._address = address
@@ -80,10 +96,13 @@ class _Client(aiomqtt.Client):
         self._inbox: list[tuple[str, bytes]] = []
         self._inbox_bytes = 0
         self._arrivals = 0
-        self._congested = False
+        self._congested = self._accepted = False
         self._changed = asyncio.Event()
         paho = self._client
         paho.disable_logger()
+        paho._reconnect_on_failure = (
+            False  # or it would block the loop to try MQTT 3.1 on a socket of its own
+        )
         paho.on_log = self._note_complaint
         paho.on_publish = paho.on_disconnect = paho.on_socket_open = paho.on_socket_unregister_write = None
         paho.on_socket_register_write = lambda *_: None  # its presence makes paho leave the writing to us
@@ -91,12 +110,49 @@ class _Client(aiomqtt.Client):
     async def join(self, subscription: str) -> None:
         try:
             await self.__aenter__()
+            self._accepted = True
             [granted] = await self.subscribe(subscription)
         except (aiomqtt.MqttError, OSError) as error:
-            raise LinkError(f"cannot connect to the broker {self._address}: {error}") from None
+            raise LinkError(f"cannot connect to the broker {self._address}: {self._explain(error)}") from None
         if getattr(granted, "is_failure", False):
-            raise LinkError(f"the broker {self._address} refused the subscription to {subscription}")
+            raise LinkError(
+                f"the broker {self._address} refused the subscription to {subscription}; check its ACL"
+            )
         self._client.on_log = None  # it has paho format a line for every message
+
+    def _explain(self, error: Exception) -> str:
+        text = str(error)
+        if "identifier not valid" in text:  # how Mosquitto refuses a keep-alive in MQTT 3.1.1
+            return f"{text} (Mosquitto says so if its max_keepalive is below {KEEPALIVE_SECONDS})"
+        # A refused certificate or a wrong scheme arrives as an alert, a reset or an end of file, by chance.
+        if self._broken and not self._accepted and not text.startswith("[code:"):
+            check = (
+                "the URL's cert and key"
+                if self._address.tls
+                else "whether the URL should begin with mqtts://"
+            )
+            return f"it ends the connection without accepting MQTT 3.1.1; check {check}"
+        if self._address.tls and any(sign in text for sign in _NO_TLS):
+            return "it does not complete a TLS handshake; check whether the URL should begin with mqtt://"
+        return text
+
+    async def inquire(self, messages: Sequence[tuple[str, bytes]]) -> list[Receipt]:
+        codes: dict[int, int] = {}
+
+        def acknowledged(client: Any, userdata: Any, mid: int, code: Any, properties: Any) -> None:
+            codes[mid] = code.value
+            self._changed.set()
+
+        async def ask(topic: str, payload: bytes) -> Receipt:
+            mid = self._client.publish(topic, payload, qos=1).mid
+            self._flush()
+            while mid not in codes:
+                await self._change()
+            return _RECEIPTS.get(codes[mid], "unknown")
+
+        await self.__aenter__()
+        self._client.on_publish = acknowledged
+        return [await self._wait_for(ask(*message), None) for message in messages]
 
     async def send(self, messages: Sequence[tuple[str, bytes]]) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
@@ -206,7 +262,12 @@ class _Client(aiomqtt.Client):
         # All the connections of a process check at the same moments, and so share one wake-up.
         beat = round(self._loop.time() / _KEEPALIVE_CHECK_SECONDS) + 1
         self._timer = self._loop.call_at(beat * _KEEPALIVE_CHECK_SECONDS, self._keep_alive)
+        complaint, self._complaint = (
+            self._complaint,
+            f"it has not answered a ping within {KEEPALIVE_SECONDS} s",
+        )
         self._client.loop_misc()
+        self._complaint = complaint
         if self._client.want_write():
             self._flush()
 

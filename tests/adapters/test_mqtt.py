@@ -4,12 +4,14 @@ import resource
 import signal
 import traceback
 from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
 
 import anyio
 import psutil
 import pytest
 
 from reconvene.adapters import mqtt
+from reconvene.adapters.broker import embedded_broker
 from reconvene.adapters.mqtt import MqttTransport
 from reconvene.domain.errors import InputError, LinkError
 from tests.support.certificates import Authority
@@ -158,3 +160,53 @@ async def test_descriptors_beyond_1024_work(mosquitto):
         for _ in range(1_100):
             stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
         await echo(mosquitto.url)
+
+
+async def test_a_wrong_scheme_or_a_missing_certificate_is_named(tmp_path, authority, mosquitto):
+    with Mosquitto(tmp_path / "secure", authority=authority, client_certificates=True) as secure:
+        for url, cause in [
+            (f"mqtt://127.0.0.1:{secure.port}", "should begin with mqtts://"),
+            (f"mqtts://127.0.0.1:{mosquitto.port}", "should begin with mqtt://"),
+            (f"{secure.url}?ca={authority.ca}", "cert and key"),
+        ]:
+            with pytest.raises(LinkError, match=cause):
+                await echo(url)
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (b"\x20\x02\x00\x02", "max_keepalive"),
+        (b"\x20\x02\x00\x01", "MQTT 3.1.1"),
+    ],
+)
+async def test_a_refusal_of_the_connection_is_named(answer, cause):
+    async with answering(answer) as url:
+        with pytest.raises(LinkError, match=cause):
+            await echo(url)
+
+
+async def test_a_denied_subscription_is_named(tmp_path):
+    plugin = next(Path("/usr/lib").glob("*/mosquitto_dynamic_security.so"), None)
+    if plugin is None:
+        pytest.skip("Mosquitto's dynamic security plugin is not installed")
+    (rules := tmp_path / "rules.json").write_text('{"defaultACLAccess": {"subscribe": false}}')
+    broker = Mosquitto(tmp_path, config=f"plugin {plugin}\nplugin_opt_config_file {rules}")
+    with broker, pytest.raises(LinkError, match="refused the subscription to t; check its ACL"):
+        await echo(broker.url)
+
+
+async def test_an_inquiry_tells_what_became_of_each_message(tmp_path):
+    (acl := tmp_path / "acl").write_text("topic t\ntopic vacant\n")
+    with Mosquitto(tmp_path, config=f"acl_file {acl}") as broker:
+        transport = MqttTransport(broker.url)
+        async with transport.connect("t") as connection:
+            receipts = await transport.inquire([("secret", b"1"), ("vacant", b"2"), ("t", b"3")])
+            assert receipts == ["denied", "unheard", "accepted"]
+            assert await connection.receive() == [("t", b"3")]
+
+
+async def test_a_broker_without_mqtt_5_tells_nothing_and_carries_on():
+    async with embedded_broker() as url:
+        assert await MqttTransport(url).inquire([("t", b"1")]) == ["unknown"]
+        await echo(url)

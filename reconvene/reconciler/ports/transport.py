@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import Literal, Protocol
+
+Receipt = Literal["accepted", "unheard", "denied", "unknown"]
+"""`accepted` means that someone is subscribed, though perhaps not allowed to read; `unheard`, that nobody is."""
 
 
 class Connection(Protocol):
@@ -18,3 +21,6 @@ class Connection(Protocol):
 class Transport(Protocol):
     def connect(self, subscription: str) -> AbstractAsyncContextManager[Connection]:
         """Connect and subscribe, or raise `LinkError`. The filter's last level may be `+`."""
+
+    async def inquire(self, messages: Sequence[tuple[str, bytes]]) -> Sequence[Receipt]:
+        """Publish each (topic, payload) if the broker can tell what becomes of it, and return what it tells."""

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from reconvene.domain.errors import LinkError
+from reconvene.reconciler.ports.transport import Receipt
 from reconvene.replay.world.process import Bell, Fate, Process
 
 LATENCY_SECONDS = 0.001
@@ -18,6 +19,9 @@ class SimBroker:
         self.losses = self.repeats = self.delays = 0.0
         self.cut_off: set[str] = set()
         """Places whose packets vanish, while their connections seem to stand."""
+        self.no_writing: set[str] = set()
+        self.no_reading: set[str] = set()
+        """Places that the ACL denies every topic, without a word."""
         self.on_publish: Callable[[str, bytes], None] = lambda topic, payload: None
         self.subscribers: dict[str, list[SimConnection]] = {}
 
@@ -38,12 +42,15 @@ class SimBroker:
             delay = LONGEST_DELAY_SECONDS * fate.random.random() ** 4 if fate.happens(self.delays) else 0.0
             asyncio.get_running_loop().call_later(LATENCY_SECONDS + delay, self.deliver, topic, payload)
 
+    def listeners(self, topic: str) -> list["SimConnection"]:
+        filters = (topic, topic.rpartition("/")[0] + "/+")
+        return [connection for each in filters for connection in self.subscribers.get(each, ())]
+
     def deliver(self, topic: str, payload: bytes) -> None:
-        for subscription in (topic, topic.rpartition("/")[0] + "/+"):
-            for connection in self.subscribers.get(subscription, ()):
-                if connection.process.place not in self.cut_off:
-                    connection.inbox.append((topic, payload))
-                    connection.arrived.ring()
+        for connection in self.listeners(topic):
+            if connection.process.place not in self.cut_off | self.no_reading:
+                connection.inbox.append((topic, payload))
+                connection.arrived.ring()
 
 
 class SimConnection:
@@ -73,7 +80,7 @@ class SimConnection:
             self.process.point("before a publish")
             self._check()
             self._broker.on_publish(topic, payload)
-            if self.process.place not in self._broker.cut_off:
+            if self.process.place not in self._broker.cut_off | self._broker.no_writing:
                 self._broker.send(topic, payload)
             self.process.point("after a publish")
 
@@ -103,3 +110,15 @@ class SimTransport:
             yield connection
         finally:
             connection.close()
+
+    async def inquire(self, messages: Sequence[tuple[str, bytes]]) -> Sequence[Receipt]:
+        broker, place = self._broker, self._process.place
+        self._process.check()
+        if not broker.up or place in broker.cut_off:
+            return ["unknown"] * len(messages)
+        if place in broker.no_writing:
+            return ["denied"] * len(messages)
+        for topic, payload in messages:
+            # A repeat of a real message is as much at the network's mercy as the first.
+            (broker.send if payload else broker.deliver)(topic, payload)
+        return ["accepted" if broker.listeners(topic) else "unheard" for topic, _ in messages]
