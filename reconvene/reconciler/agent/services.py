@@ -70,7 +70,7 @@ class Supervisor:
         self._warming: dict[str, float] = {}
         """Services that were started again and have not been seen ready since, and how long to wait for each."""
         self._tended: set[str] = set()
-        self._added = Alarm()
+        self._added, self._unsaved = Alarm(), Alarm()
         self._failed: Callable[[], None] = lambda: None
 
     def health(self) -> dict[str, Health]:
@@ -236,11 +236,18 @@ class Supervisor:
         """Each service is tended apart, so that one that is slow to stop or start delays no other."""
         self._failed = failed
         async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._save_exits)
             while True:
                 for name in [name for name in self._records.services if name not in self._tended]:
                     self._tended.add(name)
                     tasks.start_soon(self._keep, name)
                 await self._added.wait()
+
+    async def _save_exits(self) -> None:
+        """Apart from the tending, so that a full disk keeps no service from being started again."""
+        while True:
+            await self._unsaved.wait()
+            await self._records.flush()
 
     async def _keep(self, name: str) -> None:
         tries = 0
@@ -318,6 +325,8 @@ class Supervisor:
 
     def _update(self, name: str, **changes: Any) -> None:
         self._records.services.put(name, replace(self._records.services[name], **changes))
+        if "down" in changes:
+            self._unsaved.ring()
 
     def _warm(self, service: Service) -> None:
         if service.ready:

@@ -1,4 +1,5 @@
 import os
+import pwd
 import signal
 import subprocess
 import sys
@@ -8,12 +9,11 @@ import anyio
 import psutil
 import pytest
 
-from reconvene.adapters.host import open_host, processes, stop_everything
+from reconvene.adapters.host import open_host, processes, stop_everything, wrapper
 from reconvene.domain.errors import ActionError, InputError
 from reconvene.domain.limits import MIB, OUTPUTS_BYTES
 from reconvene.domain.spec import Service
 from reconvene.reconciler.ports import Context, Exit
-from tests.support.programs import require
 from tests.support.waiting import until_async
 
 PLAIN = Context({})
@@ -257,7 +257,6 @@ async def test_the_disks_are_flushed_after_the_script_and_before_its_exit_is_rec
 
 
 async def test_a_script_runs_as_another_user_who_cannot_read_what_is_private(as_root, host, work):
-    require("setpriv")
     script = """
         echo "$(id -un) $(id -G) $HOME" > /dev/stdout
         touch mine
@@ -315,3 +314,28 @@ async def test_stop_everything_ends_scripts_and_services(folder, work, kill):
 
 async def test_a_script_is_told_where_its_agent_is(host, folder):
     assert await run(host, 'printf %s "$RECONVENE_AGENT_DIR"') == (Exit(0), os.fsencode(folder))
+
+
+async def test_a_script_has_the_usual_environment_though_its_agent_has_not(folder, monkeypatch):
+    for name in ("HOME", "USER", "LOGNAME", "SHELL"):
+        monkeypatch.delenv(name, raising=False)
+    me = pwd.getpwuid(os.geteuid())
+    async with open_host(folder) as host:
+        _, printed = await run(host, "printenv HOME USER LOGNAME SHELL")
+    assert printed.decode().split() == [me.pw_dir, me.pw_name, me.pw_name, me.pw_shell]
+
+
+async def test_another_user_needs_no_setpriv_and_inherits_nothing_of_pythons(as_root, host, stand_in):
+    stand_in("setpriv", "echo unrecognized option; exit 1")
+    script = 'id -un; echo "[$LC_CTYPE]"; yes | head -n 1'
+    context = Context({"LANG": "C", "LC_ALL": "", "LC_CTYPE": ""}, user="nobody")
+    assert await run(host, script, context) == (Exit(0), b"nobody\n[]\ny\n")
+
+
+async def test_a_stop_ends_a_wrapper_that_froze_before_its_command_began(host, work, monkeypatch):
+    monkeypatch.setattr(wrapper, "_WRAPPER", "kill -STOP $$\n" + wrapper._WRAPPER)
+    await host.scripts.start("run", "touch ran", PLAIN)
+    with anyio.fail_after(60):
+        await host.scripts.stop("run")
+    assert await host.scripts.find("run") == "absent"
+    assert not (work / "ran").exists()

@@ -128,3 +128,45 @@ async def test_the_tail_of_a_unit_comes_from_the_system_journal(host, stand_in):
     program = stand_in("journalctl", 'echo "asked for $*"')
     assert shutil.which("journalctl") == str(program)
     assert await host.services.tail(Service("app", unit="my app"), 11) == b"unit=my app"
+
+
+async def in_phase(host, service, phase):
+    async def look():
+        state = await host.services.state(service)
+        return state.phase == phase and state
+
+    return await until_async(look)
+
+
+async def test_a_unit_that_is_activating_is_alive_and_one_that_failed_says_how(host, units, tmp_path):
+    service, go = Service("app", unit="app"), tmp_path / "go"
+    define(
+        units,
+        f"ExecStartPre=/bin/sh -c 'until [ -e {go} ]; do sleep 0.02; done'\nExecStart=/bin/sh -c 'exit 3'",
+    )
+    for words in (["daemon-reload"], ["start", "--no-block", "app"]):
+        subprocess.run(["systemctl", *words], check=True)
+    assert (await host.services.state(service)).is_alive
+    go.touch()
+    assert (
+        await in_phase(host, service, "exited")
+    ).words == "exited with code 3 (systemd's result: exit-code)"
+
+
+async def test_a_unit_that_systemd_keeps_restarting_is_not_taken_for_sound(host, units):
+    service = Service("app", unit="app")
+    define(units, "ExecStart=/bin/sh -c 'sleep 0.1; exit 1'\nRestart=always\nRestartSec=0")
+    await host.services.start(service, PLAIN)
+
+    async def restarts():
+        return (await host.services.state(service)).restarts
+
+    assert await until_async(restarts) >= 1
+
+
+async def test_a_kill_by_systemd_is_told(host, units, tmp_path):
+    service, up = Service("app", unit="app"), tmp_path / "up"
+    define(units, f"ExecStart=/bin/sh -c 'trap \"\" TERM; touch {up}; exec sleep 600'\nTimeoutStopSec=200ms")
+    await host.services.start(service, PLAIN)
+    await until_async(up.exists)
+    assert "was killed by systemd" in await host.services.stop(service)
