@@ -2,17 +2,18 @@
 
 PYTHON ?= python3
 PYTEST_FLAGS ?= -n auto --maxprocesses 8
+TESTS := tests
 DEV := .venv
 DEMO := .venv-demo
 
 .PHONY: test demo lint soak bench
 
 test: $(DEV)/installed
-	$(DEV)/bin/python -m pytest $(PYTEST_FLAGS)
+	$(DEV)/bin/python -m pytest $(PYTEST_FLAGS) $(TESTS)
 
 demo: $(DEMO)/installed
 	@set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
-	export RECONVENE_HOME="$$home" PATH="$$PWD/$(DEMO)/bin:$$PATH"; unset RECONVENE_STORE; \
+	export RECONVENE_HOME="$$home" PATH="$(abspath $(DEMO))/bin:$$PATH"; unset RECONVENE_STORE; \
 	echo '$$ reconvene up examples/web/stack.yaml --once'; \
 	reconvene up examples/web/stack.yaml --once; \
 	echo; echo '$$ reconvene replay'; \
