@@ -92,6 +92,8 @@ class Result(Value, frozen=True):
     end: int = 0
     """How many characters of output there were in all."""
     observed: dict[str, Observation] = {}
+    killed: str = ""
+    """The services that did not stop in time, and what was killed, in words."""
 
 
 class Signal(Value, frozen=True):

@@ -107,11 +107,11 @@ def test_a_kill_is_in_the_logs_and_the_events(fleet):
     told = "service db did not stop within 0.2s of SIGINT, and was killed (sleep)"
     fleet.until(lambda: len(fleet.results()) == 2)
     assert told in "".join(fleet.api.logs("db", "app", "a"))
-    assert told in [event.note for event in fleet.events("attempt_noted")]
+    assert told in fleet.cli("events").stdout
     fleet.lines("a", "started", 2)
     fleet.api.delete("db")
     fleet.wait("db", "deleted")
-    assert told in fleet.results()[-1].output
+    assert fleet.results()[-1].killed == told
 
 
 def test_what_a_script_printed_shows_while_its_attempt_waits(fleet):

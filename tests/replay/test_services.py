@@ -39,7 +39,7 @@ def test_a_slow_shutdown_is_killed_unless_stop_allows_for_it(sim, stop, kills):
     sim.apply(stack("2", stop=stop))
     assert sim.wait("s").state == "converged"
     results = [event.result for event in sim.events if hasattr(event, "result")]
-    assert sum("was killed" in result.output for result in results) == kills
+    assert sum("was killed" in result.killed for result in results) == kills
 
 
 def test_health_counts_exits_across_agents_and_no_boot(sim, monkeypatch):

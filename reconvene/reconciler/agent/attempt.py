@@ -94,8 +94,7 @@ class Attempt:
         return self._begun and not self._cursor.result and self._halt != "stop" and len(self.signals) < waits
 
     def progress(self) -> Progress:
-        note = self._note or self._cursor.killed
-        return Progress(self.order.attempt, self.order.stack, self.order.step, note, self.result)
+        return Progress(self.order.attempt, self.order.stack, self.order.step, self._note, self.result)
 
     def halt(self, level: Halt) -> None:
         self._halt = tighter(self._halt, level)
@@ -327,12 +326,11 @@ class Attempt:
         self._held_up = words
 
     def _record_kill(self, words: str) -> None:
-        """Put it in the attempt's output, and in its note from now on."""
+        """Put it in the attempt's output, and in its result."""
         if words := self._transcript.mask(words):
             log.warning("%s: %s", self.task, words)
             self._transcript.remark(words)
             self._advance(killed="; ".join(filter(None, (self._cursor.killed, words))))
-            self._site.voice.news()
 
     def _say(self, note: str) -> None:
         if note != self._note:
@@ -350,6 +348,7 @@ class Attempt:
             transcript.text,
             transcript.end,
             self._observed,
+            self._cursor.killed,
         )
 
     def _advance(self, **changes: Any) -> None:
