@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         DeposedError,
         Error,
         FormatError,
+        HistoryChangedError,
         InputError,
         RejectedError,
         StoreError,
@@ -81,7 +82,7 @@ _MODULES = {
     "api.fleet": "Fleet open",
     "api.files": "load schema validate",
     "domain.errors": "ConfirmationError DeposedError Error FormatError InputError RejectedError StoreError "
-    "SupersededError WaitTimeoutError",
+    "HistoryChangedError SupersededError WaitTimeoutError",
     "domain.events": "Event",
     "domain.quorum": "Change Cluster Endpoint Member Observation",
     "domain.spec": "Call File Group Node Quorum Ready Reboot Rollout Run Service Stack Step Tls "
@@ -112,6 +113,7 @@ __all__ = [
     "FleetStatus",
     "FormatError",
     "Group",
+    "HistoryChangedError",
     "InputError",
     "Invocation",
     "LocalFleet",

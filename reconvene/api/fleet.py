@@ -18,6 +18,7 @@ from reconvene.domain import views, wire
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Node, Stack
 from reconvene.domain.work import make_signal
+from reconvene.projections.state import State
 from reconvene.reconciler.commands import apply, nodes, secrets, steer
 from reconvene.reconciler.commands.lookup import node_named
 from reconvene.reconciler.facts import judge_signal
@@ -50,7 +51,7 @@ class Fleet(Reader):
 
     async def plan(self, stack: Stack, *, prune: bool = False) -> views.Plan:
         """What would run after `apply`. Nothing is stored."""
-        return apply.preview(await self._ledger.refresh(), stack, prune=prune)
+        return apply.preview(await self._state(), stack, prune=prune)
 
     async def rollback(self, stack: str) -> views.Applied:
         """A new revision with the steps and variables of the last different one that converged."""
@@ -64,7 +65,7 @@ class Fleet(Reader):
 
     async def cancel(self, stack: str, *, force: bool = False) -> tuple[views.OpenAttempt, ...]:
         """Stop the update and roll nothing back. Returns the attempts whose end is not confirmed yet."""
-        await self._ledger.command(lambda state: steer.cancel(state, stack, force=force))
+        await self._command(lambda state: steer.cancel(state, stack, force=force))
         return tuple(
             views.OpenAttempt(each.issued.step, each.issued.node, each.issued.attempt, each.halt == "stop")
             for each in self._ledger.state.open_attempts()
@@ -73,22 +74,22 @@ class Fleet(Reader):
 
     async def pause(self, stack: str) -> None:
         """Start nothing more, and let running attempts finish."""
-        await self._ledger.command(lambda state: steer.pause(state, stack))
+        await self._command(lambda state: steer.pause(state, stack))
 
     async def resume(self, stack: str) -> None:
         """Go on after `pause` or `cancel`."""
-        await self._ledger.command(lambda state: steer.resume(state, stack))
+        await self._command(lambda state: steer.resume(state, stack))
 
     async def retry(self, stack: str) -> None:
         """Try again whatever has failed."""
-        await self._ledger.command(lambda state: steer.retry(state, stack))
+        await self._command(lambda state: steer.retry(state, stack))
 
     async def approve(self, stack: str, step: str) -> None:
-        await self._ledger.command(lambda state: steer.approve(state, stack, step))
+        await self._command(lambda state: steer.approve(state, stack, step))
 
     async def rerun(self, stack: str, step: str, node: str | None = None) -> None:
         """Run a step again though nothing has changed, under its rollout limits."""
-        await self._ledger.command(lambda state: steer.rerun(state, stack, step, node))
+        await self._command(lambda state: steer.rerun(state, stack, step, node))
 
     async def resolve(
         self, stack: str, step: str, node: str, *, done: bool, outputs: Mapping[str, str] | None = None
@@ -128,18 +129,18 @@ class Fleet(Reader):
 
     async def lock_node(self, name: str) -> None:
         """Give it no new work, and let it hold up nobody."""
-        await self._ledger.command(lambda state: nodes.lock(state, name))
+        await self._command(lambda state: nodes.lock(state, name))
 
     async def unlock_node(self, name: str) -> None:
-        await self._ledger.command(lambda state: nodes.unlock(state, name))
+        await self._command(lambda state: nodes.unlock(state, name))
 
     async def remove_node(self, name: str, *, force: bool = False) -> None:
         """Undo its steps, then remove it and revoke its token. `force` skips the undo."""
-        await self._ledger.command(lambda state: nodes.remove(state, name, force=force))
+        await self._command(lambda state: nodes.remove(state, name, force=force))
 
     async def accept_node(self, name: str) -> None:
         """After a restore, adopt the results of a node that is ahead, or stop waiting for one that is silent."""
-        await self._ledger.command(lambda state: nodes.accept(state, name))
+        await self._command(lambda state: nodes.accept(state, name))
 
     async def token(self, name: str, *, rotate: bool = False) -> str:
         """What the node's agent needs. `rotate` revokes the one that it has."""
@@ -150,7 +151,7 @@ class Fleet(Reader):
         key, state = self._key(), await self._ledger.refresh()
         chosen = sorted(state.nodes) if names is None else [node_named(state, name).name for name in names]
         if rotate:
-            await self._ledger.command(lambda state: nodes.rotate(state, chosen))
+            await self._command(lambda state: nodes.rotate(state, chosen))
         return {name: wire.Token.issue(key, name, state.generations.get(name, 0)).text for name in chosen}
 
     # Operations
@@ -158,7 +159,7 @@ class Fleet(Reader):
     async def set_secret(self, name: str, value: str) -> None:
         """Steps that read it run again, under their rollout limits, unless it has this value already."""
         key = wire.sealing_key(self._key())
-        await self._ledger.command(lambda state: secrets.set_secret(state, name, value, key, AeadCipher()))
+        await self._command(lambda state: secrets.set_secret(state, name, value, key, AeadCipher()))
 
     async def backup(self, path: str | os.PathLike[str]) -> int:
         """Write the log and the fleet's key to a new file, while the fleet runs. Returns the last position."""
@@ -166,10 +167,24 @@ class Fleet(Reader):
 
         return await back_up(self._store, self._key(), Path(path))
 
+    async def _command(self, decide: Decider) -> Sequence[e.Event]:
+        return await self._ledger.command(self._on_this_history(decide))
+
     async def _rehearsed(self, decide: Decider) -> Sequence[e.Event]:
         """Decide once before taking the turn. With the cache warm, a large fleet's controller is not held up."""
+        decide = self._on_this_history(decide)
         decide(await self._ledger.refresh())
         return await self._ledger.command(decide)
+
+    def _on_this_history(self, decide: Decider) -> Decider:
+        """A command that is the first call to meet a replaced log is refused: its caller had another in mind."""
+        loss = self._loss
+
+        def checked(state: State) -> Sequence[e.Event]:
+            self._require_history(loss)
+            return decide(state)
+
+        return checked
 
     async def _revise(self, stack: Stack | str, decide: Decider) -> views.Applied:
         events = await self._rehearsed(decide)
@@ -178,6 +193,11 @@ class Fleet(Reader):
         return views.Applied(name, state.stacks[name].current.revision, changed, state.position)
 
     def _key(self) -> bytes:
+        if not self._home.exists():
+            raise InputError(
+                f"the store holds a fleet already, and its key is not in {self._home.path}; copy fleet.key there "
+                "from that fleet's home, or name an empty database for a new fleet"
+            )
         if wire.fleet_id(key := self._home.key()) != self._identity:
             raise InputError(f"the key in {self._home.path} belongs to another fleet than this log")
         return key

@@ -53,6 +53,7 @@ async def up(
     if store is None and not place.exists():
         check_local(State(), stack, allow_host=allow_host)
     async with fleets.open(home, create=True, store=store) as fleet:
+        fleet._key()
         with _alone_in(place.path):
             if await fleet.has_controller():
                 raise _taken(place.path)

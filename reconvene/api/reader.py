@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from math import inf
 
 import anyio
@@ -10,7 +9,14 @@ import msgspec
 
 from reconvene.domain import events as e
 from reconvene.domain import views
-from reconvene.domain.errors import InputError, StoreError, SupersededError, WaitTimeoutError, unknown
+from reconvene.domain.errors import (
+    HistoryChangedError,
+    InputError,
+    StoreError,
+    SupersededError,
+    WaitTimeoutError,
+    unknown,
+)
 from reconvene.domain.messages import Output
 from reconvene.domain.work import TRUNCATED
 from reconvene.projections.state import State
@@ -21,29 +27,41 @@ from reconvene.reconciler.commands.lookup import check_step, node_named, stack_n
 from reconvene.reconciler.commands.steer import locate
 from reconvene.reconciler.history import events_after, state_at, verify
 from reconvene.reconciler.ledger import Ledger
-from reconvene.reconciler.notes import LAST_SEEN, output_note
+from reconvene.reconciler.notes import LAST_SEEN, LOSS, Loss, output_note
 from reconvene.reconciler.ports import Store
+from reconvene.reconciler.setbacks import Setbacks
 
 OUTPUT_POLL_SECONDS = 0.25
 WATCHED_TASKS_PER_SECOND = 25_000
 REST_PER_SECOND_OF_WORK = 9
 """Following a stack takes at most a tenth of a core, however large the fleet."""
+LOSS_SHOWN_SECONDS = 24 * 3600
 
 
 class Reader:
+    """A query answers from the log as it is now. A wait raises `HistoryChangedError` if the log is replaced."""
+
     def __init__(self, store: Store, ledger: Ledger) -> None:
         self._store, self._ledger = store, ledger
-        self._cache = Cache()
+        self._loss = ledger.loss
+        """The last that a call has met. The ledger may have found a later one for the dashboard."""
         self._effort = 0.0
         self._led = True
+        self._following = Setbacks("following the log")
+
+    @property
+    def _cache(self) -> Cache:
+        return self._ledger.cache
 
     async def status(self, stack: str | None = None, *, at: int | None = None) -> views.FleetStatus:
         """Every stack, or one, and every node: now, or as of log position `at`."""
         if at is None:
             controller, seen = await self._store.has_leader(), await self._last_seen()
+            silent, noted = await self._store.leader_silence(), await self._store.get_note(LOSS)
             state, surveyed = await self._survey()
+            loss = _describe(self._loss, msgspec.json.decode(noted, type=Loss) if noted else None)
         else:
-            controller, seen = None, {}
+            controller, seen, silent, loss = None, {}, None, None
             surveyed = survey(state := await state_at(self._store, at))
         if stack is not None:
             stack_named(state, stack)
@@ -51,18 +69,18 @@ class Reader:
             name: stack_status(state, each) for name, each in surveyed.stacks.items() if stack in (None, name)
         }
         nodes = {name: node_status(state, name, seen) for name in sorted(state.nodes)}
-        return views.FleetStatus(state.position, stacks, nodes, controller)
+        return views.FleetStatus(state.position, stacks, nodes, controller, silent, loss)
 
     async def has_controller(self) -> bool:
         return await self._store.has_leader()
 
     async def nodes(self) -> dict[str, views.NodeStatus]:
-        seen, state = await self._last_seen(), await self._ledger.refresh()
+        seen, state = await self._last_seen(), await self._state()
         return {name: node_status(state, name, seen) for name in sorted(state.nodes)}
 
     async def why(self, stack: str, step: str | None = None, node: str | None = None) -> views.Why:
         """Why each task waits, down to the root cause, or what made it run."""
-        controller = await self._store.has_leader()
+        controller, silent = await self._store.has_leader(), await self._store.leader_silence()
         state, surveyed = await self._survey()
         record = stack_named(state, stack)
         if step is not None:
@@ -76,7 +94,7 @@ class Reader:
             for event in await self._store.read(position - 1, 1)
             if isinstance(event, e.Rejection) and step in (None, event.step)
         ]
-        return views.Why(stack, surveyed.stacks[stack].state, told, tuple(rejected), controller)
+        return views.Why(stack, surveyed.stacks[stack].state, told, tuple(rejected), controller, silent)
 
     async def wait(
         self, stack: str, *, revision: int | None = None, timeout: float | None = None
@@ -87,20 +105,24 @@ class Reader:
         `WaitTimeoutError` after `timeout` seconds.
         """
         deadline = anyio.current_time() + (inf if timeout is None else timeout)
+        loss = self._loss
         state, surveyed = await self._survey()
+        self._require_history(loss)
         while not self._is_over(state, surveyed, stack, revision):
             if anyio.current_time() >= deadline:
                 now = stack_status(state, surveyed.stacks[stack])
                 why = f": {now.reason}" if now.reason else ""
                 raise WaitTimeoutError(f"stack {stack} is still {now.state} after {timeout:g}s{why}")
-            state, surveyed = await self._next_survey(surveyed, deadline)
+            state, surveyed = await self._next_survey(surveyed, loss, deadline)
         now = stack_status(state, surveyed.stacks[stack])
         _check_revision(state.stacks[stack].current, now, revision)
         return now
 
     async def watch(self, stack: str, *, revision: int | None = None) -> AsyncIterator[views.StackStatus]:
         """Yield the stack's status as it changes, until `wait` would return or raise."""
+        loss = self._loss
         state, surveyed = await self._survey()
+        self._require_history(loss)
         while True:
             over, current = self._is_over(state, surveyed, stack, revision), state.stacks[stack].current
             yield (now := stack_status(state, surveyed.stacks[stack]))
@@ -108,7 +130,7 @@ class Reader:
                 _check_revision(current, now, revision)
                 return
             await anyio.sleep(len(now.tasks) / WATCHED_TASKS_PER_SECOND)
-            state, surveyed = await self._next_survey(surveyed)
+            state, surveyed = await self._next_survey(surveyed, loss)
 
     async def events(
         self,
@@ -129,23 +151,24 @@ class Reader:
             for name, value in (("stack", stack), ("node", node), ("kind", kind))
             if value is not None
         }
+        stamp = next((event.time for event in await self._store.read(after - 1, 1)), None) if after else None
         while True:
-            async for event in events_after(self._store, after):
-                after = event.position
+            async for event in events_after(self._store, after, stamp=stamp):
+                after, stamp = event.position, event.time
                 if all(getattr(event, name, None) == value for name, value in wanted.items()):
                     yield event
             if not follow:
                 return
-            await self._store.moved(after)
+            await self._store.moved(after, stamp)
 
     async def logs(self, stack: str, step: str, node: str, *, follow: bool = False) -> AsyncIterator[str]:
         """The end of the output of the task's open or last attempt; with `follow`, until that attempt ends."""
         state, surveyed = await self._survey()
-        key, shown = locate(state, stack, step, node), 0
+        key, shown, loss = locate(state, stack, step, node), 0, self._loss
         while follow and not (state.task(key).open or state.task(key).closed):
             if surveyed.stacks[stack].state in views.FINAL:
                 return
-            state, surveyed = await self._next_survey(surveyed)
+            state, surveyed = await self._next_survey(surveyed, loss)
             key = locate(state, stack, step, node)
         task = state.task(key)
         attempt = task.open.issued.attempt if task.open else task.closed
@@ -159,7 +182,8 @@ class Reader:
             if not follow:
                 return
             await anyio.sleep(OUTPUT_POLL_SECONDS)
-            state = await self._ledger.refresh()
+            state = await self._state()
+            self._require_history(loss)
         if attempt:
             async for event in events_after(self._store, since):
                 if isinstance(event, e.AttemptClosed) and event.attempt == attempt:
@@ -169,21 +193,36 @@ class Reader:
 
     async def verify(self) -> views.Verification:
         """Read the whole log, and compare the live state and verdicts with a fresh fold of it."""
-        return await verify(self._store, self._ledger, self._cache)
+        return await verify(self._store, self._ledger)
+
+    async def _state(self) -> State:
+        state, self._loss = await self._ledger.refresh(), self._ledger.loss
+        return state
+
+    def _require_history(self, loss: Loss | None) -> None:
+        self._loss = self._ledger.loss
+        self._ledger.require_history(loss)
 
     async def _survey(self) -> tuple[State, Survey]:
-        state = await self._ledger.refresh()
+        state = await self._state()
         return state, survey(state, self._cache)
 
-    async def _next_survey(self, last: Survey, deadline: float = inf) -> tuple[State, Survey]:
+    async def _next_survey(
+        self, last: Survey, loss: Loss | None, deadline: float = inf
+    ) -> tuple[State, Survey]:
         """Wait for the log to move, for a second at most. A store that is away is waited for too."""
         with anyio.CancelScope(deadline=min(deadline, anyio.current_time() + 1.0)):
             await anyio.sleep(self._effort * REST_PER_SECOND_OF_WORK + 0.005)
             await self._store.moved(last.position)
-        with suppress(StoreError):
+        try:
             if any(stack.state == "cancelled" for stack in last.stacks.values()):
                 self._led = await self._store.has_leader()
             await self._ledger.refresh()
+        except StoreError as error:
+            self._following.note(error)
+        else:
+            self._following.clear()
+        self._require_history(loss)
         began = time.thread_time()
         surveyed = survey(self._ledger.state, self._cache)
         self._effort = time.thread_time() - began
@@ -207,6 +246,14 @@ class Reader:
     async def _last_seen(self) -> dict[str, float]:
         note = await self._store.get_note(LAST_SEEN)
         return msgspec.json.decode(note, type=dict[str, float]) if note else {}
+
+
+def _describe(*losses: Loss | None) -> str | None:
+    latest = max(filter(None, losses), key=lambda loss: loss.time, default=None)
+    if latest is None or time.time() >= latest.time + LOSS_SHOWN_SECONDS:
+        return None
+    when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(latest.time))
+    return f"at {when}, {HistoryChangedError.at(latest.position)}"
 
 
 def _rolls_back(current: e.RevisionApplied, revision: int | None) -> bool:

@@ -12,6 +12,7 @@ from reconvene.cli.display.status import (
     NO_CONTROLLER,
     attention_lines,
     headline,
+    silent_controller,
     trouble_lines,
 )
 from reconvene.cli.progress import Progress, progress
@@ -19,6 +20,7 @@ from reconvene.cli.terminal import say, say_error, say_json, show, warn
 from reconvene.domain import events as e
 from reconvene.domain.errors import Error, SupersededError, WaitTimeoutError
 from reconvene.domain.views import Applied, StackStatus, TaskStatus
+from reconvene.reconciler.tasks import plain_errors
 
 LOOK_SECONDS = 1.0
 LOOKS_WITHOUT_CONTROLLER = 3
@@ -36,7 +38,7 @@ async def follow(
 ) -> None:
     """Show progress until a final state. Raises an `Error` unless that is `converged` or `deleted`."""
     with nullcontext(lambda status: None) if json else progress() as update:
-        async with anyio.create_task_group() as tasks:
+        async with plain_errors(), anyio.create_task_group() as tasks:
             tasks.start_soon(_mind_the_controller, fleet)
             status, error = await _watch(fleet, stack, revision, timeout, update)
             tasks.cancel_scope.cancel()
@@ -92,15 +94,18 @@ async def _watch(
 
 
 async def _mind_the_controller(fleet: Fleet) -> None:
-    absent = 0
+    absent, silent = 0, None
     while True:
         await anyio.sleep(LOOK_SECONDS)
         try:
             absent = 0 if await fleet.has_controller() else absent + 1
+            was_silent, silent = silent, await fleet._store.leader_silence()
         except Error:
             continue
         if absent == LOOKS_WITHOUT_CONTROLLER:
             warn(NO_CONTROLLER)
+        if silent and not was_silent:
+            warn(silent_controller(silent))
 
 
 async def _failures(fleet: Fleet, stack: str, revision: int, since: int) -> list[TaskStatus]:

@@ -40,6 +40,17 @@ class RejectedError(Error):
     """The request was well formed, but the fleet's state does not allow it."""
 
 
+class HistoryChangedError(RejectedError):
+    """The log no longer holds an event that was read from it. Nothing was stored."""
+
+    @classmethod
+    def at(cls, position: int) -> "HistoryChangedError":
+        return cls(
+            f"the log was replaced, as by a restore or the promotion of a lagging replica: it has lost the event "
+            f"at position {position}, and perhaps others; apply your latest changes again"
+        )
+
+
 class SupersededError(Error):
     """The awaited revision was replaced by a newer one, or rolled back."""
 

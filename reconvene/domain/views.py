@@ -71,6 +71,10 @@ class FleetStatus(Struct, frozen=True):
     nodes: dict[str, NodeStatus]
     controller: bool | None = None
     """Whether one is running; `None` for a look at the past."""
+    controller_silent: float | None = None
+    """For how many seconds the running controller has not answered; `None` while it does."""
+    loss: str | None = None
+    """What was lost, if the log has been found replaced within the last day."""
 
 
 class Applied(Struct, frozen=True):
@@ -130,6 +134,7 @@ class Why(Struct, frozen=True):
     tasks: tuple[Explanation, ...]
     rejected: tuple[Refused, ...] = ()
     controller: bool | None = None
+    controller_silent: float | None = None
 
 
 class FileDiff(Struct, frozen=True):

@@ -7,23 +7,26 @@ from reconvene.domain.events import Event
 from reconvene.domain.views import Verification
 from reconvene.projections.fold import fold
 from reconvene.projections.state import State
-from reconvene.projections.survey import Cache, survey
+from reconvene.projections.survey import survey
 from reconvene.reconciler.ledger import PAGE_EVENTS, Ledger
 from reconvene.reconciler.ports import Store
 
 
-async def events_after(store: Store, after: int, until: int | None = None) -> AsyncIterator[Event]:
+async def events_after(
+    store: Store, after: int, until: int | None = None, stamp: float | None = None
+) -> AsyncIterator[Event]:
+    """All of one history, which `stamp` names as it does for the store."""
     while (limit := PAGE_EVENTS if until is None else min(PAGE_EVENTS, until - after)) > 0:
-        page = await store.read(after, limit)
+        page = await store.read(after, limit, stamp)
         for event in page:
             yield event
         if len(page) < limit:
             return
-        after += limit
+        after, stamp = after + limit, page[-1].time
 
 
 async def fold_until(store: Store, state: State, position: int | None) -> State:
-    async for event in events_after(store, state.position, position):
+    async for event in events_after(store, state.position, position, state.time):
         fold(state, event)
     return state
 
@@ -36,11 +39,11 @@ async def state_at(store: Store, position: int) -> State:
     return state
 
 
-async def verify(store: Store, ledger: Ledger, cache: Cache) -> Verification:
+async def verify(store: Store, ledger: Ledger) -> Verification:
     fresh = State()
     try:
         live = await ledger.refresh()
-        verdicts, live = survey(live, cache).verdicts(), live.copy()
+        verdicts, live = survey(live, ledger.cache).verdicts(), live.copy()
         await fold_until(store, fresh, live.position)
     except FormatError as error:
         return Verification(fresh.position, (str(error),))

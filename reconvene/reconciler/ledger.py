@@ -1,6 +1,8 @@
 """A state kept in step with the log: decide, commit, and only then fold."""
 
+import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 
@@ -8,11 +10,13 @@ import anyio
 import msgspec
 from msgspec.structs import replace
 
-from reconvene.domain.errors import ConflictError, StoreError
+from reconvene.domain.errors import ConflictError, HistoryChangedError, RejectedError, StoreError
 from reconvene.domain.events import Event
 from reconvene.domain.version import VERSION
 from reconvene.projections.fold import fold
 from reconvene.projections.state import State
+from reconvene.projections.survey import Cache
+from reconvene.reconciler.notes import LOSS, Loss
 from reconvene.reconciler.ports import Sources, Store
 
 Decider = Callable[[State], Sequence[Event]]
@@ -23,13 +27,28 @@ SNAPSHOT = "snapshot"
 SNAPSHOT_EVENTS = 1_000
 """The fewest events between two snapshots. A large state takes them less often."""
 
+log = logging.getLogger("reconvene")
+
 
 class Ledger:
+    """When the log turns out to be replaced, `state` and `cache` are made anew, and `loss` is another object.
+
+    Whoever keeps anything that came from the state remembers `loss` with it, and calls `require_history`.
+    """
+
     def __init__(self, store: Store, sources: Sources, actor: str) -> None:
-        self.state = State()
+        self.state, self.cache = State(), Cache()
+        self.loss: Loss | None = None
         self._store, self._sources, self._actor = store, sources, actor
         self._lock = anyio.Lock(fast_acquire=True)
-        self._snapshot_at = 0
+        self._snapshot_at = self._secured_at = 0
+        self._fleet = ""
+        """That of the history which was replaced."""
+
+    def require_history(self, loss: Loss | None) -> None:
+        """Raise `HistoryChangedError` if the log has been replaced since `loss` was this ledger's."""
+        if self.loss and self.loss is not loss:
+            raise HistoryChangedError.at(self.loss.position)
 
     async def refresh(self) -> State:
         """Catch up with the log."""
@@ -44,21 +63,21 @@ class Ledger:
             for _ in range(CONFLICTS_IN_A_ROW):
                 async with self._store.turn():
                     await self._catch_up()
+                    events = decide(self.state)
                     try:
-                        return await self._append(decide(self.state))
-                    except ConflictError:
+                        return await self._append(events)
+                    except (ConflictError, HistoryChangedError):
                         continue
-        raise StoreError("the log kept moving, or is shorter than when it was read; nothing was stored")
+        raise StoreError("the log kept moving; nothing was stored")
 
     async def commit(self, decide: Decider) -> Sequence[Event]:
         """Like `command`, for the one busy writer: it trusts its state, and only lets waiting commands by."""
-        if not (events := decide(self.state)):
-            return events
-        async with self._store.turn():
-            pass
+        if events := decide(self.state):
+            async with self._store.turn():
+                pass
         try:
             return await self._append(events)
-        except ConflictError:
+        except (ConflictError, HistoryChangedError):
             return await self.command(decide)
 
     def snapshot(self) -> bytes | None:
@@ -76,8 +95,29 @@ class Ledger:
 
     async def _catch_up(self) -> None:
         while True:
+            try:
+                await self._fold_the_rest()
+                break
+            except HistoryChangedError as error:
+                await self._start_over(error)
+        if self._fleet not in ("", self.state.fleet):
+            raise RejectedError("the log was replaced by one that is not this fleet's; start again")
+
+    async def _start_over(self, error: HistoryChangedError) -> None:
+        log.warning("%s", error)
+        self.loss, self._fleet = (
+            Loss(self._sources.now(), self.state.position),
+            self._fleet or self.state.fleet,
+        )
+        self.state, self.cache = State(), Cache()
+        self._snapshot_at = self._secured_at = 0
+        with suppress(StoreError):  # the warning has to do
+            await self._store.put_notes({LOSS: msgspec.json.encode(self.loss)})
+
+    async def _fold_the_rest(self) -> None:
+        while True:
             events = await self._store.read(
-                self.state.position, PAGE_EVENTS if self.state.position else SNAPSHOT_EVENTS
+                self.state.position, PAGE_EVENTS if self.state.position else SNAPSHOT_EVENTS, self.state.time
             )
             if not self.state.position and len(events) == SNAPSHOT_EVENTS and await self._load_snapshot():
                 continue
@@ -102,11 +142,15 @@ class Ledger:
         return True
 
     async def _append(self, events: Sequence[Event]) -> Sequence[Event]:
-        events = stamped(events, self.state.position, self._sources.now(), self._actor)
+        """Even with no events, all that the decision rested on is durable once this returns."""
         if events:
-            await self._store.append(events)
+            events = stamped(events, self.state.position, self._sources.now(), self._actor)
+            await self._store.append(events, self.state.time)
             for event in events:
                 fold(self.state, event)
+        elif self._secured_at < self.state.position:
+            await self._store.secure(self.state.position, self.state.time)
+        self._secured_at = self.state.position
         return events
 
 

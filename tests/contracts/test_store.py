@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from reconvene.adapters.store import copy_log, open_store
-from reconvene.domain.errors import ConflictError, InputError
+from reconvene.domain.errors import ConflictError, HistoryChangedError, InputError
 from reconvene.domain.events import NodeLocked, ValueStored
 from reconvene.replay.world.store import SimLog, SimStore
 from tests.support.waiting import until_async
@@ -69,6 +69,21 @@ async def test_an_append_anywhere_but_at_the_end_adds_nothing(store, another, af
         await late.append(commit(after, 3, node="late"))
     await late.append(commit(2))
     assert list(await store.read(0, 10)) == commit(0, 2) + commit(2)
+
+
+@pytest.mark.parametrize("position", [1, 2, 3], ids=["longer", "as long", "shorter"])
+async def test_nobody_goes_on_from_an_event_that_the_log_does_not_hold(store, position):
+    await store.append(commit(0, 2))
+    with pytest.raises(HistoryChangedError):
+        await store.read(position, 10, 7.0)
+    with pytest.raises(HistoryChangedError):
+        await store.append(commit(position), 7.0)
+    with pytest.raises(HistoryChangedError):
+        await store.secure(position, 7.0)
+    await store.moved(position, 7.0)
+    await store.secure(2, 0.0)
+    await store.append(commit(2), 0.0)
+    assert list(await store.read(1, 10, 0.0)) == commit(0, 2)[1:] + commit(2)
 
 
 async def test_of_racing_writers_exactly_one_wins(store, another):

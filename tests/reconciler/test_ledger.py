@@ -5,7 +5,6 @@ import pytest
 from reconvene.adapters.sources import SystemSources
 from reconvene.adapters.store import open_store
 from reconvene.domain import events as e
-from reconvene.projections.survey import Cache
 from reconvene.reconciler.history import verify
 from reconvene.reconciler.ledger import SNAPSHOT, SNAPSHOT_EVENTS, Ledger, snapshot_header
 
@@ -51,7 +50,7 @@ async def test_a_snapshot_gives_the_state_that_the_log_does(store):
 async def test_verify_exposes_a_snapshot_that_lies(store):
     _, note = await with_snapshot(store)
     await store.put_notes({SNAPSHOT: note.replace(b'{"name":"n7"}', b'{"name":"n7","state":"locked"}')})
-    (problem,) = (await verify(store, ledger_of(store), Cache())).problems
+    (problem,) = (await verify(store, ledger_of(store))).problems
     assert "`nodes` differs" in problem
 
 

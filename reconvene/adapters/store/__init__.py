@@ -61,7 +61,8 @@ async def copy_log(source: Store, target: Store) -> int:
     copied = 0
     pending: list[Event] = []
     while True:
-        page = await source.read(copied + len(pending), _COPY_PAGE_EVENTS)
+        stamp = pending[-1].time if pending else None
+        page = await source.read(copied + len(pending), _COPY_PAGE_EVENTS, stamp)
         pending += page
         if len(page) < _COPY_PAGE_EVENTS:
             await target.append(pending)

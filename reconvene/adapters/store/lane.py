@@ -19,8 +19,9 @@ ANSWER_SECONDS = 60.0
 
 
 class Lane:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, hint: str = "") -> None:
+        """`hint` follows the complaint that a call got no answer."""
+        self._name, self._hint = name, hint
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._thread: Thread | None = None
         self._closed = False
@@ -41,7 +42,7 @@ class Lane:
         self._jobs.put((call, outcome))
         with anyio.move_on_after(seconds, shield=shield):
             return await outcome
-        raise StoreError(f"the log {self._name} did not answer within {seconds:g} s")
+        raise StoreError(f"the log {self._name} did not answer within {seconds:g} s{self._hint}")
 
     def post(self, call: Callable[[], object]) -> None:
         """Run `call` after the earlier ones, and ignore its outcome."""

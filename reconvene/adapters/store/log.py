@@ -9,9 +9,10 @@ from weakref import WeakValueDictionary
 
 import anyio
 
-from reconvene.adapters.store.rows import DamageError, Row, damaged, to_events, to_rows
-from reconvene.domain.errors import StoreError
+from reconvene.adapters.store.rows import DamageError, Row, check_stamp, damaged, to_events, to_rows
+from reconvene.domain.errors import HistoryChangedError, StoreError
 from reconvene.domain.events import Event
+from reconvene.reconciler.setbacks import Setbacks
 
 TURN_WAIT_SECONDS = 5.0
 STUCK_TURN_WAIT_SECONDS = 0.05
@@ -43,8 +44,11 @@ class Database(Protocol):
     async def select(self, after: int, until: int) -> tuple[int, Sequence[Row]]:
         """The head, and the rows above `after` and up to `until` in order, as of one moment."""
 
-    async def insert(self, rows: Sequence[Row]) -> None:
-        """Commit the rows and move the head, if that stands just before them."""
+    async def insert(self, rows: Sequence[Row], stamp: float | None) -> None:
+        """Commit the rows and move the head, if that stands just before them and `check_stamp` passes."""
+
+    async def secure(self) -> None:
+        """Return once all that can be read is durable."""
 
     async def take_turn(self, seconds: float) -> bool:
         """Whether the turn was had in that time. One task at a time calls this, and then `end_turn`."""
@@ -55,6 +59,8 @@ class Database(Protocol):
     def lead(self) -> AbstractAsyncContextManager[object]: ...
 
     async def has_leader(self) -> bool: ...
+
+    async def leader_silence(self) -> float | None: ...
 
     async def put_notes(self, notes: Mapping[str, bytes]) -> None: ...
 
@@ -101,59 +107,86 @@ class Log:
         self._rings_heard = self._bell.rings
         self._head = 0
         self._next_poll = self._next_query = -math.inf
+        self._watching = Setbacks("watching the log")
         self._turn = anyio.Semaphore(1, fast_acquire=True)
         self._turn_wait = TURN_WAIT_SECONDS
 
     def __str__(self) -> str:
         return self._database.name
 
-    async def read(self, after: int, limit: int) -> Sequence[Event]:
+    async def read(self, after: int, limit: int, stamp: float | None = None) -> Sequence[Event]:
         after = min(after, _LAST_POSITION)
         until = min(after + limit, _LAST_POSITION)
+        start, known = after - 1 if after and stamp is not None else after, self._head
         try:
-            head, rows = await self._database.select(after, until)
+            head, rows = await self._database.select(start, until)
         except DamageError as error:
             if limit <= 1:
                 raise damaged(str(self), after + 1, error) from error
         else:
-            return to_events(str(self), rows, after, min(head, until))
+            if head < known == self._head:
+                self._head = head
+            events = to_events(str(self), rows, start, min(head, until))
+            check_stamp(str(self), rows[:1], after, stamp)
+            return events[after - start :]
         # Halving finds the first event that cannot be read.
         half = limit // 2
-        return [*await self.read(after, half), *await self.read(after + half, limit - half)]
+        first = await self.read(after, half, stamp)
+        if len(first) < half:
+            return first
+        return [*first, *await self.read(after + half, limit - half, first[-1].time)]
 
-    async def append(self, events: Sequence[Event]) -> None:
+    async def append(self, events: Sequence[Event], stamp: float | None = None) -> None:
         self._require_writable()
         if not events:
             return
         try:
-            await self._database.insert(to_rows(events))
+            await self._database.insert(to_rows(events), stamp)
         except DamageError as error:
             raise damaged(str(self), events[0].position, error) from error
         self._learn(max(self._head, events[-1].position))
 
-    async def moved(self, past: int) -> None:
+    async def secure(self, position: int, stamp: float) -> None:
+        try:
+            await self._database.secure()
+        except DamageError as error:
+            raise damaged(str(self), position, error) from error
+        await self.read(position, 0, stamp)
+
+    async def moved(self, past: int, stamp: float | None = None) -> None:
         loop = asyncio.get_running_loop()
         if self._head > past:
             await anyio.lowlevel.checkpoint()
+        next_check = loop.time() + QUIET_POLL_SECONDS
         while self._head <= past:
             now = loop.time()
             rung = self._rings_heard != self._bell.rings
-            if not rung and now < self._next_poll:
-                await self._bell.wait(self._next_poll)
-                continue
-            self._next_poll = now + POLL_SECONDS
-            if rung or self._database.stirs() or now >= self._next_query:
-                self._rings_heard = self._bell.rings
-                self._next_query = now  # until it is answered: this task may be cancelled first
-                try:
-                    known, head = self._head, await self._database.head()
-                    # The answer may be older than what this store has appended meanwhile.
-                    self._learn(head if self._head == known else max(head, self._head))
-                    self._next_query = now + QUIET_POLL_SECONDS
-                except StoreError:
-                    self._next_poll = loop.time() + FAILED_POLL_SECONDS
-                except DamageError as error:
-                    raise damaged(str(self), past + 1, error) from error
+            try:
+                if stamp is not None and now >= next_check:
+                    next_check = now + QUIET_POLL_SECONDS
+                    await self.read(past, 0, stamp)
+                elif rung or now >= self._next_poll:
+                    await self._poll(now, rung)
+                else:
+                    await self._bell.wait(self._next_poll)
+            except HistoryChangedError:
+                return
+            except StoreError as error:
+                self._watching.note(error)
+                self._next_poll = loop.time() + FAILED_POLL_SECONDS
+            except DamageError as error:
+                raise damaged(str(self), past + 1, error) from error
+
+    async def _poll(self, now: float, rung: bool) -> None:
+        self._next_poll = now + POLL_SECONDS
+        if rung or self._database.stirs() or now >= self._next_query:
+            self._rings_heard = self._bell.rings
+            self._next_query = now  # until it is answered: this task may be cancelled first
+            known, head = self._head, await self._database.head()
+            # The answer may be older than what this store has appended meanwhile.
+            self._learn(head if self._head == known else max(head, self._head))
+            self._next_query = now + QUIET_POLL_SECONDS
+            self._watching.clear()
 
     def _learn(self, head: int) -> None:
         if head > self._head:
@@ -193,6 +226,9 @@ class Log:
 
     async def has_leader(self) -> bool:
         return await self._database.has_leader()
+
+    async def leader_silence(self) -> float | None:
+        return await self._database.leader_silence()
 
     async def put_notes(self, notes: Mapping[str, bytes]) -> None:
         self._require_writable()

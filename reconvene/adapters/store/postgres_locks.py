@@ -1,13 +1,14 @@
 """The turn and the leader's lock, as advisory locks. The server ends the session of a frozen holder."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import anyio
 import psycopg
 
 from reconvene.adapters.store.postgres_session import Address, Connection, Session
 from reconvene.domain.errors import DeposedError, StoreError
+from reconvene.reconciler.setbacks import Setbacks
 
 SPACE = int.from_bytes(b"rcnv")
 CREATION, TURN, LEADER = 1, 2, 3
@@ -67,14 +68,18 @@ class _Claim:
 
 @asynccontextmanager
 async def leading(address: Address) -> AsyncIterator[None]:
-    session = Session(address)
-    claim = _Claim()
+    session = Session(address, writes=True)
+    claim, setbacks = _Claim(), Setbacks("claiming the controller's lock")
     failure: BaseException | None = None
 
     async def renew() -> bool | None:
-        with suppress(StoreError):
-            return await session.run(claim.renew)
-        return None
+        try:
+            held = await session.run(claim.renew)
+        except StoreError as error:
+            setbacks.note(error)
+            return None
+        setbacks.clear()
+        return held
 
     async def keep(scope: anyio.CancelScope) -> None:
         nonlocal failure

@@ -22,7 +22,7 @@ _DROP = """
 
 async def replace_log(url: str, source: Path, saved: int) -> None:
     """Put the SQLite log `source` in place of the one at `url`, which must still end at position `saved`."""
-    session = Session(Address(url))
+    session = Session(Address(url), writes=True)
     try:
         await session.run(lambda connection: _replace(connection, source, saved), seconds=float("inf"))
     finally:
@@ -31,14 +31,14 @@ async def replace_log(url: str, source: Path, saved: int) -> None:
 
 
 def _replace(connection: Connection, source: Path, saved: int) -> None:
-    with connection.transaction():
+    with postgres_writer.replicated(connection), connection.transaction():
         [(alone,)] = connection.execute(f"SELECT pg_try_advisory_xact_lock({SPACE}, {LEADER})")
         connection.execute("LOCK TABLE reconvene.stored_events, reconvene.head")
         if not alone or connection.execute("SELECT position FROM reconvene.head").fetchall() != [(saved,)]:
             raise RejectedError("the log came into use during the restore, and was left as it is")
         connection.execute(_DROP)
         postgres_writer.create(connection)
-        writer = postgres_writer.Writer()
+        writer = postgres_writer.Writer(str(source))
         with closing(sqlite3.connect(uri(source, "mode=ro&immutable=1"), uri=True)) as log:
             rows = log.execute("SELECT originator_version, topic, state FROM stored_events ORDER BY 1")
             while page := rows.fetchmany(_PAGE_ROWS):

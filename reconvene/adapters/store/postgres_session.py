@@ -31,14 +31,21 @@ _DEFAULTS = {
     "tcp_user_timeout": "15000",
 }
 _CONNECT_SECONDS = "5"
+# Whatever the server's defaults: a commit waits until standbys have flushed it, and warns if it has not.
 _SETTINGS = """
-    SELECT set_config('lock_timeout', '5s', false), set_config('statement_timeout', '50s', false),
-        CASE WHEN current_setting('synchronous_commit') = 'off'
-            THEN set_config('synchronous_commit', 'on', false) END
+    SELECT pg_postmaster_start_time()::text,
+        set_config('lock_timeout', '5s', false), set_config('statement_timeout', '50s', false),
+        set_config('client_min_messages', 'warning', false),
+        set_config('default_transaction_isolation', 'read committed', false),
+        set_config('synchronous_commit',
+            CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)
 """
+_STANDBY_HINT = "; a commit may be waiting for a synchronous standby"
 
 
 class Address:
+    """Where one store's sessions connect. They keep to one server, since a replica may lack what was written."""
+
     def __init__(self, url: str) -> None:
         # libpq's complaints quote the URL, and it takes the rest of a badly escaped password for the host.
         try:
@@ -54,25 +61,39 @@ class Address:
         self.name = f"postgresql://{user and user + '@'}{host}{port and ':' + port}/{database}"
         timeout = os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_SECONDS)
         self._options: dict[str, Any] = {**_DEFAULTS, "connect_timeout": timeout, **options}
+        self._wanted = "primary" if "," in host else "any"
+        """The kind of server to settle for, unless the user has said. It only ever gets stricter."""
+        self.server = ""
+        """Tells the server of the newest connection from any other, and from itself before a restart."""
 
-    def connect(self) -> Connection:
-        connection = psycopg.connect(autocommit=True, **self._options)
+    def connect(self, writes: bool) -> tuple[Connection, str]:
+        """A connection, and its `server`."""
+        if writes:
+            self._wanted = "read-write"
+        wanted: dict[str, Any] = {
+            "target_session_attrs": os.environ.get("PGTARGETSESSIONATTRS", self._wanted)
+        }
+        connection = psycopg.connect(autocommit=True, **wanted | self._options)
         try:
             if connection.info.server_version < _OLDEST_SERVER * 10_000:
                 raise InputError(f"the store {self.name} must be PostgreSQL {_OLDEST_SERVER} or later")
-            connection.execute(_SETTINGS)
+            [(started, *_)] = connection.execute(_SETTINGS)
         except BaseException:
             connection.close()
             raise
-        return connection
+        if self._wanted == "any" and connection.info.parameter_status("in_hot_standby") == "off":
+            self._wanted = "primary"
+        self.server = server = str(started)
+        return connection, server
 
 
 class Session:
     """One connection, made when first needed, and the thread that uses it."""
 
-    def __init__(self, address: Address) -> None:
-        self._address = address
-        self._lane = Lane(address.name)
+    def __init__(self, address: Address, *, writes: bool = False) -> None:
+        self._address, self._writes = address, writes
+        self._lane = Lane(address.name, _STANDBY_HINT if writes else "")
+        self._server = ""
         self._connection: Connection | None = None
         self._listening = False
         self._notified = False
@@ -80,7 +101,7 @@ class Session:
     async def run(
         self, work: Callable[[Connection], T], *, shield: bool = False, seconds: float = ANSWER_SECONDS
     ) -> T:
-        """`work` is repeated on a new connection if the old one turns out to be lost."""
+        """`work` is repeated on a new connection if the old one turns out to be lost, or read-only."""
         return await self._lane.run(lambda: self._run(work), shield=shield, seconds=seconds)
 
     async def query(self, statement: str, parameters: Sequence[object] | None = None) -> list[Any]:
@@ -118,19 +139,23 @@ class Session:
 
     def _run(self, work: Callable[[Connection], T]) -> T:
         try:
-            if self._connection:
+            if self._connection and self._server == self._address.server:
                 try:
                     return work(self._connection)
-                except psycopg.Error:
-                    if not self._connection.closed:
+                except psycopg.Error as error:
+                    if not (
+                        self._connection.closed or isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
+                    ):
                         raise
-                    self._disconnect()
-            self._connection = self._address.connect()
+            self._disconnect()
+            self._connection, self._server = self._address.connect(self._writes)
             return work(self._connection)
         except (psycopg.errors.DataCorrupted, psycopg.errors.IndexCorrupted) as error:
             raise DamageError(str(error)) from None
         except psycopg.Error as error:
             cause = " ".join((error.diag.message_primary or str(error)).split())
+            if self._writes and isinstance(error, psycopg.errors.LockNotAvailable):
+                cause += _STANDBY_HINT
             raise StoreError(f"cannot use the log {self._address.name}: {cause}") from None
 
     def _unlock(self) -> None:

@@ -9,7 +9,7 @@ from eventsourcing.postgres import PostgresAggregateRecorder, PostgresDatastore
 
 from reconvene.adapters.store.postgres_locks import CREATION, SPACE
 from reconvene.adapters.store.postgres_session import CHANNEL, Connection
-from reconvene.adapters.store.rows import FORMAT, STREAM, Row
+from reconvene.adapters.store.rows import FORMAT, NO_HEAD, STREAM, DamageError, Row, check_stamp
 from reconvene.domain.errors import ConflictError
 
 # The trigger keeps an append to one statement, so a frozen writer never holds a transaction open.
@@ -35,6 +35,15 @@ ROWS = f"""
     SELECT originator_version, topic, state FROM reconvene.stored_events
     WHERE originator_id = '{STREAM}' AND originator_version > %s AND originator_version <= %s
 """
+_WARNING = "01000"
+_LAST_ROW = f"""
+    SELECT head.tableoid, originator_version, topic, state FROM reconvene.head
+    LEFT JOIN reconvene.stored_events ON originator_id = '{STREAM}' AND originator_version = %s
+"""
+# Only a commit that writes to the WAL waits for a standby, which then has all earlier commits too.
+_SECURE = (
+    "UPDATE reconvene.head SET position = position WHERE current_setting('synchronous_standby_names') <> ''"
+)
 
 
 class _Datastore(PostgresDatastore):
@@ -66,17 +75,59 @@ def create(connection: Connection) -> None:
         connection.execute(_SCHEMA)
 
 
-class Writer:
-    def __init__(self) -> None:
-        self._recorder: tuple[Connection, PostgresAggregateRecorder] | None = None
+def secure(connection: Connection) -> None:
+    """Return once the synchronous standbys, if any, have all that is committed here."""
+    with replicated(connection):
+        connection.execute(_SECURE)
 
-    def insert(self, connection: Connection, rows: Sequence[Row]) -> None:
-        if self._recorder is None or self._recorder[0] is not connection:
-            self._recorder = connection, PostgresAggregateRecorder(_Datastore(connection))
+
+@contextmanager
+def replicated(connection: Connection) -> Iterator[None]:
+    """A commit whose wait for a standby is cancelled succeeds, with only a warning. This waits again."""
+    warned = False
+
+    def hear(notice: psycopg.errors.Diagnostic) -> None:
+        nonlocal warned
+        warned |= notice.sqlstate == _WARNING
+
+    connection.add_notice_handler(hear)
+    try:
+        yield
+        if warned:
+            warned = False
+            connection.execute(_SECURE)
+        if warned:
+            raise psycopg.OperationalError("the wait for its synchronous standby was cancelled")
+    finally:
+        connection.remove_notice_handler(hear)
+
+
+class Writer:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._recorder: PostgresAggregateRecorder
+        self._made_for: tuple[Connection, int] | None = None
+
+    def insert(self, connection: Connection, rows: Sequence[Row], stamp: float | None = None) -> None:
+        """No other history can come between the check and the commit.
+
+        A failover ends the connection, and a restore drops the type in which the recorder sends its rows.
+        """
         after, last = rows[0][0] - 1, rows[-1][0]
+        while True:
+            found = connection.execute(_LAST_ROW, (after,), binary=True).fetchone()
+            if found is None:
+                raise DamageError(NO_HEAD)
+            if self._made_for == (connection, found[0]):
+                break
+            self._recorder = PostgresAggregateRecorder(_Datastore(connection))
+            self._made_for = connection, found[0]
+        check_stamp(self._name, [found[1:]] if found[1] else [], after, stamp)
         try:
-            self._recorder[1].insert_events([StoredEvent(STREAM, *row) for row in rows])
+            with replicated(connection):
+                self._recorder.insert_events([StoredEvent(STREAM, *row) for row in rows])
         except psycopg.IntegrityError:
             # When the answer to a commit is lost with its connection, the repeat collides with its own rows.
             if sorted(connection.execute(ROWS, (after, last), binary=True)) != list(rows):
                 raise ConflictError(f"the log does not end at position {after}") from None
+            secure(connection)

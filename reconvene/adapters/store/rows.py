@@ -10,11 +10,12 @@ from zlib import crc32
 
 import msgspec
 
-from reconvene.domain.errors import FormatError, RejectedError
+from reconvene.domain.errors import FormatError, HistoryChangedError
 from reconvene.domain.events import Event, decode_event, encode_event
 
 FORMAT = 1
 STREAM = "fleet"
+NO_HEAD = "the record of where it ends is missing"
 
 Row = tuple[int, str, bytes]
 """Position, topic and state."""
@@ -28,9 +29,12 @@ def damaged(name: str, position: int, how: object) -> FormatError:
     return FormatError(f"the log {name} is damaged at position {position}: {how}")
 
 
-def replaced(name: str) -> RejectedError:
-    """Not a `StoreError`, which would be waited out: what was read before is of another history."""
-    return RejectedError(f"the log {name} was replaced, as by a restore, while it was open; start again")
+def check_stamp(name: str, rows: Sequence[Row], position: int, stamp: float | None) -> None:
+    """`rows` is what the log holds at `position`, which must be the event of that time."""
+    if position and stamp is not None:
+        found = to_events(name, rows, position - 1, position) if rows else []
+        if [event.time for event in found] != [stamp]:
+            raise HistoryChangedError.at(position)
 
 
 def check_format(name: str, found: object) -> None:

@@ -7,11 +7,12 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
+import anyio
 from eventsourcing.persistence import PersistenceError
 
 from reconvene.adapters.store import sqlite_files, sqlite_writer
 from reconvene.adapters.store.lane import Lane
-from reconvene.adapters.store.rows import STREAM, DamageError, Row, check_format, damaged
+from reconvene.adapters.store.rows import NO_HEAD, STREAM, DamageError, Row, check_format, damaged
 from reconvene.adapters.store.sqlite_readers import Reader, TracelessReader
 from reconvene.domain.errors import InputError, StoreError
 
@@ -39,6 +40,7 @@ class Sqlite:
         self._wal = str(sqlite_files.beside(self._path, "wal"))
         self._wal_written = 0
         self._stirs_until = 0.0
+        self._reopening = anyio.Lock()
 
     async def open(self, create: bool) -> None:
         try:
@@ -66,6 +68,7 @@ class Sqlite:
 
     async def head(self) -> int:
         with self._errors("read"):
+            await self._follow()
             return _head(await self._reader.query("SELECT position, NULL, NULL FROM head"))
 
     def stirs(self) -> bool:
@@ -79,12 +82,37 @@ class Sqlite:
 
     async def select(self, after: int, until: int) -> tuple[int, Sequence[Row]]:
         with self._errors("read"):
+            await self._follow()
             rows = await self._reader.query(_SELECT, (after, until))
         return _head(rows), rows[:-1]
 
-    async def insert(self, rows: Sequence[Row]) -> None:
+    async def insert(self, rows: Sequence[Row], stamp: float | None) -> None:
         with self._errors("write"):
-            await self._append_lane.run(lambda: self._writer.insert(rows), shield=True)
+            await self._follow()
+            await self._append_lane.run(lambda: self._writer.insert(rows, stamp), shield=True)
+
+    async def secure(self) -> None:
+        """A commit is synced before it can be read."""
+
+    async def _follow(self) -> None:
+        """Go over to a file that has been put in the log's place. Stamps tell whether it has the same history."""
+        if not (self._reopening.locked() or self._reader.is_outdated()):
+            return
+        async with self._reopening:
+            if self._reader.is_outdated():
+                with anyio.CancelScope(shield=True):
+                    await self._reopen()
+
+    async def _reopen(self) -> None:
+        if not self._path.stat().st_size:
+            raise StoreError(f"the log {self.name} was replaced by an empty file")
+        reader, writer = Reader(self._path), sqlite_writer.Writer(self._path)
+        await reader.open()
+        await self._append_lane.run(self._writer.close)
+        await self._reader.close()
+        self._reader, self._writer = reader, writer
+        formats = await reader.query("SELECT format FROM head")
+        check_format(self.name, formats[0][0] if formats else None)
 
     async def take_turn(self, seconds: float) -> bool:
         with self._errors("lock"):
@@ -104,6 +132,10 @@ class Sqlite:
     async def has_leader(self) -> bool:
         with self._errors("find the controller of"):
             return sqlite_files.has_leader(self._path)
+
+    async def leader_silence(self) -> float | None:
+        with self._errors("find the controller of"):
+            return sqlite_files.leader_silence(self._path)
 
     async def put_notes(self, notes: Mapping[str, bytes]) -> None:
         with self._errors("keep notes beside"):
@@ -137,4 +169,4 @@ def _head(rows: Sequence[tuple[object, object, object]]) -> int:
     match rows:
         case [*_, (int(position), None, None)]:
             return position
-    raise DamageError("the record of where it ends is missing")
+    raise DamageError(NO_HEAD)

@@ -1,10 +1,12 @@
 """The files beside a SQLite log: its locks, and its notes, which thus never compete with an append."""
 
+import asyncio
 import fcntl
 import os
 import tempfile
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from urllib.parse import quote
@@ -17,6 +19,9 @@ BUSY_SECONDS = 5.0
 """How long SQLite waits for a lock of its own."""
 _TURN_POLL_SECONDS = 0.001
 _LEADER_POLL_SECONDS = 0.05
+_PULSE_SECONDS = 2.0
+SILENT_SECONDS = 10.0
+"""A leader that has shown no life for this long is said not to answer."""
 
 
 def beside(log: Path, ending: str) -> Path:
@@ -44,16 +49,40 @@ class Lock:
         self._descriptor: int | None = None
 
     async def acquire(self, deadline: float, pause: float) -> bool:
-        if self._descriptor is None:
-            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-            share_owner(self._path, self._log)
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return True
+        while not self._try():
             if anyio.current_time() >= deadline:
                 return False
             await anyio.sleep(pause)
+        return True
+
+    @contextmanager
+    def held(self, seconds: float) -> Iterator[None]:
+        """For a thread: this blocks, and raises `TimeoutError` after `seconds`."""
+        deadline = time.monotonic() + seconds
+        while not self._try():
+            if time.monotonic() >= deadline:
+                raise TimeoutError("it is locked by another writer, which may be frozen")
+            time.sleep(_TURN_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            self.release()
+
+    def resize(self, size: int) -> None:
+        """Set the file's length and its time, which needs no room on the disk."""
+        if self._descriptor is not None:
+            with suppress(OSError):
+                os.ftruncate(self._descriptor, size)
+                os.utime(self._descriptor)
+
+    def _try(self) -> bool:
+        if self._descriptor is None:
+            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            share_owner(self._path, self._log)
+        with suppress(BlockingIOError):
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        return False
 
     def release(self) -> None:
         if self._descriptor is not None:
@@ -91,12 +120,30 @@ class Turn:
 
 @asynccontextmanager
 async def leading(log: Path) -> AsyncIterator[None]:
+    """The leader keeps touching its lock. A length of 1 tells it from an older release, which does not."""
     lock = Lock(log, "leader")
-    try:
+
+    async def pulse() -> None:
+        while True:
+            lock.resize(1)
+            await asyncio.sleep(_PULSE_SECONDS)
+
+    with closing(lock):
         await lock.acquire(float("inf"), _LEADER_POLL_SECONDS)
-        yield
-    finally:
-        lock.close()
+        pulsing = asyncio.create_task(pulse())
+        try:
+            yield
+        finally:
+            pulsing.cancel()
+            lock.resize(0)
+
+
+def leader_silence(log: Path) -> float | None:
+    if not has_leader(log):
+        return None
+    lock = beside(log, "leader").stat()
+    silence = time.time() - lock.st_mtime
+    return silence if lock.st_size and silence >= SILENT_SECONDS else None
 
 
 def has_leader(log: Path) -> bool:

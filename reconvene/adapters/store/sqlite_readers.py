@@ -5,16 +5,15 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import aiosqlite
 import anyio
 
-from reconvene.adapters.store.rows import replaced
 from reconvene.adapters.store.sqlite_files import beside, uri
 from reconvene.adapters.store.sqlite_writer import connect
+from reconvene.domain.errors import StoreError
 
 _CHUNK_ROWS = 64
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
@@ -31,6 +30,17 @@ async def _open(database: str) -> aiosqlite.Connection:
     return connection
 
 
+def _stat(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except FileNotFoundError:
+        return None
+
+
+def _is_same(one: os.stat_result, other: os.stat_result | None) -> bool:
+    return other is not None and os.path.samestat(one, other)
+
+
 class Reader:
     """One lasting connection, which takes part in SQLite's locking like any other.
 
@@ -40,6 +50,7 @@ class Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file: os.stat_result | None = None
+        self._wal: os.stat_result | None = None
         self._connection: aiosqlite.Connection | None = None
         self._connecting = anyio.Lock()
         self._spare = TracelessReader(path)
@@ -47,12 +58,23 @@ class Reader:
     async def open(self) -> None:
         self._file = self._path.stat()
 
+    def is_outdated(self) -> bool:
+        """Whether another file has the log's name. Raises `StoreError` if file and WAL have been parted."""
+        if self._file is None:
+            return False
+        same_file = os.path.samestat(self._file, self._path.stat())
+        if self._wal and same_file != _is_same(self._wal, _stat(wal := beside(self._path, "wal"))):
+            raise StoreError(
+                f"{wal} was removed while the log was open; stop all that uses the log, then verify or restore it"
+                if same_file
+                else f"the log {self._path} was replaced, but {wal.name} is the old one's and would corrupt it; "
+                f"move that and {beside(self._path, 'shm').name} away, or use `reconvene restore`"
+            )
+        return not same_file
+
     async def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
         if self._file is None:
             raise sqlite3.OperationalError("it is closed")
-        with suppress(OSError):
-            if not os.path.samestat(self._file, os.stat(self._path)):
-                raise replaced(str(self._path))
         source = self._connection or await self._connect()
         if source is None:
             return await self._spare.query(statement, parameters)
@@ -61,7 +83,9 @@ class Reader:
     async def _connect(self) -> aiosqlite.Connection | None:
         async with self._connecting:
             try:
-                self._connection = self._connection or await _open(uri(self._path, "mode=rw"))
+                if self._connection is None:
+                    self._connection = await _open(uri(self._path, "mode=rw"))
+                    self._wal = _stat(beside(self._path, "wal"))
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode not in _NO_ROOM:
                     raise
@@ -87,6 +111,9 @@ class TracelessReader:
 
     async def open(self) -> None:
         pass
+
+    def is_outdated(self) -> bool:
+        return False
 
     async def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Any]:
         while True:

@@ -18,14 +18,18 @@ from eventsourcing.sqlite import (
     SQLiteDatastore,
 )
 
-from reconvene.adapters.store.rows import FORMAT, STREAM, Row
-from reconvene.adapters.store.sqlite_files import BUSY_SECONDS, beside, share_owner, uri
-from reconvene.domain.errors import ConflictError, StoreError
+from reconvene.adapters.store.rows import FORMAT, STREAM, Row, check_stamp
+from reconvene.adapters.store.sqlite_files import BUSY_SECONDS, Lock, beside, share_owner, uri
+from reconvene.domain.errors import ConflictError, HistoryChangedError, StoreError
 
 SYNCHRONOUS = "FULL"
 """Set on every connection. With anything less, a power cut loses acknowledged commits."""
 
 _ROWS_PER_INSERT = 200
+_ROW = f"""
+    SELECT originator_version, topic, CAST(state AS BLOB) FROM stored_events
+    WHERE originator_id = '{STREAM}' AND originator_version = ?
+"""
 
 
 def connect(database: str) -> sqlite3.Connection:
@@ -51,6 +55,7 @@ class _Recorder(SQLiteApplicationRecorder):
         datastore = SQLiteDatastore(uri(path, "mode=rw"), originator_id_type="text")
         datastore.pool = _Pool(db_name=datastore.pool.db_name, pool_size=1, max_overflow=0)
         super().__init__(datastore)
+        self._name = str(path)
 
     def construct_create_table_statements(self) -> list[str]:
         return [
@@ -59,11 +64,17 @@ class _Recorder(SQLiteApplicationRecorder):
             f"INSERT INTO head VALUES ({FORMAT}, 0)",
         ]
 
-    def _insert_events(self, c: SQLiteCursor, stored_events: Sequence[StoredEvent], **_: Any) -> None:
+    def _insert_events(
+        self, c: SQLiteCursor, stored_events: Sequence[StoredEvent], stamp: float | None = None, **_: Any
+    ) -> None:
         first, last = stored_events[0].originator_version, stored_events[-1].originator_version
         c.execute("UPDATE head SET position = ? WHERE position = ?", (last, first - 1))
         c.execute("SELECT changes()")
-        if c.fetchone() != (1,):
+        at_end = c.fetchone() == (1,)
+        if stamp is not None:
+            c.execute(_ROW, (first - 1,))
+            check_stamp(self._name, c.fetchall(), first - 1, stamp)
+        if not at_end:
             raise ConflictError(f"the log does not end at position {first - 1}")
         # The thread must win the GIL back after each statement, so rows share one.
         for start in range(0, len(stored_events), _ROWS_PER_INSERT):
@@ -75,28 +86,42 @@ class _Recorder(SQLiteApplicationRecorder):
 
 
 class Writer:
+    """Before SQLite 3.51.3, a commit during another connection's checkpoint can corrupt the file.
+
+    SQLite makes its checkpoints at the end of a commit, but outside its own write lock, and an append need not
+    have the turn. So every commit, with its checkpoint, holds an `flock`. That is on the WAL, the one
+    file where SQLite keeps no lock of its own for a `close` to drop.
+    """
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._file = path.stat()
+        self._lock = Lock(path, "wal")
         self._recorder: _Recorder | None = None
 
-    def insert(self, rows: Sequence[Row]) -> None:
-        # SQLite would go on committing to a file that has lost its name.
-        if not os.path.samestat(self._file, self._path.stat()):
-            raise StoreError(f"the log {self._path} was replaced while it was open")
-        self._recorder = self._recorder or _Recorder(self._path)
-        try:
-            self._recorder.insert_events([StoredEvent(STREAM, *row) for row in rows])
-        except ConflictError:
-            raise
-        except Exception:
-            self.close()  # a failed commit can leave its transaction open
-            raise
+    def insert(self, rows: Sequence[Row], stamp: float | None) -> None:
+        with self._lock.held(BUSY_SECONDS):
+            self._require_same_file()
+            self._recorder = self._recorder or _Recorder(self._path)
+            try:
+                self._recorder.insert_events([StoredEvent(STREAM, *row) for row in rows], stamp=stamp)
+            except (ConflictError, HistoryChangedError):
+                raise
+            except Exception:
+                self.close()  # a failed commit can leave its transaction open
+                raise
+            self._require_same_file()
 
     def close(self) -> None:
         recorder, self._recorder = self._recorder, None
-        if recorder:
-            recorder.datastore.close()
+        with closing(self._lock):
+            if recorder:
+                recorder.datastore.close()
+
+    def _require_same_file(self) -> None:
+        """SQLite would go on committing to a file that has lost its name."""
+        if not os.path.samestat(self._file, self._path.stat()):
+            raise StoreError(f"the log {self._path} was replaced during a write")
 
 
 def create(path: Path) -> None:

@@ -15,7 +15,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reconvene.adapters.web.viewer import Viewer
-from reconvene.domain.errors import Error, InputError
+from reconvene.domain.errors import Error, HistoryChangedError, InputError
 from reconvene.reconciler.ledger import Ledger
 from reconvene.reconciler.ports import Store
 
@@ -48,18 +48,20 @@ def application(store: Store, ledger: Ledger, private_host: str | None) -> ASGIA
             _position(request, "at"),
         ),
     }
-    routes = [_question(f"/api/{name}", ask) for name, ask in questions.items()]
+    routes = [_question(f"/api/{name}", ask, viewer) for name, ask in questions.items()]
     routes += [
         _file(path) for path in (Path(__file__).parent / "static").iterdir() if path.suffix in _MEDIA_TYPES
     ]
     return _guarded(GZipMiddleware(Starlette(routes=routes), compresslevel=1), private_host)
 
 
-def _question(path: str, ask: Callable[[Request], Awaitable[object]]) -> Route:
+def _question(path: str, ask: Callable[[Request], Awaitable[object]], viewer: Viewer) -> Route:
     async def answer(request: Request) -> Response:
         try:
             status, body = 200, await ask(request)
         except Error as error:
+            if isinstance(error, HistoryChangedError):  # the archive may have read further than the ledger
+                viewer.forget()
             status, body = 400 if isinstance(error, InputError) else 503, {"error": str(error)}
         return Response(msgspec.json.encode(body), status, media_type="application/json")
 

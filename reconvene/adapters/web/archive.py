@@ -31,7 +31,7 @@ class Archive:
     async def timeline(self, until: int | None = None) -> Timeline:
         """The timeline, covering at least the log up to `until`, or else all of it."""
         async with self._indexing:
-            async for event in events_after(self._store, self._head.position, until):
+            async for event in events_after(self._store, self._head.position, until, self._head.time):
                 fold(self._head, event)
                 self._timeline.note(event, self._head)
                 if event.position % CHECKPOINT_EVENTS == 0:

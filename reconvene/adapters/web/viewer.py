@@ -9,16 +9,17 @@ from msgspec import Struct
 from reconvene.adapters.web.archive import Archive
 from reconvene.adapters.web.board import Grid, grid, shown_state
 from reconvene.domain import events as e
+from reconvene.domain.errors import HistoryChangedError
 from reconvene.domain.messages import Output
 from reconvene.domain.views import Cause, NodeStatus, StackState
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.status import node_status, task_status
-from reconvene.projections.survey import Cache, Survey, survey
+from reconvene.projections.survey import Survey, survey
 from reconvene.projections.timeline import Chart
 from reconvene.projections.why import explanations
 from reconvene.reconciler.commands.lookup import stack_named
 from reconvene.reconciler.ledger import Ledger
-from reconvene.reconciler.notes import output_note
+from reconvene.reconciler.notes import Loss, output_note
 from reconvene.reconciler.ports import Store
 
 PULSE_SECONDS = 1.0
@@ -27,9 +28,12 @@ REST_PER_SECOND_OF_WORK = 5
 ATTEMPTS_SHOWN = 20
 
 
-class Pulse(Struct, frozen=True):
+class Pulse(Struct, frozen=True, omit_defaults=True):
     position: int
     controller: bool
+    controller_silent: float | None = None
+    loss: Loss | None = None
+    """The page asks for everything again when this changes."""
 
 
 class Board(Struct, frozen=True):
@@ -75,8 +79,18 @@ class Detail(Struct):
 class Viewer:
     def __init__(self, store: Store, ledger: Ledger) -> None:
         self._store, self._ledger = store, ledger
-        self._archive, self._cache = Archive(store), Cache()
+        self._archived = Archive(store), ledger.loss
         self._rested_at = 0.0
+
+    @property
+    def _archive(self) -> Archive:
+        if self._archived[1] is not self._ledger.loss:
+            self.forget()
+        return self._archived[0]
+
+    def forget(self) -> None:
+        """Drop what is known of the past."""
+        self._archived = Archive(self._store), self._ledger.loss
 
     async def pulse(self, after: int | None) -> Pulse:
         """Wait a little for the log to grow beyond `after`."""
@@ -84,12 +98,14 @@ class Viewer:
             await anyio.sleep_until(self._rested_at)
             with anyio.move_on_after(PULSE_SECONDS):
                 await self._store.moved(after)
-        return Pulse((await self._ledger.refresh()).position, await self._store.has_leader())
+        leader, silent = await self._store.has_leader(), await self._store.leader_silence()
+        return Pulse((await self._ledger.refresh()).position, leader, silent, self._ledger.loss)
 
     async def board(self, stack: str | None, at: int | None) -> Board:
         """With no `stack`, the first. One that did not exist at that position has no grid."""
+        live = await self._ledger.refresh()
         if stack is not None:
-            stack_named(await self._ledger.refresh(), stack)
+            stack_named(live, stack)
         state, surveyed = await self._at(at)
         began = time.thread_time()
         stacks = {name: surveyed.stacks[name].state for name in sorted(surveyed.stacks)}
@@ -125,7 +141,7 @@ class Viewer:
         if position is not None:
             return await self._archive.visit(position)
         state, began = await self._ledger.refresh(), time.thread_time()
-        surveyed = survey(state, self._cache)
+        surveyed = survey(state, self._ledger.cache)
         self._rest_after(began)
         return state, surveyed
 
@@ -134,7 +150,9 @@ class Viewer:
         self._rested_at = max(self._rested_at, anyio.current_time()) + rest
 
     async def _event(self, position: int) -> e.Event:
-        return (await self._store.read(position - 1, 1))[0]
+        for event in await self._store.read(position - 1, 1):
+            return event
+        raise HistoryChangedError.at(position)
 
     async def _live_output(self, key: TaskKey, attempt: str) -> str:
         note = await self._store.get_note(output_note(key))

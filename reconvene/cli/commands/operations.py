@@ -21,7 +21,8 @@ BackupFile = Annotated[Path, Argument(metavar="FILE", readable=False, help="The 
 
 async def init(place: Place) -> None:
     """Create the home, unless it exists."""
-    async with place.open(create=True):
+    async with place.open(create=True) as fleet:
+        fleet._key()
         say(f"the home is ready at {place.home.absolute()}")
 
 

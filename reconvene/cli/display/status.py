@@ -42,8 +42,16 @@ def fleet_lines(fleet: FleetStatus) -> Iterator[Line]:
     yield from _fleet_nodes(fleet)
     if fleet.controller is False:
         yield [Styled(NO_CONTROLLER, "yellow")]
+    if fleet.controller_silent:
+        yield [Styled(silent_controller(fleet.controller_silent), "yellow")]
+    if fleet.loss:
+        yield [Styled(fleet.loss, "red")]
     running = {True: "controller running; ", False: "", None: "as of "}[fleet.controller]
-    yield [dim(f"{running}log position {fleet.position}")]
+    yield [dim(f"{'' if fleet.controller_silent else running}log position {fleet.position}")]
+
+
+def silent_controller(seconds: float) -> str:
+    return f"the controller does not answer, so nothing moves; it has been silent for {span(seconds)}: restart it"
 
 
 def headline(stack: StackStatus) -> list[str | Styled]:
@@ -114,7 +122,8 @@ def output_lines(output: str, tail: int) -> Iterator[Line]:
 def _fleet_nodes(fleet: FleetStatus) -> Iterator[Line]:
     nodes = fleet.nodes
     online = sum(node.online for node in nodes.values())
-    stale = " when a controller last ran" if online and fleet.controller is False else ""
+    unled = fleet.controller is False or fleet.controller_silent
+    stale = " when a controller last ran" if online and unled else ""
     yield [bold(counted(len(nodes), "node")), f", {online:,} online{stale}" if nodes else ""]
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, node in nodes.items():

@@ -6,13 +6,14 @@ handler for any kind of crash: a restart is an ordinary pass.
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from math import inf
 
 import anyio
 
 from reconvene.domain import events as e
 from reconvene.domain import wire
-from reconvene.domain.errors import DeposedError, StoreError
+from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
 from reconvene.domain.values import canonical
 from reconvene.projections.state import State
 from reconvene.projections.survey import Cache, Survey, survey
@@ -24,6 +25,7 @@ from reconvene.reconciler.notes import LAST_SEEN
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
 from reconvene.reconciler.plan import plan
 from reconvene.reconciler.ports import Cipher, Sources, Store, Transport
+from reconvene.reconciler.setbacks import Setbacks
 from reconvene.reconciler.tasks import plain_errors
 
 TICK_SECONDS = 0.5
@@ -43,8 +45,10 @@ class ControllerLoop:
     ) -> None:
         self._store, self._key, self._sources, self._cipher = store, fleet_key, sources, cipher
         self.ledger = Ledger(store, sources, e.CONTROLLER)
-        self.cache = Cache()
         self.term = sources.new_id()
+        self._loss = self.ledger.loss
+        self._lost_terms: set[str] = set()
+        """Those of the last history that was replaced."""
         self.leading = False
         self.trouble = ""
         """Why the last pass could not use the store."""
@@ -64,33 +68,63 @@ class ControllerLoop:
         self._plan_due = inf
         self._rested = -inf
 
+    @property
+    def cache(self) -> Cache:
+        return self.ledger.cache
+
     async def run(self) -> None:
-        """Wait for the lock, then lead until cancelled. Raises `DeposedError` if another takes over."""
-        async with self._store.lead():
-            await self._begin_term()
-            log.info("leading, from position %d", self.ledger.state.position)
-            self.leading = True
+        """Wait for the lock, then lead until cancelled. Raises `DeposedError` if another takes over.
+
+        When the log is replaced it starts again, lock and all, since the new log may have another leader.
+        """
+        while True:
+            state = self.ledger.state
             try:
-                async with plain_errors(), anyio.create_task_group() as tasks:
-                    for job in (self.link.run, self._watch_log, self._tick, self._keep_notes):
-                        tasks.start_soon(job)
-                    await self._loop()
-            finally:
-                self.leading = False
+                async with self._store.lead():
+                    await self._begin_term()
+                    state = self.ledger.state
+                    await self._lead()
+            except HistoryChangedError:
+                self._loss, self._lost_terms = self.ledger.loss, set(state.terms)
+                self.term, self.surveyed, self._planned_at = self._sources.new_id(), None, -1
+            except DeposedError:
+                with suppress(StoreError):  # this may be the only process that can tell of a loss
+                    await self.ledger.refresh()
+                raise
+
+    async def _lead(self) -> None:
+        log.info("leading, from position %d", self.ledger.state.position)
+        self.leading = True
+        try:
+            async with plain_errors(), anyio.create_task_group() as tasks:
+                for job in (self.link.run, self._watch_log, self._tick, self._keep_notes):
+                    tasks.start_soon(job)
+                await self._loop()
+        finally:
+            self.leading = False
 
     async def _begin_term(self) -> None:
         tries = 0
-        while self.ledger.state.term != self.term:
+        while True:
             try:
-                await self.ledger.command(
-                    lambda state: [] if self.term in state.terms else [e.ControllerStarted(self.term)]
-                )
-                self._check_term(self.ledger.state)
+                await self.ledger.command(self._opening)
+                break
             except StoreError as error:
                 await self._endure(error, tries := tries + 1)
+        self._check_term(self.ledger.state)
         self.exchange = Exchange(self.ledger.state, self._key, self._sources, self._cipher)
         self._timers = Timers(self.exchange)
         self.exchange.follow(monotonic())
+
+    def _opening(self, state: State) -> Sequence[e.Event]:
+        """A log that has gone back is treated as a restored one, unless another controller has led it since."""
+        self.ledger.require_history(self._loss)
+        if self.term in state.terms:
+            return []
+        return [
+            *([e.LogRestored()] if state.term in self._lost_terms else []),
+            e.ControllerStarted(self.term),
+        ]
 
     async def _loop(self) -> None:
         tries = 0
@@ -153,6 +187,7 @@ class ControllerLoop:
         return events
 
     def _check_term(self, state: State) -> None:
+        self.ledger.require_history(self._loss)
         if state.term != self.term:
             raise DeposedError("another controller has taken over")
 
@@ -176,7 +211,7 @@ class ControllerLoop:
         """Notice other writers. One whose event comes after this controller's own is seen at the next look."""
         while True:
             seen = self.ledger.state.position
-            await self._store.moved(seen)
+            await self._store.moved(seen, self.ledger.state.time)
             if self.ledger.state.position == seen:
                 self._stale = True
                 self._alarm.ring()
@@ -190,7 +225,7 @@ class ControllerLoop:
                 self._alarm.ring()
 
     async def _keep_notes(self) -> None:
-        seen_at = -inf
+        seen_at, setbacks = -inf, Setbacks("keeping snapshots and live output")
         while True:
             await anyio.sleep(TICK_SECONDS)
             notes, self.exchange.notes = self.exchange.notes, {}
@@ -204,8 +239,9 @@ class ControllerLoop:
             try:
                 if notes:
                     await self._store.put_notes(notes)
+                    setbacks.clear()
             except StoreError as error:
-                log.debug("notes were not kept: %s", error)
+                setbacks.note(error)
 
 
 _NOTABLE = (e.NodeEvent, e.RevisionApplied, e.RevisionConverged, e.Rejection, e.DriftDetected)

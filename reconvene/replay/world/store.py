@@ -6,7 +6,7 @@ from math import inf
 
 from anyio import move_on_after
 
-from reconvene.domain.errors import ConflictError, StoreError
+from reconvene.domain.errors import ConflictError, HistoryChangedError, StoreError
 from reconvene.domain.events import Event, decode_event, encode_event
 from reconvene.replay.world.process import Bell, Process
 
@@ -67,7 +67,23 @@ class SimLog(Medium):
         self.turn = _Lock()
         self.lead = _Lock()
 
-    def commit(self, events: Sequence[Event]) -> None:
+    def holds(self, position: int, stamp: float | None) -> bool:
+        if stamp is None or not position:
+            return True
+        return position <= len(self.events) and self.events[position - 1].time == stamp
+
+    def require(self, position: int, stamp: float | None) -> None:
+        if not self.holds(position, stamp):
+            raise HistoryChangedError.at(position)
+
+    def replace(self, events: Sequence[Event]) -> None:
+        """Put another history in place under whoever has the log open, as a failover does."""
+        self.events[:] = events
+        self.notes.clear()
+        self.grown.ring()
+
+    def commit(self, events: Sequence[Event], stamp: float | None = None) -> None:
+        self.require(events[0].position - 1, stamp)
         if events[0].position != len(self.events) + 1:
             raise ConflictError(f"position {events[0].position} does not follow {len(self.events)}")
         stored = [decode_event(encode_event(event)) for event in events]
@@ -86,18 +102,22 @@ class SimStore:
         self._log = log
         self._process = process or Process()
 
-    async def read(self, after: int, limit: int) -> Sequence[Event]:
+    async def read(self, after: int, limit: int, stamp: float | None = None) -> Sequence[Event]:
         await self._process.pause()
         if self._log.failures < 1 and self._process.fate.happens(self._log.failures / 4):
             raise StoreError("the simulated disk refused a read")
+        self._log.require(after, stamp)
         return self._log.events[after : after + limit]
 
-    async def append(self, events: Sequence[Event]) -> None:
+    async def append(self, events: Sequence[Event], stamp: float | None = None) -> None:
         if events:
-            await self._log.write(self._process, "a commit", lambda: self._log.commit(events))
+            await self._log.write(self._process, "a commit", lambda: self._log.commit(events, stamp))
 
-    async def moved(self, past: int) -> None:
-        while len(self._log.events) <= past:
+    async def secure(self, position: int, stamp: float) -> None:
+        self._log.require(position, stamp)
+
+    async def moved(self, past: int, stamp: float | None = None) -> None:
+        while len(self._log.events) <= past and self._log.holds(past, stamp):
             await self._log.grown.wait()
         await self._process.pause()
 
@@ -109,6 +129,9 @@ class SimStore:
 
     async def has_leader(self) -> bool:
         return self._log.lead.holder is not None
+
+    async def leader_silence(self) -> float | None:
+        return None
 
     async def put_notes(self, notes: Mapping[str, bytes]) -> None:
         await self._process.pause()

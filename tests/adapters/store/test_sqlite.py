@@ -2,10 +2,12 @@ import os
 import resource
 import shutil
 import sqlite3
+import threading
 from contextlib import closing
 
 import anyio
 import pytest
+from eventsourcing.sqlite import SQLiteApplicationRecorder
 
 from reconvene.adapters.store import copy_log, open_store, sqlite_writer
 from reconvene.domain.errors import FormatError, InputError, StoreError
@@ -262,6 +264,38 @@ async def test_nothing_is_acknowledged_into_a_file_that_was_replaced(path):
         shutil.move(other, path)
         with pytest.raises(StoreError, match="replaced"):
             await store.append(events(1))
+
+
+async def test_nothing_is_acknowledged_into_a_wal_that_was_removed(path):
+    async with open_store(path, create=True) as store:
+        await store.append(events(1))
+        path.with_name("log.db-wal").unlink()
+        with pytest.raises(StoreError, match="db-wal was removed"):
+            await store.append(events(1, after=1))
+
+
+async def test_no_commit_overlaps_another_writers_checkpoint(path, monkeypatch):
+    """SQLite's own lock is free by the time that a commit makes its checkpoint."""
+    monkeypatch.setattr("reconvene.adapters.store.sqlite_writer.BUSY_SECONDS", 0.1)
+    insert, committed, finish = SQLiteApplicationRecorder.insert_events, threading.Event(), threading.Event()
+
+    def insert_and_linger(*arguments, **options):
+        insert(*arguments, **options)
+        if not committed.is_set():
+            committed.set()
+            finish.wait(60)
+
+    monkeypatch.setattr(SQLiteApplicationRecorder, "insert_events", insert_and_linger)
+    async with open_store(path, create=True) as first, open_store(path) as second:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(first.append, events(1))
+            await anyio.to_thread.run_sync(committed.wait)
+            try:
+                with pytest.raises(StoreError, match="locked by another writer"):
+                    await second.append(events(1, after=1))
+            finally:
+                finish.set()
+        await second.append(events(1, after=1))
 
 
 @pytest.mark.parametrize("remains", [b"", bytes(4), b"torn note"])

@@ -50,7 +50,7 @@ class Feed {
 
   async refresh() {
     const wanted = this.wanted();
-    const key = JSON.stringify(wanted);
+    const key = JSON.stringify([wanted, pulse?.loss]);
     if (!wanted) [this.answer, this.error, this.#have] = [null, "", null];
     if (!wanted || this.#busy || key === this.#have) return;
     this.#busy = true;
@@ -108,10 +108,12 @@ function drawNotice() {
   const error = unreachable || feeds.find((feed) => feed.error)?.error;
   const [state, text] = error ? ["failed", error]
     : chosen.at !== null ? ["paused", "Looking at the past"]
+    : pulse?.controller_silent ? ["blocked", "The controller does not answer"]
     : pulse?.controller ? ["done", "Controller running"]
     : ["blocked", "No controller is running"];
-  byId("notice").dataset.state = state;
-  if (pulse || error) show(byId("notice"), icon(state), text);
+  const loss = !error && pulse?.loss && `. The log was replaced, and lost position ${pulse.loss.position}`;
+  byId("notice").dataset.state = loss ? "failed" : state;
+  if (pulse || error) show(byId("notice"), icon(loss ? "failed" : state), text + (loss || ""));
   document.body.classList.toggle("stale", Boolean(unreachable));
 }
 
