@@ -48,7 +48,7 @@ async def test_nothing_starts_or_is_written_until_there_is_room(host, disk, work
     for job in jobs:
         await job()
     assert await host.scripts.wait("run") == Exit(0)
-    assert await host.services.is_running(service)
+    assert (await host.services.state(service)).is_alive
     assert (work / "app.conf").read_text() == "new"
 
 
