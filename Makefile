@@ -26,7 +26,8 @@ lint: $(DEV)/installed
 	$(DEV)/bin/lint-imports
 
 soak: $(DEV)/installed
-	RECONVENE_SOAK=1 $(DEV)/bin/python -m pytest $(PYTEST_FLAGS) --timeout 0 tests/replay tests/rollouts tests/incidents tests/quorum
+	RECONVENE_SOAK=1 $(DEV)/bin/python -m pytest $(PYTEST_FLAGS) --timeout 0 tests/replay tests/rollouts tests/incidents tests/quorum \
+		tests/production/test_replication.py
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m bench $(BENCH_FLAGS)

@@ -46,12 +46,14 @@ if TYPE_CHECKING:
         Service,
         Stack,
         Step,
+        Stop,
         Tls,
         WaitForSignal,
     )
     from reconvene.domain.views import (
         Applied,
         Cause,
+        DownService,
         Explanation,
         FileDiff,
         FleetStatus,
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
         Plan,
         PlannedTasks,
         Refused,
+        ServiceCount,
         StackStatus,
         StepStatus,
         TaskStatus,
@@ -85,10 +88,10 @@ _MODULES = {
     "HistoryChangedError SupersededError WaitTimeoutError",
     "domain.events": "Event",
     "domain.quorum": "Change Cluster Endpoint Member Observation",
-    "domain.spec": "Call File Group Node Quorum Ready Reboot Rollout Run Service Stack Step Tls "
+    "domain.spec": "Call File Group Node Quorum Ready Reboot Rollout Run Service Stack Step Stop Tls "
     "WaitForSignal",
-    "domain.views": "Applied Cause Explanation FileDiff FleetStatus NodeStatus OpenAttempt Plan "
-    "PlannedTasks Refused StackStatus StepStatus TaskStatus Verification Why",
+    "domain.views": "Applied Cause DownService Explanation FileDiff FleetStatus NodeStatus OpenAttempt Plan "
+    "PlannedTasks Refused ServiceCount StackStatus StepStatus TaskStatus Verification Why",
     "reconciler.agent.site": "Invocation",
     "reconciler.ports": "QuorumDriver",
 }
@@ -103,6 +106,7 @@ __all__ = [
     "ConfirmationError",
     "Controller",
     "DeposedError",
+    "DownService",
     "Endpoint",
     "Error",
     "Event",
@@ -135,10 +139,12 @@ __all__ = [
     "Rollout",
     "Run",
     "Service",
+    "ServiceCount",
     "Stack",
     "StackStatus",
     "Step",
     "StepStatus",
+    "Stop",
     "StoreError",
     "SupersededError",
     "TaskStatus",

@@ -57,7 +57,7 @@ class Agent:
                 self._token,
                 self._transport,
                 journal,
-                host if self._allow_host else confined(host),
+                host if self._allow_host else confined(host, self._dir / "work"),
                 SystemSources(),
                 AeadCipher(),
                 self._handlers,

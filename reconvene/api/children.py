@@ -17,7 +17,7 @@ from reconvene.adapters.host.layout import Layout
 from reconvene.api.fleet import Fleet
 from reconvene.api.tokens import write_token
 from reconvene.domain import events as e
-from reconvene.domain.errors import StoreError
+from reconvene.domain.errors import HistoryChangedError, StoreError
 from reconvene.reconciler.agent.services import WARM_UP_SECONDS
 from reconvene.reconciler.pacing import back_off
 from reconvene.reconciler.tasks import plain_errors
@@ -119,7 +119,7 @@ class _Keeper:
 
     async def run(self, tasks: TaskGroup) -> None:
         while True:
-            with suppress(StoreError):
+            with suppress(StoreError, HistoryChangedError):
                 position = (await self._fleet._ledger.refresh()).position
                 self._match(await self._fleet.tokens(), tasks)
                 async for event in self._fleet.events(after=position, follow=True):

@@ -4,6 +4,7 @@ It guards against accidents. Scripts are not sandboxed, and can do whatever thei
 """
 
 import posixpath
+from pathlib import Path
 
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import File, Reboot, Service
@@ -24,8 +25,8 @@ def trespass(action: object) -> str | None:
     return f"{what}; pass --allow-host if that is meant"
 
 
-def confined(host: Host) -> Host:
-    guard = _Guard(host)
+def confined(host: Host, work: Path) -> Host:
+    guard = _Guard(host, work)
     return Host(host.scripts, guard, guard, guard, host.mailbox)
 
 
@@ -37,12 +38,19 @@ def _permit(action: object) -> None:
 class _Guard:
     """The `Files`, `Services` and `Machine` ports. To it, no unit is ever running, so none is stopped."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, host: Host, work: Path) -> None:
+        self._host, self._work = host, work.resolve()
         self.stamp, self.boot_id, self.flush = host.files.stamp, host.machine.boot_id, host.machine.flush
 
     async def write(self, file: File, data: bytes | None, sync: bool) -> str:
         _permit(file)
+        if "\0" not in file.path:  # which the write itself refuses
+            real = Path(posixpath.realpath(self._work / file.path))
+            if not real.is_relative_to(self._work):
+                raise ActionError(
+                    f"{file.path} leads to {real}, outside the node's work folder;"
+                    " pass --allow-host if that is meant"
+                )
         return await self._host.files.write(file, data, sync)
 
     async def reboot(self) -> None:

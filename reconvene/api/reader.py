@@ -7,6 +7,7 @@ from math import inf
 import anyio
 import msgspec
 
+from reconvene.api.service_output import service_output
 from reconvene.domain import events as e
 from reconvene.domain import views
 from reconvene.domain.errors import (
@@ -161,8 +162,18 @@ class Reader:
                 return
             await self._store.moved(after, stamp)
 
-    async def logs(self, stack: str, step: str, node: str, *, follow: bool = False) -> AsyncIterator[str]:
-        """The end of the output of the task's open or last attempt; with `follow`, until that attempt ends."""
+    async def logs(
+        self, stack: str, step: str, node: str, *, follow: bool = False, service: bool = False
+    ) -> AsyncIterator[str]:
+        """The end of the output of the task's open or last attempt; with `follow`, until that attempt ends.
+
+        With `service`, that of the task's services instead, which `follow` follows for ever.
+        """
+        if service:
+            state = await self._state()
+            async for text in service_output(self._store, state, locate(state, stack, step, node), follow):
+                yield text
+            return
         state, surveyed = await self._survey()
         key, shown, loss = locate(state, stack, step, node), 0, self._loss
         while follow and not (state.task(key).open or state.task(key).closed):

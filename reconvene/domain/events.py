@@ -8,6 +8,7 @@ from typing import Any, Literal, cast
 
 import msgspec
 
+from reconvene.domain.features import FIRST_FEATURES
 from reconvene.domain.quorum import Admission
 from reconvene.domain.spec import Group, Rollout, Step, Value
 from reconvene.domain.work import Guard, Halt, Kept, Purpose, Result, Signal
@@ -15,12 +16,16 @@ from reconvene.domain.work import Guard, Halt, Kept, Purpose, Result, Signal
 CONTROLLER = "controller"
 """The actor of every event that a controller appends."""
 
+FORMAT = 2
+"""The newest format of events that this release reads. A log is in format 1 until it says otherwise."""
+
 ONCE = ""
 """The slot of a `once` task. Any other task's slot is its node's name."""
 
 
 _UNSAID = re.compile(
     "kind|position|time|actor|cause|text|sealed|output|end|work|fingerprint|incarnation|guards|kept|nodes|admissions"
+    "|features"
 )
 
 
@@ -74,6 +79,12 @@ class ControllerStarted(Event, frozen=True):
 
 class LogRestored(Event, frozen=True):
     pass
+
+
+class FormatRaised(Event, frozen=True):
+    """What follows has keys that a release with an older format would pass over, and so misread."""
+
+    format: int
 
 
 class ValueStored(Event, frozen=True):
@@ -299,6 +310,7 @@ class NodeOnline(NodeEvent, frozen=True):
     incarnation: str
     version: str = ""
     damaged: str = ""
+    features: tuple[str, ...] = FIRST_FEATURES
 
 
 class NodeOffline(NodeEvent, frozen=True):
@@ -317,6 +329,19 @@ class NodeTroubled(NodeEvent, frozen=True):
     """The agent cannot work, for this reason; or, with none, it can again."""
 
     trouble: str = ""
+
+
+class ServiceChanged(NodeEvent, kw_only=True, frozen=True):
+    """A service has gone down, or come up, other than as an attempt's result implies."""
+
+    stack: str
+    step: str
+    service: str
+    up: bool
+    exits: int = 0
+    """How often it has exited by itself since its task last started it."""
+    why: str = ""
+    output: str = ""
 
 
 class NodeAhead(NodeEvent, frozen=True):

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from reconvene.domain.features import FIRST_FEATURES
 from reconvene.domain.limits import NAME_BYTES
 from reconvene.domain.spec import Value
 from reconvene.domain.work import Guard, Halt, Kept, Result, Signal, Work
@@ -90,6 +91,14 @@ class Chunk(Message, frozen=True):
     data: bytes
 
 
+class Tail(Message, frozen=True):
+    """Asks what the services of one task have printed."""
+
+    id: str
+    stack: str
+    step: str
+
+
 # From an agent
 
 
@@ -113,6 +122,17 @@ class Drift(Value, frozen=True):
     lasted: float = 0.0
 
 
+class ServiceHealth(Value, frozen=True):
+    """One service that the node keeps running. `exits` counts those since `attempt` started it."""
+
+    name: Id
+    attempt: Id
+    up: bool = True
+    exits: int = 0
+    cause: str = ""
+    output: str = ""
+
+
 class Report(Message, frozen=True):
     """Everything that a node has to say. With nothing to say, it is a heartbeat."""
 
@@ -134,6 +154,9 @@ class Report(Message, frozen=True):
     """Sent only after a refusal for being ahead."""
     wants_answer: bool = False
     goodbye: bool = False
+    features: Annotated[tuple[Id, ...], Meta(max_length=256)] = FIRST_FEATURES
+    services: tuple[ServiceHealth, ...] | None = None
+    """All of them; or `None` from a node that does not say."""
 
 
 class Fetch(Message, frozen=True):
@@ -151,5 +174,12 @@ class Output(Message, frozen=True):
     text: str
 
 
-Down = Challenge | Refusal | Assignment | Chunk
-Up = Report | Fetch | Output
+class Tailed(Message, frozen=True):
+    """Answers a `Tail` with the last of what each service has printed, by its name."""
+
+    id: Id
+    services: dict[Id, str] = {}
+
+
+Down = Challenge | Refusal | Assignment | Chunk | Tail
+Up = Report | Fetch | Output | Tailed

@@ -52,10 +52,15 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     "conflict": ("outside", "two agents answer to the node's name", "stop one of the two agents"),
     "ahead": (
         "outside",
-        "the node is ahead of this log, which was restored",
+        "the node is ahead of this log, which was restored or replaced",
         "apply your newest stack files, then: reconvene node accept {node}",
     ),
     "trouble": ("outside", "the node's agent cannot work: {trouble}", "mend that on the node"),
+    "upgrade": (
+        "outside",
+        "upgrade the agent of {who}, which lacks {features}",
+        "upgrade the agent of {who}",
+    ),
     "node_full": ("passing", "the node already has {limit} open attempts", ""),
     "no_node": ("outside", "no node of the group is unlocked and online", "start an agent, or unlock a node"),
     "tied": (
@@ -93,6 +98,7 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
         "the node may have run a newer version than the restored log wants, and it is not repeatable",
         f"{_APPLY}, or: {_RESOLVE}",
     ),
+    "down": ("excused", "service {name} is down: {why}", "reconvene logs {stack} {step} {node} --service"),
     # Ownership
     "contested": ("outside", "{resource} is also owned by {other}", _APPLY),
     "in_use": ("behind", "{resource} is in use by {other}", ""),

@@ -79,3 +79,11 @@ def references(value: object) -> list[str]:
 def references_in(json: str) -> list[str]:
     """The references in a packed value's JSON. A quote inside a string is escaped, and a key ends in `:`."""
     return _REFERENCE.findall(json)
+
+
+def overlap(text: str, piece: str) -> int:
+    """The length of the longest end of `text` with which `piece` begins."""
+    at = text.find(piece[:1], max(0, len(text) - len(piece)))
+    while at >= 0 and not piece.startswith(text[at:]):
+        at = text.find(piece[:1], at + 1)
+    return len(text) - at if at >= 0 else 0

@@ -35,6 +35,24 @@ class StepStatus(Struct, frozen=True):
     counts: dict[TaskState, int]
 
 
+class ServiceCount(Struct, frozen=True):
+    """On how many nodes a service is wanted, and on how many of those that are online it is up."""
+
+    wanted: int
+    up: int
+
+
+class DownService(Struct, frozen=True):
+    """`output` is the end of what it printed before it went down."""
+
+    service: str
+    step: str
+    node: str
+    why: str
+    exits: int = 0
+    output: str = ""
+
+
 class StackStatus(Struct, frozen=True):
     name: str
     revision: int
@@ -47,6 +65,8 @@ class StackStatus(Struct, frozen=True):
     """Offline nodes that have yet to catch up, or to be undone."""
     restores: int | None = None
     """For a rollback, the revision that it returns to."""
+    services: dict[str, ServiceCount] = {}
+    down: tuple[DownService, ...] = ()
 
     @property
     def is_final(self) -> bool:

@@ -3,17 +3,23 @@
 from collections.abc import Callable
 
 from reconvene.domain.events import ONCE
+from reconvene.domain.features import lacking
 from reconvene.domain.messages import Keep, Order
 from reconvene.projections.render.want import upkeep, work_of
 from reconvene.projections.state import State
 
 
 def orders(state: State, node: str, seal: Callable[[str], str]) -> tuple[Order, ...]:
-    """`seal` turns a secret as the log holds it into one that only the node can open."""
+    """`seal` turns a secret as the log holds it into one that only the node can open.
+
+    An attempt is kept from an agent that would misread it, as after a downgrade.
+    """
     found = []
     for current in state.open_on(node):
         issued = current.issued
         work = work_of(state, issued)
+        if lacking(work.actions, state.presence[node].features):
+            continue
         secrets = {name: seal(state.secrets[name][1]) for name in work.secrets if name in state.secrets}
         found.append(
             Order(

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from reconvene.domain.events import ONCE, AttemptIssued, NodeAhead, RevisionApplied
+from reconvene.domain.features import FIRST_FEATURES
 from reconvene.domain.quorum import Admission, Observation
 from reconvene.domain.spec import Group, Value
 from reconvene.domain.work import Halt, Purpose, Result, Signal
@@ -41,6 +42,7 @@ class Presence(Value, frozen=True):
     session: str = ""
     incarnation: str = ""
     version: str = ""
+    features: tuple[str, ...] = FIRST_FEATURES
     heard: bool = False
     """Since it was added or unlocked."""
     lost: tuple[str, ...] = ()
@@ -110,6 +112,18 @@ class Task(Value, frozen=True):
 NO_TASK = Task()
 
 
+class ServiceRecord(Value, frozen=True):
+    """One service on one node. `owner` is the task that last started it, or tried to."""
+
+    owner: TaskKey
+    attempt: str
+    up: bool
+    exits: int = 0
+    why: str = ""
+    """Why it is down, or else why it last was."""
+    output: str = ""
+
+
 class StackRecord(Struct):
     current: RevisionApplied
     revisions: dict[int, RevisionApplied] = {}
@@ -154,6 +168,7 @@ class State(Struct):
     position: int = 0
     time: float = 0.0
     fleet: str = ""
+    format: int = 1
     term: str = ""
     terms: dict[str, tuple[int, int]] = {}
     """For each term, its last own event, and its last position (0 while it lasts)."""
@@ -173,6 +188,8 @@ class State(Struct):
     clusters: dict[str, ClusterRecord] = {}
     attempts: dict[str, dict[str, TaskKey]] = {}
     """Open attempts, by node and id."""
+    services: dict[str, dict[str, ServiceRecord]] = {}
+    """By node and name. The inner dicts are replaced, never changed."""
     ordered_at: dict[str, int] = {}
     """When each node last had news, in order of position."""
     roster_at: int = 0

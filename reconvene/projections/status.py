@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.views import NodeStatus, StackStatus, StepStatus, TaskState, TaskStatus
+from reconvene.projections.health import down_reason, down_services, service_counts
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.survey import StackSurvey
 from reconvene.projections.survey.verdicts import (
@@ -45,6 +48,9 @@ def task_status(state: State, key: TaskKey, verdict: Verdict) -> TaskStatus:
     issued = task.open.issued if task.open else task.last
     node = key.slot or (verdict.node if isinstance(verdict, Start) else issued.node if issued else None)
     attempt = task.open.issued.attempt if task.open else task.closed or None
+    down = down_reason(state, key, node) if node and not (task.open or task.failure) else None
+    if down:
+        why = down[0] if why is None else replace(why, text=f"{why.text}; {down[0].text}")
     if why is None and isinstance(verdict, Done):
         return TaskStatus(key.step, node, "done", attempt, None, task.outputs)
     remedy = None
@@ -62,11 +68,15 @@ def task_status(state: State, key: TaskKey, verdict: Verdict) -> TaskStatus:
         why.text if why else None,
         task.outputs,
         remedy,
-        why is not None and why.stance in ("outside", "failed") and why.kind not in ("paused", "cancelled"),
+        bool(down) or (why is not None and _needs_attention(why)),
         purpose or ("undo" if task.purpose == "undo" and failure else "run"),
         failure.exit_code if failure else None,
-        failure.output if failure else None,
+        failure.output if failure else down[1] if down else None,
     )
+
+
+def _needs_attention(why: Reason) -> bool:
+    return why.stance in ("outside", "failed") and why.kind not in ("paused", "cancelled")
 
 
 def stack_status(state: State, stack: StackSurvey) -> StackStatus:
@@ -94,6 +104,8 @@ def stack_status(state: State, stack: StackSurvey) -> StackStatus:
         tuple(sorted(excused["locked"])),
         tuple(sorted(excused["offline"])),
         revision.restores,
+        service_counts(state, stack),
+        tuple(sorted(down_services(state, stack.name), key=lambda each: (each.service, each.node))),
     )
 
 

@@ -32,6 +32,7 @@ def explanations(
             key.step,
             status.state,
             explain(verdict),
+            status.reason,
             ran and (ran.revision, ran.because),
             task.open and task.open.note and key,
         )
@@ -56,10 +57,11 @@ class _Tracer:
         seen: set[TaskKey] = set()
         while len(seen) < CHAIN_LINKS:
             why, status = explain(verdict), task_status(self._state, key, verdict)
-            if why is None and not seen:
+            if status.reason is None and not seen:
                 return
             seen.add(key)
-            kind, text = (why.kind, why.text) if why else (status.state, f"it is {status.state}")
+            kind = why.kind if why else "down" if status.reason else status.state
+            text = status.reason or f"it is {status.state}"
             yield Cause(key.stack, key.step, status.node, status.state, kind, text, status.remedy)
             if not (why and why.on and (found := self._culprit(why.on, seen))):
                 return

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain import limits
-from reconvene.domain.messages import Drift, Progress, Report
+from reconvene.domain.messages import Drift, Progress, Report, ServiceHealth
 from reconvene.domain.values import canonical
 from reconvene.domain.work import Result, Signal, outputs_problem
 from reconvene.projections.assignment import lies_within
@@ -18,6 +18,8 @@ from reconvene.projections.survey.verdicts import Stop
 
 TEXT_CHARS = 2_000
 """Of an error, a note or any other remark from a node."""
+EXITS_LOGGED = 3
+"""After these, a service that stays down adds nothing to the log."""
 
 
 def refusal(state: State, node: str, report: Report) -> Literal["ahead", "outdated_journal"] | None:
@@ -41,9 +43,10 @@ def facts(state: State, node: str, report: Report) -> list[e.Event]:
         return [ahead] if why == "ahead" and report.kept is not None and not same else []
     events: list[e.Event] = []
     seen = (presence.link, presence.session, presence.incarnation, presence.heard, node in state.unconfirmed)
-    if seen != ("online", report.session, report.incarnation, True, False):
-        damaged = report.damaged[:TEXT_CHARS]
-        events.append(e.NodeOnline(node, report.session, report.incarnation, report.version, damaged))
+    same_agent = seen == ("online", report.session, report.incarnation, True, False)
+    if not (same_agent and presence.features == report.features):
+        agent = (report.version, report.damaged[:TEXT_CHARS], report.features)
+        events.append(e.NodeOnline(node, report.session, report.incarnation, *agent))
     if (trouble := report.trouble[:TEXT_CHARS]) != presence.trouble:
         events.append(e.NodeTroubled(node, trouble))
     if report.incarnation == presence.incarnation:
@@ -75,6 +78,8 @@ def _news(state: State, node: str, report: Report) -> Iterator[e.Event]:
                     text[: limits.NAME_BYTES] for text in (progress.attempt, progress.stack, progress.step)
                 ]
                 yield e.ResultRejected(names[0], why, names[0], node, names[1], names[2])
+    for health in {health.name: health for health in report.services or ()}.values():
+        yield from _health(state, node, health)
     for drift in {drift.attempt: drift for drift in report.drift}.values():
         yield from _drift(state, node, drift)
 
@@ -116,8 +121,30 @@ def _vetted(state: State, current: Open, result: Result) -> Result:
         result,
         outputs=outputs,
         error=result.error[:TEXT_CHARS],
+        killed=result.killed[:TEXT_CHARS],
         output=result.output[-limits.OUTPUT_TAIL_BYTES :],
     )
+
+
+def _health(state: State, node: str, health: ServiceHealth) -> Iterator[e.Event]:
+    """While an attempt that may start or stop the service is open, its result is awaited instead."""
+    known = state.services.get(node, {}).get(health.name)
+    if known is None or state.task(known.owner).open:
+        return
+    if any(f"service:{health.name}" in current.issued.holds for current in state.open_on(node)):
+        return
+    exits = max(known.exits, health.exits) if health.attempt == known.attempt else known.exits
+    if health.up != known.up or known.exits < exits <= EXITS_LOGGED or (exits and not known.exits):
+        yield e.ServiceChanged(
+            node,
+            stack=known.owner.stack,
+            step=known.owner.step,
+            service=health.name,
+            up=health.up,
+            exits=exits,
+            why=health.cause[:TEXT_CHARS],
+            output=health.output[-TEXT_CHARS:],
+        )
 
 
 def _drift(state: State, node: str, drift: Drift) -> Iterator[e.Event]:

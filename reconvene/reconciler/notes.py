@@ -1,6 +1,6 @@
 """The names under which things that are not events are left in the store."""
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from reconvene.projections.state import TaskKey
 
@@ -9,6 +9,18 @@ LAST_SEEN = "last-seen"
 
 LOSS = "loss"
 """A `Loss`, from the last process that found the log replaced."""
+
+QUESTIONS = "questions"
+"""A JSON list: the latest of each `Question` that commands have asked."""
+
+
+class Question(Struct, frozen=True):
+    """Asks for what one task's services have printed. `step` is the name by which the node knows it."""
+
+    id: str
+    stack: str
+    step: str
+    node: str
 
 
 class Loss(Struct, frozen=True):
@@ -21,3 +33,12 @@ class Loss(Struct, frozen=True):
 def output_note(key: TaskKey) -> str:
     """An `Output` message: the latest output of the task's open attempt."""
     return f"output/{key.stack}/{key.step}/{key.slot}"
+
+
+def service_note(stack: str, step: str, node: str) -> str:
+    """A `Tailed` message: the latest answer to a `Question`."""
+    return f"services/{stack}/{step}/{node}"
+
+
+def questions_in(note: bytes | None) -> list[Question]:
+    return json.decode(note, type=list[Question]) if note else []

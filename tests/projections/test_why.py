@@ -150,7 +150,7 @@ def _():
 
 @story(
     "ahead",
-    "the node is ahead of this log, which was restored",
+    "the node is ahead of this log, which was restored or replaced",
     "apply your newest stack files, then: reconvene node accept n1",
 )
 def _():
@@ -160,6 +160,18 @@ def _():
 @story("trouble", "the node's agent cannot work: the disk is full", "mend that on the node")
 def _():
     return started(app(), lambda fleet: fleet.report("n1", trouble="the disk is full")).why("app", "n1")
+
+
+@story("upgrade", "upgrade the agent of n1, which lacks run", "upgrade the agent of n1")
+def _():
+    return before_arrival(app(), e.NodeOnline("n1", "s", "i", features=("call",))).why("app", "n1")
+
+
+@story("down", "service api is down: exit code 3", "reconvene logs s app n1 --service")
+def _():
+    fleet = converged(web(1, "app: {group: web, service: {name: api, command: [api]}}"))
+    fleet.happen(e.ServiceChanged("n1", stack="s", step="app", service="api", up=False, why="exit code 3"))
+    return fleet.why("app", "n1")
 
 
 @story("node_full", f"the node already has {ATTEMPTS_PER_NODE} open attempts")

@@ -8,8 +8,11 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+from msgspec.structs import replace
+
 import reconvene
 from reconvene.domain import events as e
+from reconvene.domain.features import FEATURES
 from reconvene.domain.messages import Drift, Progress, Report
 from reconvene.domain.quorum import Member, Observation
 from reconvene.domain.work import Result
@@ -81,7 +84,7 @@ class Tabletop:
             self.append(events, e.CONTROLLER)
 
     def arrive(self, *nodes, incarnation="first", damaged=""):
-        self.happen(*(e.NodeOnline(node, "session", incarnation, damaged=damaged) for node in nodes))
+        self.happen(*(e.NodeOnline(node, "session", incarnation, "", damaged, FEATURES) for node in nodes))
 
     def vanish(self, *nodes):
         self.happen(*map(e.NodeOffline, nodes))
@@ -94,6 +97,7 @@ class Tabletop:
     def report(self, node, **content):
         presence = self.state.presence[node]
         report = Report(presence.session, 1, presence.incarnation, position=self.state.position, **content)
+        report = replace(report, features=presence.features)
         self.happen(*facts(self.state, node, report))
 
     def attempt(self, step, node):

@@ -16,11 +16,9 @@ from threading import Event
 
 import anyio
 
-from reconvene.adapters.host.web import Answer, FetchError, get, request_for, shown, source_faults
+from reconvene.adapters.host.web import Answer, FetchError, get, shown, source_faults
 from reconvene.domain.errors import ActionError
 from reconvene.domain.limits import KIB
-
-__all__ = ["download", "request_for"]
 
 log = logging.getLogger("reconvene")
 

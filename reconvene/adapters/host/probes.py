@@ -93,7 +93,7 @@ def _get(url: str, host: str, port: int) -> Answer:
     """Ready is 2xx or 3xx. The service itself is asked: no proxy, and no redirect followed."""
     from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
-    from reconvene.adapters.host.download import request_for
+    from reconvene.adapters.host.web import request_for
 
     request = request_for(_whole(url))
     kind = HTTPSConnection if request.type == "https" else HTTPConnection

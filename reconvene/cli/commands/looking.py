@@ -48,12 +48,18 @@ async def why(
 
 
 async def logs(
-    place: Place, stack: StackName, step: StepName, node: NodeName, follow: Follow = False, json: Json = False
+    place: Place,
+    stack: StackName,
+    step: StepName,
+    node: NodeName,
+    service: Annotated[bool, Option("--service", help="Print what its services have printed.")] = False,
+    follow: Follow = False,
+    json: Json = False,
 ) -> None:
     """Print the output of a task's running or last attempt."""
     task, last = {"stack": stack, "step": step, "node": node}, "\n"
     async with place.open() as fleet:
-        pieces = fleet.logs(stack, step, node, follow=follow)
+        pieces = fleet.logs(stack, step, node, follow=follow, service=service)
         if json and not follow:
             return say_json({**task, "output": "".join([text async for text in pieces])})
         async for text in pieces:

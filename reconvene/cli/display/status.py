@@ -35,6 +35,9 @@ def fleet_lines(fleet: FleetStatus) -> Iterator[Line]:
         width = max(map(len, stack.steps), default=0)
         for name, step in stack.steps.items():
             yield [f"  {name:<{width}}  ", *tally(step.counts)]
+        for name, count in stack.services.items():
+            style = "green" if count.up == count.wanted else "yellow"
+            yield [f"  service {name}: ", Styled(f"up on {count.up:,} of {count.wanted:,}", style)]
         yield from attention_lines(stack, GLANCE_OUTPUT_LINES)
         yield ""
     if not fleet.stacks:

@@ -56,6 +56,13 @@ def _dispatch(state: State, event: e.Event) -> None:
             state.secrets[event.name] = (event.position, event.sealed)
         case e.FleetCreated():
             state.fleet = event.fleet
+        case e.FormatRaised():
+            if event.format > e.FORMAT:
+                raise FormatError(
+                    f"the log has format {event.format} from position {event.position} on, which is from a "
+                    f"newer release; this one reads format {e.FORMAT}"
+                )
+            state.format = event.format
         case e.ControllerStarted():
             _end_term(state, event.term)
         case e.LogRestored():

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.work import Halt, Result, tighter
+from reconvene.projections.fold import services
 from reconvene.projections.fold.records import notify, put_task, remember
 from reconvene.projections.state import NO_TASK, Open, State, Task, TaskKey
 
@@ -67,6 +68,7 @@ def close(state: State, key: TaskKey, result: Result) -> None:
     _observe(state, issued, result)
     after = _after(replace(task, open=None), issued, result, state.position)
     put_task(state, key, after)
+    services.closed(state, key, issued, result)
     if after.closed != issued.attempt:
         remember(state, issued.node, issued.attempt)
     if after.last is not issued:

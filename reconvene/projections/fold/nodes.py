@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain.values import canonical, reference
 from reconvene.domain.work import Kept, Result
+from reconvene.projections.fold import services
 from reconvene.projections.fold.attempts import close, cut_off
 from reconvene.projections.fold.clusters import outdate, readmit
 from reconvene.projections.fold.records import notify, put_task, remember, unsettle, unsettle_around
@@ -24,6 +25,8 @@ def fold_node(state: State, event: e.NodeEvent) -> None:
             _link(state, node, link="conflict")
         case e.NodeTroubled():
             state.presence[node] = replace(state.presence[node], trouble=event.trouble)
+        case e.ServiceChanged():
+            services.changed(state, event)
         case e.NodeLost():
             presence = state.presence[node]
             state.presence[node] = replace(presence, lost=(*presence.lost, event.group))
@@ -98,7 +101,8 @@ def _online(state: State, event: e.NodeOnline) -> None:
         unsettle_around(state, event.node)
     state.unconfirmed.pop(event.node, None)
     state.ahead.pop(event.node, None)
-    _link(state, event.node, link="online", session=event.session, version=event.version, heard=True, lost=())
+    agent = {"session": event.session, "version": event.version, "features": event.features}
+    _link(state, event.node, link="online", heard=True, lost=(), **agent)
     notify(state, event.node)
 
 
@@ -129,6 +133,7 @@ def _reincarnate(state: State, node: str, incarnation: str, damaged: str) -> Non
 
 def _lose_services(state: State, node: str, why: str) -> None:
     """What a `once` task has done outlives its node, but a service does not."""
+    state.services.pop(node, None)
     for key, task in list(state.hosted_by(node)):
         hold = task.hold or ("" if task.last and task.last.repeatable else "drift")
         put_task(state, key, replace(task, fingerprint="", voided=why, hold=hold, borrower=""))

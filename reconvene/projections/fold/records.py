@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from reconvene.domain.events import ONCE
+from reconvene.projections.fold import services
 from reconvene.projections.state import ALL, NO_TASK, State, Task, TaskKey
 
 ANSWERS_KEPT = 128
@@ -24,6 +25,8 @@ def put_task(state: State, key: TaskKey, task: Task) -> None:
         tasks[key.slot] = task
     else:
         tasks.pop(key.slot, None)
+        if before.host:
+            services.forget(state, key, before.host)
         if not tasks:
             del stack.tasks[key.step]
     stack.tasks_at[key.step] = state.position

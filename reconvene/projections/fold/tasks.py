@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain.limits import REPAIRS_IN_A_ROW
 from reconvene.domain.work import Result
+from reconvene.projections.fold import services
 from reconvene.projections.fold.attempts import close
 from reconvene.projections.fold.records import notify, put_task
 from reconvene.projections.state import NO_TASK, Open, State, Task, TaskKey
@@ -23,6 +24,7 @@ def fold_task(state: State, event: e.TaskEvent) -> None:
         case e.RerunRequested():
             task = _again(task, "a rerun was requested")
         case e.TaskResolved(done=True):
+            services.vouched(state, key, event.node)
             task = Task(
                 last=task.last,
                 fingerprint=event.fingerprint,
@@ -37,6 +39,7 @@ def fold_task(state: State, event: e.TaskEvent) -> None:
             close(state, key, Result("withdrawn"))
             task = NO_TASK
         case e.DriftDetected():
+            services.drifted(state, key, event)
             task = _drifted(task, event)
     put_task(state, key, task)
     if not isinstance(event, e.RetryDue):

@@ -3,14 +3,16 @@
 from typing import NamedTuple
 
 from reconvene.domain.events import ONCE, RetryDue
+from reconvene.domain.features import FEATURES
 from reconvene.domain.reasons import Reason, Stance, reason
 from reconvene.domain.spec import count_of
 from reconvene.domain.work import WAITING_FOR_SIGNAL, Result, tighter
 from reconvene.projections.render.program import CompiledStep
 from reconvene.projections.render.roster import Roster
-from reconvene.projections.render.want import Want, upkeep
+from reconvene.projections.render.want import Want, upkeep, work_of
 from reconvene.projections.render.wants import Wants
 from reconvene.projections.state import NO_TASK, Open, State, Task
+from reconvene.projections.survey.nodes import unfit
 from reconvene.projections.survey.verdicts import (
     Done,
     Failed,
@@ -295,6 +297,11 @@ def running(state: State, current: Open) -> Running:
     """The verdict on an open attempt whose node is not silent."""
     if trouble := state.presence[current.issued.node].trouble:
         return Running(reason("trouble", trouble=trouble))
+    presence = state.presence[current.issued.node]
+    if presence.features != FEATURES and (
+        why := unfit(state, current.issued.node, work_of(state, current.issued))
+    ):
+        return Running(why)
     if current.halt == "stop":
         return Running(reason("stopping"))
     if current.note == WAITING_FOR_SIGNAL:

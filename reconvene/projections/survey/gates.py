@@ -8,7 +8,7 @@ from reconvene.domain.spec import count_of
 from reconvene.projections.render.roster import Roster
 from reconvene.projections.render.want import Want
 from reconvene.projections.state import NO_TASK, State
-from reconvene.projections.survey.nodes import unconfirmed, unreachable
+from reconvene.projections.survey.nodes import never_came, unconfirmed, unfit, unreachable
 from reconvene.projections.survey.ownership import Ownership
 from reconvene.projections.survey.steering import Steering
 from reconvene.projections.survey.steps import StepSurvey
@@ -83,7 +83,8 @@ class _Rollout:
         if whole and not (whole.kind == "halted" and (founding or step.tasks.get(slot, NO_TASK).mending)):
             return whole
         trial = self._places is not None and not founding
-        why = unreachable(self._state, node) or self._unapproved(slot, want, trial)
+        why = unreachable(self._state, node) or unfit(self._state, node, want.work)
+        why = why or self._unapproved(slot, want, trial)
         if not (why or founding or node in self._cycles):
             why = self._limited(node) or traffic.crowded(node)
         why = why or self._undo_first(node)
@@ -103,7 +104,11 @@ class _Rollout:
         if not self._state.unconfirmed:
             return None
         own = step.step.groups if step.step.once or not step.step.repeatable else ()
-        return unconfirmed(self._state, roster.members(*own, *step.reads_groups), roster)
+        nodes = roster.members(*own, *step.reads_groups)
+        rollouts = [self._revision.rollout, *(each.rollout for each in self._revision.steps.values())]
+        if any(each.offline == "defer" for each in rollouts):
+            nodes = [node for node in nodes if not never_came(self._state, node)]
+        return unconfirmed(self._state, nodes, roster)
 
     def _unsettled(self) -> Reason | None:
         for group in self._step.step.reads_groups:
@@ -151,6 +156,7 @@ class _Rollout:
             if node not in roster.locked and node not in step.classes.skipped
         ]
         able = [node for node in members if not unreachable(self._state, node)]
+        able = [node for node in able if not unfit(self._state, node, want.work)] or able
         if able:
             return last.node if last and last.node in able else able[0]
         unheard = any(self._state.presence[node].link == "unknown" for node in members)

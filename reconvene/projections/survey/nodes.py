@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
+from reconvene.domain.features import lacking
 from reconvene.domain.reasons import Reason, reason
+from reconvene.domain.work import Work
 from reconvene.projections.render.roster import Roster
 from reconvene.projections.state import State
 
@@ -21,6 +23,18 @@ def unreachable(state: State, node: str) -> Reason | None:
     if presence.trouble:
         return reason("trouble", trouble=presence.trouble)
     return _LINKS["unknown"] if node in state.unconfirmed else None
+
+
+def unfit(state: State, node: str, work: Work) -> Reason | None:
+    if missing := lacking(work.actions, state.presence[node].features):
+        return reason("upgrade", who=node, features=", ".join(missing))
+    return None
+
+
+def never_came(state: State, node: str) -> bool:
+    """The log knows of no agent on it, and a controller has listened for one in vain."""
+    presence = state.presence[node]
+    return presence.link == "offline" and not presence.incarnation
 
 
 def unconfirmed(state: State, nodes: Iterable[str], roster: Roster) -> Reason | None:

@@ -6,7 +6,7 @@ from reconvene.domain.events import AttemptIssued
 from reconvene.domain.reasons import Reason, reason
 from reconvene.projections.render.want import Want, owned_by, undo_of
 from reconvene.projections.state import State
-from reconvene.projections.survey.nodes import unreachable
+from reconvene.projections.survey.nodes import unfit, unreachable
 from reconvene.projections.survey.steps import StepSurvey
 from reconvene.projections.survey.traffic import Traffic
 from reconvene.projections.survey.verdicts import Done, Failed, Start, Wait, reason_of
@@ -56,7 +56,8 @@ class Undoing:
 
     def _undo(self, step: StepSurvey, slot: str, node: str, last: AttemptIssued) -> None:
         """Undo goes in reverse order: on each node, and across all nodes for a step that is gone."""
-        why = unreachable(self._state, node)
+        undo = undo_of(self._state, last)
+        why = unreachable(self._state, node) or unfit(self._state, node, undo.work)
         for other in self._later[step]:
             if node in other.classes.owing or step.retired:
                 on = other.link(node if node in other.classes.owing else None)
@@ -65,7 +66,7 @@ class Undoing:
         if isinstance(guards := why or self._traffic.guards(step, node, step.step.disruptive), Reason):
             step.put(slot, Wait(guards))
         else:
-            start = Start(node, undo_of(self._state, last), last.revision, "undo", guards=guards)
+            start = Start(node, undo, last.revision, "undo", guards=guards)
             self._traffic.start(step, slot, start)
 
 

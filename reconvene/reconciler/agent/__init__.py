@@ -11,11 +11,13 @@ from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from reconvene.domain import messages as m
+from reconvene.domain.features import FEATURES
 from reconvene.domain.version import VERSION
 from reconvene.domain.wire import Token
 from reconvene.domain.work import Signal
 from reconvene.reconciler.agent.attempt import PRECIOUS, Attempt
 from reconvene.reconciler.agent.drift import Watcher
+from reconvene.reconciler.agent.health import HealthReporter
 from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.site import Handler, Site
@@ -87,6 +89,7 @@ class Session:
         )
         self._supervisor = Supervisor(self._site)
         self._watcher = Watcher(self._site, self._supervisor, tasks)
+        self._health = HealthReporter(self._site, self._supervisor)
         self._attempts: dict[str, Attempt] = {}
         self._relayed: dict[str, tuple[Signal, int]] = {}
         """Signals from this machine that the log may not hold, and the first report that could carry each."""
@@ -115,6 +118,7 @@ class Session:
         self._tasks.start_soon(self._speaker.keep_reporting, self._report, self._wants_answer)
         self._tasks.start_soon(self._supervisor.run, self._watcher.look_at_services)
         self._tasks.start_soon(self._collect_signals)
+        self._tasks.start_soon(self._health.keep_answering)
         self._tasks.start_soon(self._keep_tidy)
         if self._agent.on_warm:
             self._tasks.start_soon(self._announce, self._agent.on_warm)
@@ -140,6 +144,8 @@ class Session:
     def _hear(self, message: m.Down) -> None:
         if isinstance(message, m.Assignment) and message.session == self.id:
             self._follow(message)
+        elif isinstance(message, m.Tail):
+            self._health.asked(message)
         elif isinstance(message, m.Refusal) and message.session == self.id:
             if message.why == "outdated_journal":
                 self.outdated = True
@@ -232,6 +238,8 @@ class Session:
             identity.damaged,
             tuple(task.kept for task in self.records.tasks.values()) if self._refused == "ahead" else None,
             self._wants_answer(),
+            features=FEATURES,
+            services=self._health.report({each.task for each in self._attempts.values() if not each.result}),
         )
 
     async def _collect_signals(self) -> None:

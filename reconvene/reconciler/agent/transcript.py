@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from reconvene.domain.limits import LAST_WORDS_CHARS, OUTPUT_TAIL_BYTES
+from reconvene.domain.values import overlap
 from reconvene.domain.work import TRUNCATED
 from reconvene.reconciler.pacing import Alarm
 
@@ -39,7 +40,7 @@ class Masker:
 
     def unfinished(self, text: str) -> int:
         """How many characters at the end of `text` may be the start of a secret."""
-        return max((_overlap(text, piece) for piece in self._pieces), default=0)
+        return max((overlap(text, piece) for piece in self._pieces), default=0)
 
     def contains(self, text: str) -> bool:
         """Whether all of `text` may come from the middle of a secret."""
@@ -47,16 +48,8 @@ class Masker:
 
     def after_cut(self, text: str) -> str:
         """Masked text that was cut out of something longer, and so may begin inside a secret."""
-        skip = max((_overlap(text[: len(piece)][::-1], piece[::-1]) for piece in self._pieces), default=0)
+        skip = max((overlap(text[: len(piece)][::-1], piece[::-1]) for piece in self._pieces), default=0)
         return self(text[skip:])
-
-
-def _overlap(text: str, piece: str) -> int:
-    """The length of the longest end of `text` with which `piece` begins."""
-    at = text.find(piece[0], max(0, len(text) - len(piece)))
-    while at >= 0 and not piece.startswith(text[at:]):
-        at = text.find(piece[0], at + 1)
-    return len(text) - at if at >= 0 else 0
 
 
 class Transcript:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
+from reconvene.domain.features import FIRST_FEATURES, lacking
 from reconvene.domain.spec import Group, Stack
 from reconvene.domain.values import canonical
 from reconvene.domain.views import Plan
@@ -124,7 +125,13 @@ def _changes(state: State, stack: Stack, prune: bool) -> list[e.Event]:
     revision = revision_of(stack, record.current.revision + 1 if record else 1, values)
     if record and not membership and _content(revision) == _content(record.current):
         return []
-    return [*store_values(state, values), *membership, revision]
+    raised = [e.FormatRaised(e.FORMAT)] if state.format < e.FORMAT and _has_new_keys(revision) else []
+    return [*raised, *store_values(state, values), *membership, revision]
+
+
+def _has_new_keys(revision: e.RevisionApplied) -> bool:
+    """Whether a release that reads only format 1 would pass over part of it."""
+    return any(lacking(step.do, FIRST_FEATURES) for step in revision.steps.values())
 
 
 def _content(revision: e.RevisionApplied) -> bytes:

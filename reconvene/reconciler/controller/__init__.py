@@ -21,7 +21,7 @@ from reconvene.reconciler.controller.exchange import Exchange
 from reconvene.reconciler.controller.timers import Timers
 from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
 from reconvene.reconciler.link import Link
-from reconvene.reconciler.notes import LAST_SEEN
+from reconvene.reconciler.notes import LAST_SEEN, QUESTIONS, questions_in
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
 from reconvene.reconciler.plan import plan
 from reconvene.reconciler.ports import Cipher, Sources, Store, Transport
@@ -240,6 +240,8 @@ class ControllerLoop:
                 if notes:
                     await self._store.put_notes(notes)
                     setbacks.clear()
+                if self.exchange.ask(questions_in(await self._store.get_note(QUESTIONS))):
+                    self._alarm.ring()
             except StoreError as error:
                 setbacks.note(error)
 

@@ -18,8 +18,9 @@ from reconvene.domain.values import canonical, references
 from reconvene.projections.assignment import keeps, mark, orders
 from reconvene.projections.state import State
 from reconvene.reconciler.controller.peer import Peer, patience
+from reconvene.reconciler.controller.tails import Tails
 from reconvene.reconciler.facts import facts, refusal
-from reconvene.reconciler.notes import output_note
+from reconvene.reconciler.notes import Question, output_note
 from reconvene.reconciler.pacing import back_off, resend_seconds
 from reconvene.reconciler.ports import Cipher, Sources
 
@@ -51,6 +52,7 @@ class Exchange:
         self._contests: dict[str, Peer] = {}
         self._agenda: list[tuple[float, str]] = []
         self._outbox: list[tuple[str, bytes]] = []
+        self._tails = Tails()
 
     @property
     def heartbeat(self) -> float:
@@ -83,7 +85,12 @@ class Exchange:
         if not isinstance(message, m.Report):
             if isinstance(message, m.Fetch):
                 return not peer.is_flooding(now, "fetch", FETCHES_PER_SECOND) and self._fetch(peer, message)
-            return not peer.is_flooding(now, "output") and self._output(peer, message)
+            if peer.is_flooding(now, "output"):
+                return False
+            if isinstance(message, m.Tailed):
+                self.notes |= self._tails.answered(node, message)
+                return False
+            return self._output(peer, message)
         if message.nonce != peer.nonce:
             return (
                 not message.goodbye
@@ -299,6 +306,13 @@ class Exchange:
             },
             presence.accepted if report.mark == presence.accepted else "",
         )
+
+    def ask(self, questions: list[Question]) -> bool:
+        """Ask nodes for their services' output, and say whether there is anything to send."""
+        for node, tail in self._tails.due(questions):
+            if peer := self._peer(node):
+                self._send(peer, tail)
+        return bool(self._outbox)
 
     def challenge(self, peer: Peer, now: float) -> bool:
         peer.challenged_at = now

@@ -69,7 +69,7 @@ class Peer:
             not known and len(self.sessions) >= SESSIONS_PER_NODE
         ):
             return False
-        changes = known and (report.trouble, report.incarnation) != (known[0].trouble, known[0].incarnation)
+        changes = known and _condition(report) != _condition(known[0])
         if self.is_flooding(now, "report") or (
             changes and self.is_flooding(now, "change", CHANGES_PER_SECOND)
         ):
@@ -115,6 +115,12 @@ class Peer:
             None  # so that the next report wakes the planner, which may pass the node over until then
         )
         self.nonce = self._sources.new_id()
+
+
+def _condition(report: Report) -> object:
+    """What is logged each time that it changes."""
+    unwell = [(each.name, each.up) for each in report.services or () if not each.up]
+    return (report.trouble, report.incarnation, report.features, unwell)
 
 
 def patience(heartbeat: float) -> float:

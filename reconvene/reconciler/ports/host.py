@@ -53,7 +53,7 @@ class Files(Protocol):
     """Relative paths start from the work folder. A stamp changes with content, mode or owner."""
 
     async def write(self, file: File, data: bytes | None, sync: bool) -> str:
-        """Atomically put `data`, or else the verified download of `file.url`, at `file.path`.
+        """Put `data`, or else the verified download of `file.url`, at `file.path`: atomically, if a rename can.
 
         Returns the stamp. Raises `ActionError`.
         """

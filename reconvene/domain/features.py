@@ -1,0 +1,31 @@
+"""What an agent can do, and what a piece of work needs it to.
+
+An agent ignores keys that it does not know, so work that relies on one goes only to an agent that names it.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from reconvene.domain.spec import Service
+from reconvene.domain.work import Job
+
+FIRST_FEATURES = ("run", "file", "service", "wait", "reboot", "call", "release", "steer")
+"""The actions of the first release, which an agent that names no features is taken to have."""
+
+HEALTH = "service.health"
+OUTPUT = "service.output"
+FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", HEALTH, OUTPUT)
+"""Those of this release's agent."""
+
+
+def needs(actions: Iterable[Job]) -> Iterator[str]:
+    for action in actions:
+        yield str(action.__struct_config__.tag)
+        if isinstance(action, Service):
+            if action.stop:
+                yield "service.stop"
+            if action.ready and action.ready.stable:
+                yield "ready.stable"
+
+
+def lacking(actions: Iterable[Job], features: Collection[str]) -> list[str]:
+    return [name for name in dict.fromkeys(needs(actions)) if name not in features]

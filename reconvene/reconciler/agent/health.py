@@ -1,0 +1,67 @@
+"""What an agent tells the controller of its services: whether each is up, and what it has printed."""
+
+from collections.abc import Collection
+
+import anyio
+
+from reconvene.domain.limits import OUTPUT_TAIL_BYTES
+from reconvene.domain.messages import ServiceHealth, Tail, Tailed
+from reconvene.reconciler.agent.services import STEADY_SECONDS, Supervisor
+from reconvene.reconciler.agent.site import Site, task_name
+from reconvene.reconciler.pacing import Alarm, monotonic
+
+OUTPUT_CHARS = 2_000
+TAILS_WAITING = 8
+TAIL_GAP_SECONDS = 0.2
+
+
+class HealthReporter:
+    def __init__(self, site: Site, supervisor: Supervisor) -> None:
+        self._site, self._supervisor = site, supervisor
+        self._back: dict[str, tuple[str, int, float]] = {}
+        """For each service that has exited: its attempt and count of exits, and since when it is up again."""
+        self._asked: dict[str, Tail] = {}
+        self._alarm = Alarm()
+
+    def report(self, at_work: Collection[str]) -> tuple[ServiceHealth, ...]:
+        """Every service, but for those of the tasks `at_work`, whose results will tell.
+
+        One that has exited is up again once it has lasted a time that doubles with each exit, so that one
+        which keeps exiting comes to be called down instead of filling the log.
+        """
+        found, back = [], {}
+        for name, health in self._supervisor.health().items():
+            up = health.up
+            if up and health.exits:
+                run = (health.attempt, health.exits)
+                known = self._back.get(name)
+                back[name] = known if known and known[:2] == run else (*run, monotonic())
+                up = monotonic() >= back[name][2] + min(2.0 ** min(health.exits, 10), STEADY_SECONDS)
+            if health.task not in at_work:
+                output = "" if up else health.output[-OUTPUT_CHARS:]
+                found.append(ServiceHealth(name, health.attempt, up, health.exits, health.cause, output))
+        self._back = back
+        return tuple(found)
+
+    def asked(self, tail: Tail) -> None:
+        if len(self._asked) < TAILS_WAITING:
+            self._asked[tail.id] = tail
+            self._alarm.ring()
+
+    async def keep_answering(self) -> None:
+        """At a measured pace, since a question can be recorded and played back."""
+        while True:
+            await self._alarm.wait()
+            while self._asked:
+                await self._answer(self._asked.pop(next(iter(self._asked))))
+                await anyio.sleep(TAIL_GAP_SECONDS)
+
+    async def _answer(self, tail: Tail) -> None:
+        site, printed = self._site, {}
+        for name, running in list(site.records.services.items()):
+            if running.task == task_name(tail.stack, tail.step):
+                data = await site.host.services.tail(running.service, OUTPUT_TAIL_BYTES)
+                mask, text = site.masker(), data.decode(errors="replace").replace("\0", "\ufffd")
+                text = mask.after_cut(text) if len(data) >= OUTPUT_TAIL_BYTES else mask(text)
+                printed[name] = text[: len(text) - mask.unfinished(text)]
+        await site.voice.send(Tailed(tail.id, printed))
