@@ -32,12 +32,14 @@ async def service_output(store: Store, state: State, key: TaskKey, follow: bool)
     why = ""
     if not await store.has_leader():
         why = "no controller is running"
+    elif await store.leader_silence():
+        why = "the controller does not answer"
     elif presence.link != "online":
         why = f"{node} is not online"
     elif features.OUTPUT not in presence.features:
         why = f"upgrade the agent of {node}, which cannot send a service's output"
     elif (now := await _ask(store, key, node)) is None:
-        why = f"{node} did not answer within {ANSWER_SECONDS:g}s"
+        why = f"{node} or the controller did not answer within {ANSWER_SECONDS:g}s"
     if why or now is None:
         known = state.services.get(node, {})
         now = {name: each.output for name, each in known.items() if each.owner == key and each.output}
@@ -45,6 +47,7 @@ async def service_output(store: Store, state: State, key: TaskKey, follow: bool)
             raise RejectedError(f"the service's output is on its node, and {why}")
         log.warning("%s; this is what it printed before it last went down", why)
     shown: dict[str, str] = {}
+    silent = False
     while True:
         for name, text in now.items():
             if new := text[overlap(shown.get(name, ""), text) :]:
@@ -52,7 +55,10 @@ async def service_output(store: Store, state: State, key: TaskKey, follow: bool)
             shown[name] = text
         if why or not follow:
             return
-        now = await _ask(store, key, node) or {}
+        answer = await _ask(store, key, node)
+        if answer is None and not silent:
+            log.warning("%s or the controller does not answer; still asking", node)
+        now, silent = answer or {}, answer is None
 
 
 async def _ask(store: Store, key: TaskKey, node: str) -> dict[str, str] | None:

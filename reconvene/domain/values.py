@@ -81,6 +81,10 @@ def references_in(json: str) -> list[str]:
     return _REFERENCE.findall(json)
 
 
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*[mK]", "", text)
+
+
 def overlap(text: str, piece: str) -> int:
     """The length of the longest end of `text` with which `piece` begins."""
     at = text.find(piece[:1], max(0, len(text) - len(piece)))

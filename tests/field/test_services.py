@@ -138,3 +138,20 @@ def test_a_bad_setting_is_refused_with_its_line(fleet, keys, cause):
     with pytest.raises(reconvene.InputError, match=cause) as refused:
         fleet.apply(text)
     assert refused.value.line == 8
+
+
+def test_each_way_of_not_starting_is_named(fleet):
+    programs = {
+        "plain": (0o644, "#!/bin/sh\n", "it is not executable"),
+        "lost": (0o755, "#!/no/such/python -u\n", "names '/no/such/python', which is missing"),
+        "windows": (0o755, "#!/bin/sh\r\n", "names '/bin/sh\\r', which is missing"),
+        "daemon": (0o755, "#!/bin/sh\nsleep 600 &\n", "must stay in the foreground"),
+        "coloured": (0o755, "#!/bin/sh\nprintf '\\033[31mfatal\\033[0m'; exit 1\n", "code 1: fatal"),
+    }
+    for name, (mode, text, _) in programs.items():
+        (program := fleet.folder / f"{name}.sh").write_text(text)
+        program.chmod(mode)
+        fleet.apply(stack(name, {"command": [str(program)], "ready": {"run": "false"}}))
+    fleet.start()
+    for name, (_, _, cause) in programs.items():
+        assert cause in fleet.wait(name, "failed").reason

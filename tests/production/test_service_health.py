@@ -61,6 +61,10 @@ def test_the_output_of_a_service_that_runs_is_fetched_without_an_event(serving):
 def test_output_that_cannot_be_had_is_refused_with_the_cause(serving):
     with pytest.raises(RejectedError, match="has started no service"):
         serving.api.logs("s", "prepare", "a", service=True)
+    serving.controller.freeze()
+    serving.until(lambda: serving.api.status().controller_silent)
+    with pytest.raises(RejectedError, match="the controller does not answer"):
+        serving.api.logs("s", "app", "a", service=True)
     serving.controller.kill()
     with pytest.raises(RejectedError, match="no controller is running"):
         serving.api.logs("s", "app", "a", service=True)
@@ -93,3 +97,39 @@ def test_an_old_release_reads_the_log_until_it_holds_a_key_that_it_would_misread
     fleet.apply(NEW_KEYS)
     refused = fleet.cli("status", env=released.env)
     assert refused.returncode and "from a newer release" in refused.stderr
+
+
+CONFIGURED = """
+stack: s
+nodes: {a: {}}
+steps:
+  conf: {group: all, file: {path: app.conf, content: "pw=${{ secrets.key }}\\n"}}
+  app:
+    group: all
+    watch: conf
+    service: {name: app, command: "cat app.conf; exec sleep 600", ready: {run: "[ ! -e broken ]", timeout: 1}}
+  bystander: {group: all, after: conf, service: {name: other, command: "cat app.conf; exec sleep 600"}}
+"""
+
+
+def test_a_replaced_secret_of_another_step_stays_masked(fleet):
+    fleet.api.set_secret("key", "first-password")
+    fleet.apply(CONFIGURED)
+    fleet.start()
+    fleet.wait("s")
+    (fleet.work("a") / "broken").touch()
+    fleet.api.set_secret("key", "second-password")
+    fleet.wait("s", "failed")
+    fleet.agents["a"].kill()
+    fleet.start_agent("a")
+    for step in ("app", "bystander"):
+        said = fleet.until(lambda step=step: fleet.cli("logs", "s", step, "a", "--service").stdout)
+        assert set(said.split()) == {"pw=***"}
+    assert "-password" not in fleet.cli("events", "--json").stdout
+
+
+def test_following_says_when_the_node_stops_answering(serving):
+    following = serving.spawn("logs", "s", "app", "a", "--service", "--follow")
+    serving.until(lambda: "serving with" in following.output())
+    serving.agents["a"].kill()
+    serving.until(lambda: "does not answer; still asking" in following.output())

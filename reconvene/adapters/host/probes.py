@@ -93,12 +93,13 @@ def _get(url: str, host: str, port: int) -> Answer:
     """Ready is 2xx or 3xx. The service itself is asked: no proxy, and no redirect followed."""
     from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
-    from reconvene.adapters.host.web import request_for
+    from reconvene.adapters.host.web import FinalResponse, request_for
 
     request = request_for(_whole(url))
     kind = HTTPSConnection if request.type == "https" else HTTPConnection
     try:
         with closing(kind(host, port, timeout=NETWORK_SECONDS)) as connection:
+            connection.response_class = FinalResponse
             connection.connect()
             local, body = _local(connection.sock), b""
             connection.request("GET", request.selector or "/", headers=dict(request.header_items()))

@@ -1,6 +1,7 @@
 """Commands that outlive the agent, each with a folder of its own. Scripts and services are both runs."""
 
 import os
+import re
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,6 +34,10 @@ def interpreter(script: str) -> list[str]:
     """Reads `#!` as the kernel would, so that the folder may be on a `noexec` mount."""
     words = script.partition("\n")[0][2:].strip().split(maxsplit=1) if script.startswith("#!") else []
     return words or ["/bin/sh", "-e"]
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NONBLOCK)
 
 
 def _create(path: str, data: bytes, uid: int | None) -> None:
@@ -128,8 +133,18 @@ class Runs:
         program = command[0] if command else ""
         work = self._layout.work
         path = os.pathsep.join(str(work / each) for each in os.get_exec_path(env))
-        if not which(work / program if "/" in program else program, path=path):
-            raise ActionError(f"cannot start {program!r}: there is no such executable program")
+        name = work / program if "/" in program else program
+        if not (found := which(name, path=path)):
+            why = "there is no such executable program"
+            if which(name, os.F_OK, path):
+                why = "it is not executable; check its mode, and that its disk is not mounted noexec"
+            raise ActionError(f"cannot start {program!r}: {why}")
+        with suppress(OSError), open(found, "rb", opener=_without_waiting) as file:
+            named = re.match(rb"#![ \t]*(/[^ \t\n\0]*)[ \t\n]", file.read(256) or b"")
+            if named and not os.path.exists(named[1]):
+                raise ActionError(
+                    f"cannot start {program!r}: its #! line names {os.fsdecode(named[1])!r}, which is missing"
+                )
 
     async def find(self, run: str) -> Literal["absent", "present"]:
         record = read_record(self._at(run))

@@ -114,7 +114,9 @@ class LocalServices:
             return ServiceState("stopped", "was stopped")
         with anyio.move_on_after(LAST_WORDS_SECONDS):
             await self._commands.wait(run)
-        words = exit_in_words(self._commands.code(run))
+        words = exit_in_words(code := self._commands.code(run))
+        if code == 0:
+            words += " (a command must stay in the foreground)"
         return ServiceState("exited", words, 0, *await self._commands.tail(run, LAST_OUTPUT_BYTES))
 
     async def watch(self, service: Service) -> None:

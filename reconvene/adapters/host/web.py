@@ -10,14 +10,23 @@ from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException, HTTPResponse, IncompleteRead
 from string import punctuation
 from threading import Event
+from typing import Any
 from urllib.error import URLError
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
-from urllib.request import HTTPErrorProcessor, Request, build_opener
+from urllib.request import (
+    AbstractHTTPHandler,
+    HTTPErrorProcessor,
+    HTTPHandler,
+    HTTPSHandler,
+    Request,
+    build_opener,
+)
 
 SILENCE_SECONDS = 30.0
 LONGEST_WAIT_SECONDS = 600
 """A server that asks for more patience than this fails the download."""
 MOST_REDIRECTS = 20
+MOST_INTERIM_ANSWERS = 100
 _REDIRECTS = (301, 302, 303, 307, 308)
 _PORTS = {"http": 80, "https": 443, "ftp": 21}
 
@@ -125,6 +134,31 @@ def _time(text: str) -> float | None:
         return None
 
 
+class FinalResponse(HTTPResponse):
+    """Passes over every interim answer, such as 103 Early Hints. Python's own knows only 100."""
+
+    def begin(self) -> None:
+        for _ in range(MOST_INTERIM_ANSWERS):
+            super().begin()
+            if not 102 <= self.status < 200:
+                return
+            self.headers = None  # type: ignore[assignment]  # which `begin` takes for "not read yet"
+
+
+class _FinalAnswers(AbstractHTTPHandler):
+    def do_open(self, http_class: Any, req: Request, **options: Any) -> HTTPResponse:
+        kind: Any = type(http_class.__name__, (http_class,), {"response_class": FinalResponse})
+        return super().do_open(kind, req, **options)
+
+
+class _Http(_FinalAnswers, HTTPHandler):
+    pass
+
+
+class _Https(_FinalAnswers, HTTPSHandler):
+    pass
+
+
 class _EveryStatus(HTTPErrorProcessor):
     def http_response(self, request: Request, response: HTTPResponse) -> HTTPResponse:
         return response
@@ -134,7 +168,7 @@ class _EveryStatus(HTTPErrorProcessor):
 
 def get(url: str, headers: Mapping[str, str], abandoned: Event) -> Answer:
     """The answer at the end of any redirects. A login goes only to the origin whose URL held it."""
-    opener, first = build_opener(_EveryStatus), _origin(url)
+    opener, first = build_opener(_Http, _Https, _EveryStatus), _origin(url)
     logins = {}
     for _ in range(MOST_REDIRECTS + 1):
         request, origin = request_for(url), _origin(url)

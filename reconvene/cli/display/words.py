@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from reconvene.cli.terminal import Line, Styled, plain
+from reconvene.domain.values import without_colours
 
 NAMES_SHOWN = 5
 
@@ -14,7 +15,6 @@ _STYLES = {
     "red": "failed offline conflict ahead",
     "dim": "waiting maybe later",
 }
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def style_of(state: str) -> str:
@@ -60,7 +60,7 @@ def remedy(text: str, indent: str = "    ") -> Line:
 
 def readable(output: str) -> str:
     """A script's output without its colours, and with each redrawn line on a line of its own."""
-    return re.sub(r"\r+\n?", "\n", _COLOURS.sub("", output))
+    return re.sub(r"\r+\n?", "\n", without_colours(output))
 
 
 def table(rows: Sequence[Sequence[str | Styled]], indent: str = "") -> Iterator[Line]:

@@ -201,6 +201,7 @@ class Session:
                 for signal in order.signals:
                     known.signal(signal)
             else:
+                self._site.remember_secrets()
                 self._attempts[order.attempt] = Attempt(self._site, self._supervisor, self._resealed(order))
                 self._tasks.start_soon(self._attempts[order.attempt].run)
 

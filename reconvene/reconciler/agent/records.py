@@ -78,6 +78,8 @@ class Running(Value, frozen=True):
     """Its last exit has been counted, and it has not run since."""
     cause: str = ""
     output: str = ""
+    masked: tuple[str, ...] = ()
+    """The secrets that this node has had while it ran, oldest first. Its output may hold any of them."""
 
     @property
     def attempt(self) -> str:

@@ -91,12 +91,14 @@ class Supervisor:
             self._set_up(name, False)
             if old and old.service.unit != running.service.unit:
                 killed = await self._services.stop(old.service)
-            self._records.services.put(name, replace(running, boot=self._site.boot))
+            masked = self._records.services[name].masked if old else ()
+            self._records.services.put(name, replace(running, boot=self._site.boot, masked=masked))
+            self._site.remember_secrets()
             await self._records.flush()
             self._watches[name] = _Watch(started=monotonic())
             self._warming.pop(name, None)
             self._added.ring()
-            # Earlier output is kept only if every secret that it may hold will still be masked.
+            # Earlier output does not outlast a secret that the service was given.
             afresh = (
                 not old or old.attempt == running.attempt or bool(self._secrets(old) - self._secrets(running))
             )

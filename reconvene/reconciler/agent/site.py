@@ -1,10 +1,11 @@
 """All that an agent's attempts share: the machine, the records, and what keeps them out of each other's way."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import anyio
+from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError
 from reconvene.domain.messages import Message
@@ -15,6 +16,7 @@ from reconvene.reconciler.agent.transcript import Masker
 from reconvene.reconciler.ports import Cipher, Context, Host, QuorumDriver
 
 LOOK_SECONDS = 1.0
+FORMER_SECRETS = 100
 
 Handler = Callable[..., Awaitable[Mapping[str, Any] | None]]
 
@@ -125,12 +127,28 @@ class Site:
 
     def masker(self) -> Masker:
         """Masks every secret on this node, since one step's script can print another step's file."""
+        former = {text for service in self.records.services.values() for text in service.masked}
+        return Masker(self._by_value(self._secrets()), self._by_value(sorted(former)))
+
+    def remember_secrets(self) -> None:
+        """Call before a secret may be replaced, since a service's output outlasts what it has printed."""
+        services = self.records.services
+        present = self._by_value(self._secrets()) if services else {}
+        for name, running in list(services.items()):
+            known = self._by_value(running.masked)
+            if present.keys() - known.keys():
+                former = [text for value, text in known.items() if value not in present]
+                services.put(name, replace(running, masked=(*former[-FORMER_SECRETS:], *present.values())))
+
+    def _by_value(self, sealed: Iterable[str]) -> dict[str, str]:
+        return {self.cipher.unseal(self.records.identity.key, text): text for text in sealed}
+
+    def _secrets(self) -> list[str]:
         records = self.records
         held = [order.secrets for order in records.orders.values()]
         held += [task.secrets for task in records.tasks.values()]
         held += [service.secrets for service in records.services.values()]
-        sealed = {text for secrets in held for text in secrets.values()}
-        return Masker([self.cipher.unseal(records.identity.key, text) for text in sorted(sealed)])
+        return sorted({text for secrets in held for text in secrets.values()})
 
 
 def task_name(stack: str, step: str) -> str:

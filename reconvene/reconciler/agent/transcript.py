@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from reconvene.domain.limits import LAST_WORDS_CHARS, OUTPUT_TAIL_BYTES
-from reconvene.domain.values import overlap
+from reconvene.domain.values import overlap, without_colours
 from reconvene.domain.work import TRUNCATED
 from reconvene.reconciler.pacing import Alarm
 
@@ -18,9 +18,10 @@ SECRET_IN_OUTPUT = "an output holds a secret, and outputs are kept in the log in
 
 
 class Masker:
-    def __init__(self, secrets: Collection[str]) -> None:
+    def __init__(self, secrets: Collection[str], former: Collection[str] = ()) -> None:
+        """`former` secrets are masked too, but an output may hold one."""
         pieces = set()
-        for secret in filter(None, secrets):
+        for secret in filter(None, {*secrets, *former}):
             # A shell that traces its commands breaks a value up at its quotes, and may escape the rest.
             parts = [*secret.splitlines(), *re.split(r"""['"\\\r\n\t]|[^\0-\x7f]""", secret), secret.strip()]
             pieces |= {secret, *(part for part in parts if len(part) >= SHORTEST_PIECE)}
@@ -111,7 +112,7 @@ def readable(mask: Masker, total: int, tail: bytes) -> str:
 
 def with_last_words(sentence: str, output: str) -> str:
     """The sentence, followed on its line by the last few lines of masked `output`."""
-    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    lines = [line.strip() for line in without_colours(output).splitlines() if line.strip()]
     words = " | ".join(lines[-LAST_WORDS_LINES:])
     if len(words) > LAST_WORDS_CHARS:
         words = "..." + words[3 - LAST_WORDS_CHARS :]

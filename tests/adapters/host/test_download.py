@@ -10,7 +10,8 @@ import anyio
 import pytest
 
 from reconvene.domain.errors import ActionError
-from reconvene.domain.spec import File
+from reconvene.domain.spec import File, Ready, Service
+from reconvene.reconciler.ports import Context
 from tests.support.certificates import Authority
 from tests.support.waiting import until_async
 
@@ -39,7 +40,11 @@ class Artifacts(BaseHTTPRequestHandler):
         part=None,
         framing="length",
         stall=False,
+        interim=(),
     ):
+        for code in interim:
+            self.send_response_only(code)
+            self.end_headers()
         headers = {"Date": LATER, **dict(headers)}
         current = self.headers["If-Range"] in (None, headers.get("ETag"), headers.get("Last-Modified"))
         if status:
@@ -262,3 +267,13 @@ async def test_a_stalled_download_can_be_cancelled(work, server, fetch):
         await until_async(lambda: server.requests)
         group.cancel_scope.cancel()
     assert os.listdir(work) == []
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_interim_answers_are_passed_over_by_downloads_and_probes(host, serve, fetch, scheme):
+    server = serve(scheme)
+    server.usual = {"interim": (102, 100, 103, 103)}
+    await fetch(server.url)
+    server.usual["status"] = 403
+    problem = await host.services.probe(Service("web", "true", ready=Ready(http=server.url)), Context({}))
+    assert "HTTP 403" in problem.words
