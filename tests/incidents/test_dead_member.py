@@ -13,8 +13,8 @@ DIES_AT_EACH_MEMBERSHIP_CHANGE = """
 import os, signal
 from reconvene.adapters.store.log import Log
 real = Log.append
-async def append(self, events):
-    await real(self, events)
+async def append(self, events, *rest):
+    await real(self, events, *rest)
     if any(
         event.kind in ("member_admitted", "member_left")
         or getattr(event, "purpose", "") == "change"
