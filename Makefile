@@ -27,7 +27,7 @@ lint: $(DEV)/installed
 
 soak: $(DEV)/installed
 	RECONVENE_SOAK=1 $(DEV)/bin/python -m pytest $(PYTEST_FLAGS) --timeout 0 tests/replay tests/rollouts tests/incidents tests/quorum \
-		tests/production/test_replication.py
+		tests/edits tests/production/test_replication.py
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m bench $(BENCH_FLAGS)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         FormatError,
         HistoryChangedError,
         InputError,
+        OutageError,
         RejectedError,
         StoreError,
         SupersededError,
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
         FleetStatus,
         NodeStatus,
         OpenAttempt,
+        Outage,
         Plan,
         PlannedTasks,
         Refused,
@@ -85,12 +87,12 @@ _MODULES = {
     "api.fleet": "Fleet open",
     "api.files": "load schema validate",
     "domain.errors": "ConfirmationError DeposedError Error FormatError InputError RejectedError StoreError "
-    "HistoryChangedError SupersededError WaitTimeoutError",
+    "HistoryChangedError OutageError SupersededError WaitTimeoutError",
     "domain.events": "Event",
     "domain.quorum": "Change Cluster Endpoint Member Observation",
     "domain.spec": "Call File Group Node Quorum Ready Reboot Rollout Run Service Stack Step Stop Tls "
     "WaitForSignal",
-    "domain.views": "Applied Cause DownService Explanation FileDiff FleetStatus NodeStatus OpenAttempt Plan "
+    "domain.views": "Applied Cause DownService Explanation FileDiff FleetStatus NodeStatus OpenAttempt Outage Plan "
     "PlannedTasks Refused ServiceCount StackStatus StepStatus TaskStatus Verification Why",
     "reconciler.agent.site": "Invocation",
     "reconciler.ports": "QuorumDriver",
@@ -126,6 +128,8 @@ __all__ = [
     "NodeStatus",
     "Observation",
     "OpenAttempt",
+    "Outage",
+    "OutageError",
     "Plan",
     "PlannedTasks",
     "Quorum",

@@ -9,7 +9,7 @@ from reconvene.adapters.sources import SystemSources
 from reconvene.adapters.store import open_store
 from reconvene.domain import events as e
 from reconvene.domain.work import Result
-from reconvene.projections.survey import Cache, survey
+from reconvene.projections.planner.survey import Cache, survey
 from reconvene.reconciler.commands.apply import apply
 from reconvene.reconciler.ledger import SNAPSHOT, Ledger
 from reconvene.reconciler.plan import plan

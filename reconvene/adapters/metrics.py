@@ -17,8 +17,8 @@ from reconvene.domain.errors import Error
 from reconvene.domain.limits import KIB
 from reconvene.domain.version import VERSION
 from reconvene.domain.views import StackState, TaskState
+from reconvene.projections.planner.survey import survey
 from reconvene.projections.status import node_status, stack_status
-from reconvene.projections.survey import survey
 from reconvene.reconciler.controller import ControllerLoop
 from reconvene.reconciler.ports import Store
 

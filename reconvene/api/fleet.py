@@ -36,16 +36,29 @@ class Fleet(Reader):
     # Stacks
 
     async def apply(
-        self, stack: Stack, *, prune: bool = False, if_revision: int | None = None, allow_undo: bool = True
+        self,
+        stack: Stack,
+        *,
+        prune: bool = False,
+        if_revision: int | None = None,
+        allow_undo: bool = True,
+        allow_outage: bool = False,
     ) -> views.Applied:
         """Make `stack` what is wanted. Unchanged, it only retries what failed and resumes what was cancelled.
 
-        Without `allow_undo`, an apply that would undo something raises `ConfirmationError`.
+        Without `allow_undo`, an apply that would undo something raises `ConfirmationError`. Without
+        `allow_outage`, one that cannot be made within the rollout limits raises `OutageError`.
         """
         return await self._revise(
             stack,
             lambda state: apply.apply(
-                state, stack, prune=prune, if_revision=if_revision, allow_undo=allow_undo, cache=self._cache
+                state,
+                stack,
+                prune=prune,
+                if_revision=if_revision,
+                allow_undo=allow_undo,
+                allow_outage=allow_outage,
+                cache=self._cache,
             ),
         )
 

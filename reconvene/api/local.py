@@ -18,9 +18,9 @@ from reconvene.api.controller import Controller
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
 from reconvene.domain.spec import Stack
 from reconvene.domain.views import Applied
+from reconvene.projections.planner.survey import survey
 from reconvene.projections.render.want import Want
 from reconvene.projections.state import State
-from reconvene.projections.survey import survey
 from reconvene.reconciler.commands.apply import apply
 from reconvene.reconciler.ledger import supposing
 from reconvene.reconciler.tasks import plain_errors
@@ -42,6 +42,7 @@ async def up(
     store: str | None = None,
     prune: bool = False,
     allow_undo: bool = True,
+    allow_outage: bool = False,
     allow_host: bool = False,
 ) -> AsyncIterator[LocalFleet]:
     """Apply `stack`, and run its fleet here until the block ends, which also stops scripts and services.
@@ -65,7 +66,7 @@ async def up(
                 raise ConfirmationError(
                     ["this fleet's nodes have agents elsewhere, and local ones would replace them"]
                 )
-            applied = await fleet.apply(stack, prune=prune, allow_undo=allow_undo)
+            applied = await fleet.apply(stack, prune=prune, allow_undo=allow_undo, allow_outage=allow_outage)
             async with (
                 plain_errors(),
                 embedded_broker() as broker,

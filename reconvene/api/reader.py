@@ -20,9 +20,9 @@ from reconvene.domain.errors import (
 )
 from reconvene.domain.messages import Output
 from reconvene.domain.work import TRUNCATED
+from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
 from reconvene.projections.status import node_status, stack_status
-from reconvene.projections.survey import Cache, Survey, survey
 from reconvene.projections.why import explanations
 from reconvene.reconciler.commands.lookup import check_step, node_named, stack_named
 from reconvene.reconciler.commands.steer import locate

@@ -28,7 +28,7 @@ async def service_output(store: Store, state: State, key: TaskKey, follow: bool)
     issued = task.open.issued if task.open else task.last
     if not (issued and issued.node in state.nodes and any(n.startswith("service:") for n in issued.holds)):
         raise RejectedError(f"step {key.step} has started no service there")
-    node, presence = issued.node, state.presence[issued.node]
+    node, presence, known_as = issued.node, state.presence[issued.node], key._replace(step=issued.step)
     why = ""
     if not await store.has_leader():
         why = "no controller is running"
@@ -38,7 +38,7 @@ async def service_output(store: Store, state: State, key: TaskKey, follow: bool)
         why = f"{node} is not online"
     elif features.OUTPUT not in presence.features:
         why = f"upgrade the agent of {node}, which cannot send a service's output"
-    elif (now := await _ask(store, key, node)) is None:
+    elif (now := await _ask(store, known_as, node)) is None:
         why = f"{node} or the controller did not answer within {ANSWER_SECONDS:g}s"
     if why or now is None:
         known = state.services.get(node, {})
@@ -55,7 +55,7 @@ async def service_output(store: Store, state: State, key: TaskKey, follow: bool)
             shown[name] = text
         if why or not follow:
             return
-        answer = await _ask(store, key, node)
+        answer = await _ask(store, known_as, node)
         if answer is None and not silent:
             log.warning("%s or the controller does not answer; still asking", node)
         now, silent = answer or {}, answer is None

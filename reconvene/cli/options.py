@@ -33,6 +33,9 @@ Vars = Annotated[list[str] | None, Option("--var", metavar="K=V", help="Set a va
 Outputs = Annotated[
     list[str] | None, Option("--output", metavar="K=V", help="Give an output. May be repeated.")
 ]
+AllowOutage = Annotated[
+    bool, Option("--allow-outage", help="Make an edit that takes a service down beyond its rollout limits.")
+]
 Prune = Annotated[bool, Option("--prune", help="Remove the nodes that the stack lists no longer.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before undoing something.")]
 AllowHost = Annotated[

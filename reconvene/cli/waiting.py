@@ -47,7 +47,8 @@ async def follow(
         error = Error(f"stack {stack} {verb}{status.state}" + (f": {status.reason}" if status.reason else ""))
     if json:
         more = msgspec.structs.asdict(applied) if applied else {}
-        say_json({**more, **msgspec.structs.asdict(status), "error": error and str(error)})
+        revisions = {"revision": revision or status.revision, "latest": status.revision}
+        say_json({**more, **msgspec.structs.asdict(status), **revisions, "error": error and str(error)})
     else:
         if isinstance(error, SupersededError) and revision is not None:
             since = applied.position if applied and applied.changed else 0
@@ -122,4 +123,7 @@ async def _failures(fleet: Fleet, stack: str, revision: int, since: int) -> list
                 failed[key] = TaskStatus(
                     *key, "failed", reason=result.error, exit_code=result.exit_code, output=result.output
                 )
+        elif isinstance(event, e.ServiceChanged) and event.exits and not event.up:
+            why, key = f"service {event.service} {event.why}", (event.step, event.node)
+            failed.setdefault(key, TaskStatus(*key, "failed", reason=why, output=event.output))
     return list(failed.values())

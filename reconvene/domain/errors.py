@@ -93,3 +93,7 @@ def unknown(what: str, name: str, known: Iterable[str], *, where: Where = ()) ->
     else:
         hint = ""
     return InputError(f"unknown {what} {name!r}{hint}", where=where)
+
+
+class OutageError(RejectedError):
+    """The edit cannot be made within the rollout limits, and the outage was not allowed. Nothing was stored."""

@@ -25,7 +25,7 @@ ONCE = ""
 
 _UNSAID = re.compile(
     "kind|position|time|actor|cause|text|sealed|output|end|work|fingerprint|incarnation|guards|kept|nodes|admissions"
-    "|features"
+    "|features|lineage"
 )
 
 
@@ -114,6 +114,10 @@ class RevisionApplied(Event, frozen=True):
     restores: int | None = None
     """For a rollback, the revision whose steps and variables these are."""
     deleted: bool = False
+    renames: dict[str, str] = {}
+    """Steps that inherit the tasks of one that is gone, each with that one's name."""
+    ready_from: dict[str, str] = {}
+    """Groups with another `ready_after`, each with the step whose nodes stay ready."""
 
 
 class RevisionConverged(Event, frozen=True):
@@ -121,6 +125,19 @@ class RevisionConverged(Event, frozen=True):
     revision: int
     untried: tuple[str, ...] = ()
     """Steps whose nodes were all locked or deferred."""
+
+
+class RolloutEnded(Event, frozen=True):
+    """The stack has come to rest other than by a revision's converging, so an exit is no longer a failure."""
+
+    stack: str
+
+
+class OutageAllowed(Event, frozen=True):
+    """It holds until the next apply, and so for a rollback too."""
+
+    stack: str
+    services: tuple[str, ...]
 
 
 class StackPaused(Event, frozen=True):
@@ -213,6 +230,20 @@ class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     """A canary's attempt: its failure halts the step, and its success must outlast the soak."""
     borrower: str = ""
     """For a release, the `stack/step` that it makes way for."""
+    repair: bool = False
+    """It goes before the canaries because its node was broken, and so proves nothing."""
+    stops: tuple[str, ...] | None = None
+    """As in its order."""
+    for_good: tuple[str, ...] = ()
+    """The services that it stops, and that no step wants on the node."""
+    lineage: str = ""
+    """For a run that starts services: what it tries. An exit counts against that until the rollout ends."""
+    defined_as: str = ""
+    """The step's name in `revision`, if that differs."""
+
+    @property
+    def step_in_revision(self) -> str:
+        return self.defined_as or self.step
 
 
 class AttemptEvent(Event, frozen=True):

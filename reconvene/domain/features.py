@@ -13,7 +13,8 @@ FIRST_FEATURES = ("run", "file", "service", "wait", "reboot", "call", "release",
 
 HEALTH = "service.health"
 OUTPUT = "service.output"
-FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", HEALTH, OUTPUT)
+STOPS = "order.stops"
+FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", HEALTH, OUTPUT, STOPS)
 """Those of this release's agent."""
 
 
@@ -27,5 +28,8 @@ def needs(actions: Iterable[Job]) -> Iterator[str]:
                 yield "ready.stable"
 
 
-def lacking(actions: Iterable[Job], features: Collection[str]) -> list[str]:
-    return [name for name in dict.fromkeys(needs(actions)) if name not in features]
+def lacking(
+    actions: Iterable[Job], features: Collection[str], stops: tuple[str, ...] | None = None
+) -> list[str]:
+    needed = dict.fromkeys([*needs(actions), *([] if stops is None else [STOPS])])
+    return [name for name in needed if name not in features]

@@ -49,6 +49,8 @@ class Order(Value, frozen=True):
     secrets: dict[str, str] = {}
     guards: tuple[Guard, ...] = ()
     holds: tuple[str, ...] = ()
+    stops: tuple[str, ...] | None = None
+    """The services to stop first, in place of those of the step that the work does not start."""
 
 
 class Keep(Value, frozen=True):

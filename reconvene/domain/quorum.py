@@ -55,7 +55,7 @@ class Observation(Value, frozen=True):
         return self.healthy >= majority(self.voters)
 
     def at(self, peer_url: str) -> Member | None:
-        return next((m for m in self.members if m.peer_url.rstrip("/") == peer_url.rstrip("/")), None)
+        return next((m for m in self.members if same_url(m.peer_url, peer_url)), None)
 
 
 class Change(Value, frozen=True):
@@ -75,6 +75,10 @@ class Admission(Value, frozen=True):
     phase: Literal["joining", "learner", "voter"]
     initial_cluster: str = ""
     state: Literal["new", "existing"] = "existing"
+
+
+def same_url(one: str, other: str) -> bool:
+    return one.rstrip("/") == other.rstrip("/")
 
 
 def majority(voters: int) -> int:

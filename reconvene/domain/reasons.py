@@ -76,6 +76,21 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     "approval": ("outside", "waits for approval", "reconvene approve {stack} {step}"),
     "halted": ("behind", "the step is halted: {count} failed or silent, {tolerate} tolerated", ""),
     "disrupted": ("behind", "group {group} allows {limit} in flight at once", ""),
+    "unavailable": (
+        "behind",
+        "service {name} is not up on {who}, and may be down on {limit} node(s) at once",
+        "mend it there, or: reconvene node lock {who}",
+    ),
+    "too_few": (
+        "behind",
+        "group {group} must keep {least} node(s) serving, and has {serving}",
+        "bring back a node of the group, or lower its `min_available`",
+    ),
+    "outage": (
+        "outside",
+        "its service would be down on too many nodes: {because}",
+        f"{_APPLY} --allow-outage",
+    ),
     # An attempt
     "silent": ("outside", "the node went silent in mid-attempt", _FORCE),
     "noted": ("outside", "{note}", ""),
@@ -139,6 +154,12 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
         "outside",
         "the cluster of group {group} cannot be founded, since {who} has run its member step before",
         "set `adopt: true` to keep what is there, or: reconvene delete {stack} --wait, and apply again",
+    ),
+    "stranded": (
+        "outside",
+        "the cluster needs {who} for a majority, but it never came up at {url}, which the file no longer gives it",
+        "put that address back until the cluster is up. Or, if the cluster holds nothing: "
+        "reconvene delete {stack} --wait, and apply again",
     ),
     "mismatch": ("outside", "the cluster lists no member at {url}, but has others that are unknown", _APPLY),
 }

@@ -126,6 +126,7 @@ class Step(Value, kw_only=True, frozen=True):
     touches: tuple[str, ...] = ()
     approve: Literal["before", "after_canary"] | None = None
     rollout: Rollout = Rollout()
+    was: tuple[str, ...] = ()
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -159,6 +160,7 @@ class Group(Value, kw_only=True, frozen=True):
     lost_after: float | None = None
     max_disrupted: Amount | None = None
     quorum: Quorum | None = None
+    min_available: Amount | None = None
 
 
 class Node(Value, kw_only=True, frozen=True):

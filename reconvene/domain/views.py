@@ -181,6 +181,15 @@ class PlannedTasks(Struct, frozen=True):
     diffs: tuple[FileDiff, ...] = ()
 
 
+class Outage(Struct, frozen=True):
+    """A service that the edit would take down on `nodes` at once, which is more than its rollout allows."""
+
+    stack: str
+    service: str
+    nodes: tuple[str, ...]
+    because: str
+
+
 class Plan(Struct, frozen=True):
     stack: str
     revision: int
@@ -191,6 +200,7 @@ class Plan(Struct, frozen=True):
     removed: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """Changes to clusters, and downtime that cannot be avoided."""
+    outages: tuple[Outage, ...] = ()
 
 
 class Verification(Struct, frozen=True):

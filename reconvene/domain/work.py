@@ -15,7 +15,10 @@ if started), then `stop` (do not start, and end it if started).
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Literal
+
+import msgspec
 
 from reconvene.domain.errors import InputError
 from reconvene.domain.limits import OUTPUTS_BYTES
@@ -25,8 +28,10 @@ from reconvene.domain.spec import Action, Reboot, Service, Value
 
 Outcome = Literal["withdrawn", "succeeded", "failed", "stopped", "interrupted"]
 Halt = Literal["go", "hold", "stop"]
-Purpose = Literal["run", "undo", "release", "retake", "probe", "change"]
+Purpose = Literal["run", "undo", "release", "retake", "stop", "watch", "probe", "change"]
 """`release` and `retake` are an owner's undo and run around a step that touches what it owns.
+`stop` ends services that a task has kept running for another, and `watch` has another node take over a `once`
+task's `check`; neither changes the task's result.
 `probe` and `change` look at a quorum group and alter its membership."""
 
 TRUNCATED = "[output truncated: only its end is kept]\n"
@@ -78,6 +83,11 @@ class Work(Value, kw_only=True, frozen=True):
     timeout: float | None = None
     repeatable: bool = True
     sync: bool = True
+
+
+@lru_cache(maxsize=256)
+def decode_work(json: str) -> Work:
+    return msgspec.json.decode(json, type=Work)
 
 
 class Result(Value, frozen=True):

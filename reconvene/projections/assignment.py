@@ -18,7 +18,7 @@ def orders(state: State, node: str, seal: Callable[[str], str]) -> tuple[Order, 
     for current in state.open_on(node):
         issued = current.issued
         work = work_of(state, issued)
-        if lacking(work.actions, state.presence[node].features):
+        if lacking(work.actions, state.presence[node].features, issued.stops):
             continue
         secrets = {name: seal(state.secrets[name][1]) for name in work.secrets if name in state.secrets}
         found.append(
@@ -33,6 +33,7 @@ def orders(state: State, node: str, seal: Callable[[str], str]) -> tuple[Order, 
                 secrets,
                 issued.guards,
                 issued.holds,
+                issued.stops,
             )
         )
     return tuple(found)
@@ -41,10 +42,10 @@ def orders(state: State, node: str, seal: Callable[[str], str]) -> tuple[Order, 
 def keeps(state: State, node: str) -> tuple[Keep, ...]:
     found = []
     for stack in state.stacks.values():
-        for tasks in stack.tasks.values():
+        for name, tasks in stack.tasks.items():
             task = tasks.get(node) or tasks.get(ONCE)
             if task and task.fingerprint and not (task.open or task.borrower) and task.last:
-                last, step = task.last, upkeep(stack, task.last)
+                last, step = task.watcher or task.last, upkeep(stack, name, task.last)
                 if last.node == node and (last.holds or step.check):
                     found.append(
                         Keep(last.stack, last.step, last.attempt, step.check, step.check_every, task.soaking)

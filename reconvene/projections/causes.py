@@ -10,6 +10,10 @@ def because(task: Task, want: Want, purpose: Purpose = "run", borrower: str = ""
         return (f"{action.change.operation} {action.change.node}",) if action.change else ()
     if purpose == "undo":
         return ("it is no longer wanted",)
+    if purpose == "stop":
+        return ("it no longer has these services",)
+    if purpose == "watch":
+        return ("the agent that ran its check is gone",)
     if purpose == "release":
         return (f"it lets go for {borrower}",)
     if purpose == "retake":

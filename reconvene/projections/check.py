@@ -49,6 +49,7 @@ def check_stack(stack: Stack) -> Stack:
     _check_rollout(stack.rollout, ("rollout",))
     for name, step in stack.steps.items():
         _check_step(name, step, stack.rollout, ("steps", name))
+    _check_earlier_names(stack)
     values: dict[str, str] = {}
     check_references(Program(revision_of(stack, 0, values), values))
     return stack
@@ -119,6 +120,7 @@ def _check_group(name: str, group: Group, where: Where) -> None:
     _check_seconds(group.settle, (*where, "settle"), zero=True)
     _check_seconds(group.lost_after, (*where, "lost_after"), zero=True)
     _check_amount(group.max_disrupted, 1, (*where, "max_disrupted"))
+    _check_amount(group.min_available, 0, (*where, "min_available"))
     if group.quorum and (tls := group.quorum.tls):
         _require(
             (tls.cert is None) == (tls.key is None), "`cert` and `key` go together", (*where, "quorum", "tls")
@@ -162,6 +164,17 @@ def _check_step(name: str, step: Step, defaults: Rollout, where: Where) -> None:
         return text
 
     map_text(step, without_nul)
+
+
+def _check_earlier_names(stack: Stack) -> None:
+    heirs: dict[str, str] = {}
+    for name, step in stack.steps.items():
+        for index, old in enumerate(step.was):
+            check_name("step", old, where := ("steps", name, "was", index))
+            _require(
+                old not in stack.steps, f"step {old} is still in the stack, so it has not been renamed", where
+            )
+            _require(heirs.setdefault(old, name) == name, f"step {heirs[old]} was {old} already", where)
 
 
 def _check_script(script: str | None, where: Where) -> None:

@@ -8,17 +8,17 @@ from typing import Literal
 
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason
-from reconvene.domain.spec import File, count_of
+from reconvene.domain.spec import File
 from reconvene.domain.values import digest, unpack
 from reconvene.domain.views import FileDiff, PlannedTasks
 from reconvene.domain.work import SECRET_MARK
 from reconvene.projections.causes import because
+from reconvene.projections.planner.rollouts import canary_count
+from reconvene.projections.planner.steps import PlannedStep
+from reconvene.projections.planner.survey import StackSurvey, Survey
+from reconvene.projections.planner.verdicts import Done, Failed, Held, Verdict, reason_of
 from reconvene.projections.render.want import Want, work_of
-from reconvene.projections.state import NO_TASK, State
-from reconvene.projections.survey import StackSurvey, Survey
-from reconvene.projections.survey.classify import owes_undo
-from reconvene.projections.survey.steps import StepSurvey
-from reconvene.projections.survey.verdicts import Done, Failed, Held, Start, Verdict, reason_of
+from reconvene.projections.state import State
 
 DIFFS_PER_STEP = 20
 DIFF_LINES = 400
@@ -33,22 +33,16 @@ def planned_tasks(state: State, surveyed: Survey) -> Iterator[PlannedTasks]:
     for stack in surveyed.stacks.values():
         for step in stack.steps.values():
             doubt = _doubt(state, stack, step, fates)
-            for slot, verdict in sorted(step.verdicts().items()):
-                if fate := _fate(state, step, slot, verdict, doubt):
+            for slot, verdict in stack.verdicts_of(step):
+                if fate := _fate(surveyed, step, slot, verdict, doubt):
                     fates[step][slot] = fate
-    _add_retakes(fates)
+    _add_retakes(surveyed, fates)
     for step, slots in fates.items():
         grouped: dict[Fate, list[str]] = {}
         for slot, fate in slots.items():
             grouped.setdefault(fate, []).append(slot)
         for (action, why), alike in grouped.items():
-            rollout, running = step.step.rollout, action == "run"
-            canary = rollout.canary or 0
-            count = (
-                len(canary)
-                if isinstance(canary, tuple)
-                else canary and max(1, count_of(canary, len(step.wants.slots)))
-            )
+            running = action == "run"
             yield PlannedTasks(
                 step.stack,
                 step.name,
@@ -57,30 +51,29 @@ def planned_tasks(state: State, surveyed: Survey) -> Iterator[PlannedTasks]:
                 why,
                 step.batch,
                 alike == [ONCE],
-                int(count) if running else 0,
-                step.step.step.approve if running else None,
+                canary_count(step) if running else 0,
+                step.spec.approve if running and step.program.revision.restores is None else None,
                 tuple(_diffs(state, step, alike)) if running else (),
             )
 
 
-def _node(step: StepSurvey, slot: str) -> str:
-    verdict, last = step.verdict(slot), step.tasks.get(slot, NO_TASK).last
-    return slot or (verdict.node if isinstance(verdict, Start) else last.node if last else "")
+def _node(step: PlannedStep, slot: str) -> str:
+    return slot or step.host
 
 
 def _doubt(
-    state: State, stack: StackSurvey, step: StepSurvey, fates: dict[StepSurvey, dict[str, Fate]]
+    state: State, stack: StackSurvey, step: PlannedStep, fates: dict[PlannedStep, dict[str, Fate]]
 ) -> str:
     """What the step reads that may yet change."""
     if step.retired:
         return ""
-    for name in step.step.reads_steps:
+    for name in step.compiled.reads_steps:
         if any(action in ("run", "maybe", "retake") for action, _ in fates[stack.steps[name]].values()):
             return f"it reads outputs of step {name}, which are not known until that has run"
-    for name in step.step.step.watch:
+    for name in step.spec.watch:
         if any(action == "maybe" for action, _ in fates[stack.steps[name]].values()):
             return f"it watches step {name}, which may change"
-    for path in step.step.paths:
+    for path in step.compiled.paths:
         if path[0] == "groups" and path[2] == "available":
             for node in state.nodes.values():
                 if (
@@ -92,20 +85,20 @@ def _doubt(
     return ""
 
 
-def _fate(state: State, step: StepSurvey, slot: str, verdict: Verdict, doubt: str) -> Fate | None:
-    task, want, why = step.tasks.get(slot, NO_TASK), step.wants.slots.get(slot), reason_of(verdict)
+def _fate(surveyed: Survey, step: PlannedStep, slot: str, verdict: Verdict, doubt: str) -> Fate | None:
+    task, want, why = step.task(slot), step.wants.slots.get(slot), reason_of(verdict)
     if isinstance(verdict, Failed):
         return None
     if why and (isinstance(verdict, Held) or why.stance == "excused"):
         return ("held" if isinstance(verdict, Held) else "later", (why.text,))
     if want is None or (isinstance(want, Reason) and want.kind == "leaving"):
         because_of = "it moves to another node" if step.wants.moving else "it is no longer wanted"
-        return ("undo", (because_of,)) if owes_undo(state, task) else None
+        return ("undo", (because_of,)) if surveyed.is_undone(step, slot) else None
     if isinstance(verdict, Done):
         return ("maybe", (doubt,)) if doubt else None
     if isinstance(want, Want):
         return ("run", because(task, want))
-    if task.fingerprint or step.step.step.when:
+    if task.fingerprint or step.spec.when:
         return ("maybe", (doubt or want.text,))
     return (
         "run",
@@ -113,24 +106,27 @@ def _fate(state: State, step: StepSurvey, slot: str, verdict: Verdict, doubt: st
     )
 
 
-def _add_retakes(fates: dict[StepSurvey, dict[str, Fate]]) -> None:
-    for toucher in [step for step in fates if step.step.step.touches]:
+def _add_retakes(surveyed: Survey, fates: dict[PlannedStep, dict[str, Fate]]) -> None:
+    for toucher in [step for step in fates if step.spec.touches]:
         for slot, (action, _) in list(fates[toucher].items()):
-            want, node = toucher.wants.slots.get(slot), _node(toucher, slot)
-            for owner in fates if action == "run" and isinstance(want, Want) else ():
-                last = owner.task_on(node).last
-                if last and isinstance(want, Want) and set(last.holds) & set(want.touches):
-                    fates[owner].setdefault(
-                        owner.slot(node), ("retake", (f"it lets go for {toucher.label}",))
+            request = surveyed.engine.request(toucher, slot) if action == "run" else None
+            for move in request.first if request else ():
+                if move.purpose == "release":
+                    fates[move.step].setdefault(
+                        move.slot and (slot or toucher.host), ("retake", (f"it lets go for {toucher.label}",))
                     )
+    for owner, slots in fates.items():
+        for slot, task in owner.tasks.items():
+            if task.borrower and task.fingerprint:
+                slots.setdefault(slot, ("retake", (f"it lets go for {task.borrower}",)))
 
 
-def _diffs(state: State, step: StepSurvey, slots: list[str]) -> Iterator[FileDiff]:
+def _diffs(state: State, step: PlannedStep, slots: list[str]) -> Iterator[FileDiff]:
     pairs: dict[tuple[File | None, File], tuple[Want, list[str]]] = {}
     for slot in slots:
         if not isinstance(want := step.wants.slots[slot], Want):
             continue
-        last = step.tasks.get(slot, NO_TASK).last
+        last = step.task(slot).last
         before = (
             {each.path: each for each in work_of(state, last).actions if isinstance(each, File)}
             if last
@@ -175,12 +171,12 @@ def _lines(file: File | None) -> list[str]:
 
 def cluster_notes(surveyed: Survey, planned: list[PlannedTasks]) -> Iterator[str]:
     for stack in surveyed.stacks.values():
-        for steering in stack.steerings:
-            group, seats = steering.group, steering.seats
+        for cluster in stack.quorums:
+            group, seats = cluster.group, cluster.seats
             joining = [seat.endpoint.node for seat in seats if seat.staying and not seat.admission]
             if joining:
-                first = "is adopted, with" if steering.quorum.adopt else "is founded by"
-                how = "takes in, one at a time and each as a learner first," if steering.admissions else first
+                first = "is adopted, with" if cluster.quorum.adopt else "is founded by"
+                how = "takes in, one at a time and each as a learner first," if cluster.admissions else first
                 yield f"the cluster of group {group} {how} {', '.join(joining)}"
             if leaving := [seat.endpoint.node for seat in seats if not seat.staying]:
                 yield f"the cluster of group {group} removes {', '.join(leaving)}"
@@ -188,12 +184,12 @@ def cluster_notes(surveyed: Survey, planned: list[PlannedTasks]) -> Iterator[str
                 each.step
                 for each in planned
                 if each.action in ("run", "retake")
-                and set(each.nodes) & steering.admissions.keys()
+                and set(each.nodes) & cluster.admissions.keys()
                 and (
-                    surveyed.stacks[each.stack].steps[each.step].step.disruptive
-                    or each.step == steering.quorum.step
+                    surveyed.stacks[each.stack].steps[each.step].compiled.disruptive
+                    or each.step == cluster.quorum.step
                 )
             ]
-            if restarts and len(steering.admissions) < 3:
-                voters = len(steering.admissions)
+            if restarts and len(cluster.admissions) < 3:
+                voters = len(cluster.admissions)
                 yield f"downtime: group {group} has only {voters} voter(s), and {restarts[0]} restarts them"

@@ -101,6 +101,10 @@ class Task(Value, frozen=True):
     """`last` was taken on its node's word after a restore, so it may be newer than any revision in the log."""
     mending: bool = False
     """It had failed when the operator asked for the next run."""
+    crashed: bool = False
+    """Its failure is the exit of a service that it had started with success."""
+    watcher: AttemptIssued | None = None
+    """The attempt through which another node has taken over its `check`."""
 
     @property
     def host(self) -> str | None:
@@ -117,11 +121,26 @@ class ServiceRecord(Value, frozen=True):
 
     owner: TaskKey
     attempt: str
+    known_as: str
+    """The step under whose name its agent knows it."""
+    since: int
+    """When it first came to the node."""
     up: bool
     exits: int = 0
     why: str = ""
     """Why it is down, or else why it last was."""
     output: str = ""
+    stopped: bool = False
+    """An attempt has stopped it, and none has started it since. It is forgotten when the rollout ends."""
+    was_up: bool = False
+
+    @property
+    def is_broken(self) -> bool:
+        return not (self.up or self.was_up)
+
+    @property
+    def is_starting(self) -> bool:
+        return not (self.up or self.stopped or self.why or self.exits)
 
 
 class StackRecord(Struct):
@@ -130,12 +149,25 @@ class StackRecord(Struct):
     """Those still referred to."""
     good: tuple[int, ...] = ()
     """The last two that converged and are not alike."""
+    good_at: dict[int, int] = {}
     untried: tuple[str, ...] = ()
     """Steps of the last of those that have run on no node yet."""
     defined: dict[str, int] = {}
     """For each step that is current or still has tasks, the last revision that had it."""
     tasks: dict[str, dict[str, Task]] = {}
     tasks_at: dict[str, int] = {}
+    outputs_at: dict[str, int] = {}
+    formerly: dict[str, tuple[str, ...]] = {}
+    """The earlier names of steps that have inherited tasks."""
+    ready: dict[str, dict[str, str]] = {}
+    """By group, the incarnation of each node that was ready under an earlier `ready_after`."""
+    outages: tuple[str, ...] = ()
+    """The services that may be taken down beyond their limits."""
+    tried_at: int = 0
+    """When a run that starts services was last issued."""
+    ended_at: int = 0
+    """When a rollout last ended."""
+    approved_at: int = 0
     approvals: dict[str, tuple[str, int]] = {}
     """The basis and the revision at which each step was last approved."""
     listed: dict[str, None] = {}
@@ -148,6 +180,10 @@ class StackRecord(Struct):
     @property
     def is_rolling_back(self) -> bool:
         return self.current.restores is not None and self.current.revision not in self.good
+
+    def names_of(self, step: str) -> list[str]:
+        """What a step that a node knows by this name may be called now."""
+        return [step, *(name for name, earlier in self.formerly.items() if step in earlier)]
 
     def is_alike(self, one: int, other: int) -> bool:
         """Whether two revisions have the same steps and variables."""
@@ -162,6 +198,8 @@ class ClusterRecord(Value, frozen=True):
     observed: Observation | None = None
     unverified: bool = False
     """A change ended with no observation, so the member list may differ from the admissions."""
+    started: tuple[str, ...] = ()
+    """The nodes whose members an earlier step than the present one has started."""
 
 
 class State(Struct):
@@ -192,13 +230,20 @@ class State(Struct):
     """By node and name. The inner dicts are replaced, never changed."""
     ordered_at: dict[str, int] = {}
     """When each node last had news, in order of position."""
+    changed_at: dict[str, tuple[int, int]] = {}
+    """When anything on each node last changed, in that order; and when the node itself or its services did."""
+    offline: dict[str, None] = {}
     roster_at: int = 0
     available_at: int = 0
-    presence_at: int = 0
 
     def task(self, key: TaskKey) -> Task:
         stack = self.stacks.get(key.stack)
         return stack.tasks.get(key.step, {}).get(key.slot, NO_TASK) if stack else NO_TASK
+
+    def touch(self, node: str, itself: bool = False) -> None:
+        if node in self.nodes:
+            _, own = self.changed_at.pop(node, (0, 0))
+            self.changed_at[node] = (self.position, self.position if itself else own)
 
     def open_on(self, node: str) -> Iterator[Open]:
         for key in self.attempts.get(node, {}).values():

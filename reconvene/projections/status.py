@@ -9,9 +9,8 @@ from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.views import NodeStatus, StackStatus, StepStatus, TaskState, TaskStatus
 from reconvene.projections.health import down_reason, down_services, service_counts
-from reconvene.projections.state import State, TaskKey
-from reconvene.projections.survey import StackSurvey
-from reconvene.projections.survey.verdicts import (
+from reconvene.projections.planner.survey import StackSurvey
+from reconvene.projections.planner.verdicts import (
     Done,
     Failed,
     Forget,
@@ -22,6 +21,7 @@ from reconvene.projections.survey.verdicts import (
     Verdict,
     Wait,
 )
+from reconvene.projections.state import State, TaskKey
 
 _STATES: dict[type, TaskState] = {
     Done: "done",
@@ -92,7 +92,7 @@ def stack_status(state: State, stack: StackSurvey) -> StackStatus:
                 excused["locked" if state.nodes[key.slot].state == "locked" else "offline"].add(key.slot)
         tasks.append(task := task_status(state, key, verdict))
         counts.setdefault(key.step, Counter())[task.state] += 1
-    after = {name: step.step.after for name, step in stack.steps.items() if not step.retired}
+    after = {name: step.compiled.after for name, step in stack.steps.items() if not step.retired}
     revision = stack.program.revision
     return StackStatus(
         stack.name,
@@ -117,7 +117,9 @@ def _summary(stack: StackSurvey, tasks: list[TaskStatus]) -> str | None:
     if not first:
         return None
     where = f"{first[0].step} on {first[0].node}" if first[0].node else first[0].step
-    return f"{where}: {first[0].reason}" + (f" (and {len(first) - 1:,} more)" if len(first) > 1 else "")
+    more = f" (and {len(first) - 1:,} more)" if len(first) > 1 else ""
+    halted = f"; it is not rolled back, since {stack.no_way_back}" if stack.no_way_back else ""
+    return f"{where}: {first[0].reason}{more}{halted}"
 
 
 def node_status(state: State, name: str, last_seen: Mapping[str, float]) -> NodeStatus:

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from reconvene.domain.reasons import Link
 from reconvene.domain.views import Cause, Explanation
+from reconvene.projections.planner.survey import Survey
+from reconvene.projections.planner.verdicts import Done, Failed, Held, Running, Start, Stop, Verdict
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.status import explain, task_status
-from reconvene.projections.survey import Survey
-from reconvene.projections.survey.verdicts import Done, Failed, Held, Running, Start, Stop, Verdict
 
 CHAIN_LINKS = 50
 
@@ -76,15 +76,15 @@ class _Tracer:
         if step not in surveyed.steps:
             return None
         if (stack, step) not in self._ranked:
-            verdicts = sorted(surveyed.steps[step].verdicts().items())
+            verdicts = surveyed.verdicts_of(surveyed.steps[step])
             self._ranked[stack, step] = sorted(
-                verdicts, key=lambda item: _rank(item[1], surveyed.steps[step].classes.broken)
+                verdicts, key=lambda item: _rank(item[1], surveyed.steps[step].is_broken)
             )
         for slot, verdict in self._ranked[stack, step]:
             if (key := TaskKey(stack, step, slot)) not in seen and verdict != Done():
                 return key, verdict
         # All its tasks are done, so it only passes on the wait of a step before it.
-        earlier = (name for name in surveyed.steps[step].step.after if not surveyed.steps[name].clear)
+        earlier = (name for name in surveyed.steps[step].compiled.after if not surveyed.is_clear(name))
         return next((self._culprit((stack, name, None), seen) for name in earlier), None)
 
 

@@ -11,10 +11,10 @@ from reconvene.domain.messages import Drift, Progress, Report, ServiceHealth
 from reconvene.domain.values import canonical
 from reconvene.domain.work import Result, Signal, outputs_problem
 from reconvene.projections.assignment import lies_within
+from reconvene.projections.planner.survey import Cache, survey
+from reconvene.projections.planner.verdicts import Stop
 from reconvene.projections.render.want import upkeep, work_of
 from reconvene.projections.state import Open, State, Task, TaskKey
-from reconvene.projections.survey import Cache, survey
-from reconvene.projections.survey.verdicts import Stop
 
 TEXT_CHARS = 2_000
 """Of an error, a note or any other remark from a node."""
@@ -71,8 +71,8 @@ def _news(state: State, node: str, report: Report) -> Iterator[e.Event]:
         if key and (current := state.task(key).open):
             yield from _progress(state, current, progress)
         elif progress.result and progress.attempt not in answered:
-            task = _task(state, progress.stack, progress.step, node)
-            if progress.attempt != task.closed:
+            tasks = _tasks(state, progress.stack, progress.step, node)
+            if all(progress.attempt != task.closed for _, task in tasks):
                 why = "it names no attempt that is open on this node"
                 names = [
                     text[: limits.NAME_BYTES] for text in (progress.attempt, progress.stack, progress.step)
@@ -84,9 +84,11 @@ def _news(state: State, node: str, report: Report) -> Iterator[e.Event]:
         yield from _drift(state, node, drift)
 
 
-def _task(state: State, stack: str, step: str, node: str) -> Task:
-    own = state.task(TaskKey(stack, step, node))
-    return own if own.last or own.open else state.task(TaskKey(stack, step, e.ONCE))
+def _tasks(state: State, stack: str, step: str, node: str) -> Iterator[tuple[TaskKey, Task]]:
+    """Those that a node may mean. It knows a renamed step by the name under which that ran."""
+    for name in state.stacks[stack].names_of(step) if stack in state.stacks else ():
+        for slot in (node, e.ONCE):
+            yield (key := TaskKey(stack, name, slot)), state.task(key)
 
 
 def _progress(state: State, current: Open, progress: Progress) -> Iterator[e.Event]:
@@ -129,12 +131,13 @@ def _vetted(state: State, current: Open, result: Result) -> Result:
 def _health(state: State, node: str, health: ServiceHealth) -> Iterator[e.Event]:
     """While an attempt that may start or stop the service is open, its result is awaited instead."""
     known = state.services.get(node, {}).get(health.name)
-    if known is None or state.task(known.owner).open:
+    if known is None or known.stopped or state.task(known.owner).open:
         return
     if any(f"service:{health.name}" in current.issued.holds for current in state.open_on(node)):
         return
     exits = max(known.exits, health.exits) if health.attempt == known.attempt else known.exits
-    if health.up != known.up or known.exits < exits <= EXITS_LOGGED or (exits and not known.exits):
+    stalled = known.is_starting and health.cause
+    if health.up != known.up or known.exits < exits <= EXITS_LOGGED or (exits and not known.exits) or stalled:
         yield e.ServiceChanged(
             node,
             stack=known.owner.stack,
@@ -148,20 +151,15 @@ def _health(state: State, node: str, health: ServiceHealth) -> Iterator[e.Event]
 
 
 def _drift(state: State, node: str, drift: Drift) -> Iterator[e.Event]:
-    task = _task(state, drift.stack, drift.step, node)
-    last = task.last
-    if (
-        last
-        and (last.attempt, last.node) == (drift.attempt, node)
-        and task.fingerprint
-        and not (task.open or task.borrower)
-    ):
-        every = upkeep(state.stacks[last.stack], last).check_every
-        recurring = drift.lasted < max(limits.REPAIR_HOLDS_SECONDS, 10 * every)
-        detail = drift.detail[:TEXT_CHARS]
-        yield e.DriftDetected(
-            last.stack, last.step, node, last.once, attempt=last.attempt, detail=detail, recurring=recurring
-        )
+    for key, task in _tasks(state, drift.stack, drift.step, node):
+        watched = task.watcher or task.last
+        if not (task.last and watched and (watched.attempt, watched.node) == (drift.attempt, node)):
+            continue
+        if task.fingerprint and not (task.open or task.borrower):
+            every = upkeep(state.stacks[key.stack], key.step, task.last).check_every
+            recurring = drift.lasted < max(limits.REPAIR_HOLDS_SECONDS, 10 * every)
+            names, detail = (key.stack, key.step, node, key.slot == e.ONCE), drift.detail[:TEXT_CHARS]
+            yield e.DriftDetected(*names, attempt=drift.attempt, detail=detail, recurring=recurring)
 
 
 def judge_signal(

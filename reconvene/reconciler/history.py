@@ -6,8 +6,8 @@ from reconvene.domain.errors import FormatError, InputError
 from reconvene.domain.events import Event
 from reconvene.domain.views import Verification
 from reconvene.projections.fold import fold
+from reconvene.projections.planner.survey import survey
 from reconvene.projections.state import State
-from reconvene.projections.survey import survey
 from reconvene.reconciler.ledger import PAGE_EVENTS, Ledger
 from reconvene.reconciler.ports import Store
 

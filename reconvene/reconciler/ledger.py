@@ -14,8 +14,9 @@ from reconvene.domain.errors import ConflictError, HistoryChangedError, Rejected
 from reconvene.domain.events import Event
 from reconvene.domain.version import VERSION
 from reconvene.projections.fold import fold
+from reconvene.projections.planner.survey import Cache
 from reconvene.projections.state import State
-from reconvene.projections.survey import Cache
+from reconvene.reconciler.formats import with_format
 from reconvene.reconciler.notes import LOSS, Loss
 from reconvene.reconciler.ports import Sources, Store
 
@@ -144,7 +145,9 @@ class Ledger:
     async def _append(self, events: Sequence[Event]) -> Sequence[Event]:
         """Even with no events, all that the decision rested on is durable once this returns."""
         if events:
-            events = stamped(events, self.state.position, self._sources.now(), self._actor)
+            events = stamped(
+                with_format(self.state, events), self.state.position, self._sources.now(), self._actor
+            )
             await self._store.append(events, self.state.time)
             for event in events:
                 fold(self.state, event)

@@ -9,21 +9,22 @@ from reconvene.domain.spec import WaitForSignal
 from reconvene.domain.values import canonical, reference
 from reconvene.domain.work import Steer
 from reconvene.projections.causes import because
+from reconvene.projections.inheritance import with_inheritance
+from reconvene.projections.planner.survey import Survey
+from reconvene.projections.planner.verdicts import Forget, Start, Stop
 from reconvene.projections.state import State, TaskKey
-from reconvene.projections.survey import Survey
-from reconvene.projections.survey.verdicts import Forget, Start, Stop
 
 STARTS_PER_COMMIT = 500
 """Keeps each commit short, so that commands and reports are never kept waiting."""
 COMMITS_PER_STEP = 4
-"""A survey visits every node, so a large fleet's step is issued in no more commits than this."""
+"""Each commit means admitting what is left afresh, so a large fleet's step is issued in no more than this."""
 
 
 def plan(
     state: State, surveyed: Survey, new_id: Callable[[], str], is_live: Callable[[str], bool]
 ) -> list[e.Event]:
     """A node that this controller has not heard from yet keeps its place, but is given nothing."""
-    if events := list(_upheavals(state, surveyed)):
+    if events := list(_exclusive_events(state, surveyed)):
         return events
     stored: dict[str, str] = {}
     starts, most = 0, max(STARTS_PER_COMMIT, len(state.nodes) // COMMITS_PER_STEP)
@@ -53,13 +54,15 @@ def plan(
 
 
 def milestones(state: State, surveyed: Survey) -> list[e.Event]:
-    """Marks the revisions that have converged, to which a rollback may return."""
-    return [
-        e.RevisionConverged(name, revision, stack.untried)
-        for name, stack in surveyed.stacks.items()
-        if stack.state == "converged"
-        and (revision := stack.program.revision.revision) not in state.stacks[name].good
-    ]
+    """Marks the revisions that have converged, to which a rollback may return, and the ends of other rollouts."""
+    events: list[e.Event] = []
+    for name, stack in surveyed.stacks.items():
+        record = state.stacks[name]
+        if stack.state == "converged" and record.current.revision not in record.good:
+            events.append(e.RevisionConverged(name, record.current.revision, stack.untried))
+        elif stack.state in ("converged", "degraded") and record.tried_at > record.ended_at:
+            events.append(e.RolloutEnded(name))
+    return events
 
 
 def store_values(state: State, values: Mapping[str, str]) -> list[e.Event]:
@@ -76,12 +79,13 @@ def rollback_to(state: State, stack: str, revision: int) -> e.RevisionApplied:
         for name, group in current.groups.items()
         if {group.ready_after, group.quorum and group.quorum.step} <= {None, *good.steps}
     }
-    return replace(
-        good, revision=current.revision + 1, groups=good.groups | kept, nodes=current.nodes, restores=revision
+    groups, number = good.groups | kept, current.revision + 1
+    return with_inheritance(
+        record, replace(good, revision=number, groups=groups, nodes=current.nodes, restores=revision)
     )
 
 
-def _upheavals(state: State, surveyed: Survey) -> Iterator[e.Event]:
+def _exclusive_events(state: State, surveyed: Survey) -> Iterator[e.Event]:
     """Events that change what is wanted. They go alone, since they outdate every other verdict."""
     for name, stack in surveyed.stacks.items():
         if stack.rolls_back_to:
@@ -95,8 +99,8 @@ def _upheavals(state: State, surveyed: Survey) -> Iterator[e.Event]:
             yield e.ClusterDissolved(cluster.stack, group)
             return
     for stack in surveyed.stacks.values():
-        for steering in stack.steerings:
-            yield from steering.facts
+        for planner in stack.quorums:
+            yield from planner.facts
 
 
 def _issue(
@@ -128,4 +132,9 @@ def _issue(
         guards=start.guards,
         trial=start.trial,
         borrower=start.borrower,
+        repair=start.repair,
+        stops=start.stops,
+        for_good=start.for_good,
+        lineage=start.lineage,
+        defined_as=start.defined_as,
     )

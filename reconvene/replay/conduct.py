@@ -14,9 +14,10 @@ from reconvene.domain.values import unpack
 from reconvene.domain.work import Job, Work
 from reconvene.reconciler.agent.site import Handler, Invocation
 from reconvene.reconciler.ports import Context
-from reconvene.replay.invariants.chronicle import Chronicle, Fail, Key
+from reconvene.replay.invariants.chronicle import LOOKING, Chronicle, Fail, Key
+from reconvene.replay.invariants.judge import Judge
 from reconvene.replay.invariants.machines import MachineWatch, effect
-from reconvene.replay.world.box import Box, Script
+from reconvene.replay.world.box import Box, Daemon, Script
 from reconvene.replay.world.cluster import SimCluster
 from reconvene.replay.world.host import Act
 from reconvene.replay.world.process import Process
@@ -29,7 +30,12 @@ class Conduct:
     """The `Stage` of every machine. With no rule to the contrary, each action succeeds."""
 
     def __init__(
-        self, past: Chronicle, fail: Fail, clock: Callable[[], float], reboot: Callable[[Box], None]
+        self,
+        past: Chronicle,
+        judge: Judge,
+        fail: Fail,
+        clock: Callable[[], float],
+        reboot: Callable[[Box], None],
     ) -> None:
         self.rules: list[Rule] = []
         self.watch = MachineWatch(past, fail)
@@ -37,6 +43,7 @@ class Conduct:
         self.runs: Counter[Key] = Counter()
         """How many attempts of each step have begun on each node. Undo does not count."""
         self._past, self._fail, self._clock, self._reboot = past, fail, clock, reboot
+        self._judge = judge
         self._acts: dict[str, Act] = {}
         self._given: dict[str, list[e.AttemptIssued]] = {}
 
@@ -52,7 +59,8 @@ class Conduct:
     def act(self, box: Box, issued: e.AttemptIssued) -> Act:
         if issued.attempt not in self._acts:
             work = self._past.work(issued)
-            act = next(filter(None, (rule(issued, work) for rule in reversed(self.rules))), Act())
+            rules = () if issued.purpose in LOOKING else reversed(self.rules)
+            act = next(filter(None, (rule(issued, work) for rule in rules)), Act())
             outputs = {name: f"{name}-of-{issued.step}" for name in work.outputs} | act.outputs
             self._acts[issued.attempt] = replace(act, outputs=outputs)
             if issued.purpose in ("run", "retake"):
@@ -70,7 +78,7 @@ class Conduct:
         """Make the step's check fail, and edit its files, until it runs again."""
         box.disk.write(_spoiled(stack, step), "yes", sync=True)
         for issued in self._given.get(box.name, ()):
-            for action in self._actions(issued) if (issued.stack, issued.step) == (stack, step) else ():
+            for action in self._actions(issued) if self._past.key(issued)[:2] == (stack, step) else ():
                 if isinstance(action, File):
                     box.disk.write(f"file:{action.path}", "edited", sync=True)
 
@@ -82,7 +90,7 @@ class Conduct:
         if issued is None:
             return Act()
         if index is None:
-            return Act(code=int(self.is_spoiled(box, issued.stack, issued.step)))
+            return Act(code=int(self.is_spoiled(box, *self._past.key(issued)[:2])))
         self.watch.starting(box, issued, index, script)
         return self.act(box, issued)
 
@@ -109,12 +117,20 @@ class Conduct:
         ).code:
             return False
         for group, settings in self._past.revisions[issued.stack].groups.items():
-            if settings.quorum and settings.quorum.step == issued.step and group in self.clusters:
+            if (
+                settings.quorum
+                and settings.quorum.step == self._past.key(issued)[1]
+                and group in self.clusters
+            ):
                 is_member = service.name == self.services(issued)[-1]
                 return not is_member or self.clusters[group].start(box, service.name)
         return True
 
+    def service_runs(self, box: Box, service: Service, daemon: Daemon) -> None:
+        self._judge.started(box, service, daemon)
+
     def service_stops(self, box: Box, service: Service) -> None:
+        self._judge.stops(box, service)
         for group, model in self.clusters.items():
             if group in self._past.seated:
                 model.disrupt(box, service.name)

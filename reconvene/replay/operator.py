@@ -8,8 +8,8 @@ from reconvene.domain.errors import Error, InputError, RejectedError, StoreError
 from reconvene.domain.views import FINAL
 from reconvene.domain.wire import sealing_key
 from reconvene.domain.work import Signal
+from reconvene.projections.planner.verdicts import Done, Held, Verdict, reason_of
 from reconvene.projections.state import State, TaskKey
-from reconvene.projections.survey.verdicts import Done, Held, Verdict, reason_of
 from reconvene.reconciler.commands import steer
 from reconvene.reconciler.facts import judge_signal
 from reconvene.reconciler.ledger import Decider, Ledger
@@ -109,7 +109,7 @@ class Operator:
         elif why and why.kind == "approval" and self.approves:
             yield key[:2], partial(steer.approve, stack=key.stack, step=key.step)
         elif why and why.kind == "secret":
-            for path in self._rig.survey.stacks[key.stack].steps[key.step].step.paths:
+            for path in self._rig.survey.stacks[key.stack].steps[key.step].compiled.paths:
                 if path[0] == "secrets" and path[1] not in state.secrets:
                     yield path, partial(_set_secret, path[1], f"the secret {path[1]}")
 
@@ -155,6 +155,9 @@ class Operator:
         rig.check_live_state()
         if not rig.kept_off & {CONTROLLER, BROKER}:
             self._check_reasons()
+        ended = [name for name, stack in rig.survey.stacks.items() if stack.state in ("converged", "deleted")]
+        for name in ended:
+            rig.judge.outcome.judge(name, alone=len(ended) == len(rig.survey.stacks))
         rig.run(0)
         return {name: stack.state for name, stack in rig.survey.stacks.items()}
 

@@ -29,6 +29,9 @@ INVARIANTS = {
     8: "a cluster keeps its majority, and a resource has one holder",
     9: "live state equals a fresh fold of the log",
     10: "once faults stop, every stack finishes or says what it waits for, and the log falls silent",
+    11: "no service is taken down on more nodes than its rollout allows, unless that was allowed",
+    12: "a version that fails gets no further than its canaries, batch and tolerance allow",
+    13: "when a stack has converged, just its services run, and its files match it",
 }
 
 

@@ -5,16 +5,18 @@ import logging
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
 
+import msgspec
+
 from reconvene.domain import events as e
-from reconvene.domain.values import canonical
 from reconvene.domain.wire import Token
 from reconvene.projections.fold import fold, fold_all
+from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
-from reconvene.projections.survey import Cache, Survey, survey
 from reconvene.reconciler.agent import AgentLoop
 from reconvene.reconciler.controller import ControllerLoop
 from reconvene.replay.conduct import Conduct, EveryName
 from reconvene.replay.invariants.chronicle import Chronicle
+from reconvene.replay.invariants.judge import Judge
 from reconvene.replay.invariants.log import breaches
 from reconvene.replay.invariants.wire import WireWatch
 from reconvene.replay.report import InvariantError
@@ -24,6 +26,7 @@ from reconvene.replay.world.host import host_of
 from reconvene.replay.world.loop import SpinError, VirtualLoop
 from reconvene.replay.world.network import SimBroker, SimTransport
 from reconvene.replay.world.process import Fate, Process
+from reconvene.replay.world.snapshots import EagerLedger
 from reconvene.replay.world.sources import SimCipher, SimSources
 from reconvene.replay.world.store import SimJournal, SimLog, SimStore
 
@@ -46,6 +49,10 @@ def _is_real(record: logging.LogRecord) -> bool:
 logging.getLogger("reconvene").addFilter(_is_real)
 
 
+def _as_stored(state: State) -> object:
+    return msgspec.json.decode(msgspec.json.encode(state))
+
+
 class Rig:
     """Everything is off at first. `history` is taken on trust; all that follows it is checked."""
 
@@ -65,13 +72,17 @@ class Rig:
         """The session in which each running agent last spoke."""
         self.past = Chronicle()
         self.wire = WireWatch(self.past, self.fail)
-        self.conduct = Conduct(self.past, self.fail, self.loop.time, self._reboot)
+        self._ledger: EagerLedger | None = None
         self._processes: list[Process] = []
         self._acknowledged: list[e.Event] = []
         self._state, self._cache = State(), Cache()
         self._surveyed: tuple[int, Survey] | None = None
         for event in history:
-            self._follow(event)
+            self.past.follow(event)
+        self.judge = Judge(self.past, self.fail, self.boxes, self.loop)
+        self.conduct = Conduct(self.past, self.judge, self.fail, self.loop.time, self._reboot)
+        for issued in self.past.issued.values():
+            self.conduct.issued(issued)
         self.log.on_commit = self._committed
         self.broker.on_publish = self._published
 
@@ -160,6 +171,7 @@ class Rig:
     def _reboot(self, box: Box) -> None:
         def go_down(boot: int) -> None:
             if box.boots == boot:
+                self.judge.reboots(box)
                 box.disk.flush()
                 self.kill_agent(box.name)
                 box.lose_power()
@@ -170,6 +182,7 @@ class Rig:
     async def _control(self, process: Process) -> None:
         store, transport = SimStore(self.log, process), SimTransport(self.broker, process)
         self.controller = ControllerLoop(store, transport, FLEET_KEY, self.sources, CIPHER)
+        self.controller.ledger = self._ledger = EagerLedger(store, self.sources, e.CONTROLLER)
         await self.controller.run()
 
     async def _serve(self, box: Box, token: Token, process: Process) -> None:
@@ -215,7 +228,7 @@ class Rig:
             return
         live = self.controller.ledger.state
         fresh = fold_all(self.log.events[: live.position])
-        if live != fresh and canonical(live) != canonical(fresh):
+        if live != fresh and _as_stored(live) != _as_stored(fresh):
             self.fail(9, f"the controller's state at position {live.position} is not the fold of the log")
             return
         ours, theirs = survey(fresh, Cache()), survey(live, self.controller.cache)
@@ -234,15 +247,16 @@ class Rig:
                 self.fail(invariant, text)
             if isinstance(event, e.AttemptClosed):
                 self.wire.closed(event)
-            self._follow(event)
+            self.judge.before(event)
+            self.past.follow(event)
+            self.judge.outcome.follow(event)
+            if isinstance(event, e.AttemptIssued):
+                self.conduct.issued(event)
             self._provide(event)
-        if self.checks_every_commit:
+        self.judge.outages.committed()
+        resumes = isinstance(events[-1], e.ControllerStarted) and self._ledger and self._ledger.loaded
+        if self.checks_every_commit or resumes:
             self.check_live_state()
-
-    def _follow(self, event: e.Event) -> None:
-        self.past.follow(event)
-        if isinstance(event, e.AttemptIssued):
-            self.conduct.issued(event)
 
     def _provide(self, event: e.Event) -> None:
         """Do what people would around this event: rack a machine, hand it a token, or take it away."""
@@ -270,6 +284,7 @@ class Rig:
         if report := self.wire.published(topic, payload):
             node = topic.rpartition("/")[2]
             self.sessions[node] = report.session
+            self.judge.outcome.reported(self.boxes[node], report.incarnation)
             for progress in report.attempts:
                 if progress.result and (issued := self.past.issued.get(progress.attempt)):
                     self.conduct.watch.ended(self.boxes[node], issued, progress.result.outcome == "succeeded")

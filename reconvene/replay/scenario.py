@@ -69,10 +69,16 @@ class Simulation:
 
     # Commands
 
-    def apply(self, stack: Stack, *, vars: Mapping[str, Any] | None = None, prune: bool = False) -> None:
-        self.command(
-            partial(apply.apply, stack=replace(stack, vars={**stack.vars, **(vars or {})}), prune=prune)
-        )
+    def apply(
+        self,
+        stack: Stack,
+        *,
+        vars: Mapping[str, Any] | None = None,
+        prune: bool = False,
+        allow_outage: bool = False,
+    ) -> None:
+        stack = replace(stack, vars={**stack.vars, **(vars or {})})
+        self.command(partial(apply.apply, stack=stack, prune=prune, allow_outage=allow_outage))
 
     def delete(self, stack: str) -> None:
         self.command(partial(apply.delete, name=stack))

@@ -10,7 +10,7 @@ from reconvene.adapters.etcd import EtcdDriver
 from reconvene.domain.errors import ActionError
 from reconvene.domain.quorum import Change, Cluster, Endpoint
 from reconvene.domain.spec import Tls
-from reconvene.projections.survey.quorum import next_change
+from reconvene.projections.quorum.changes import next_change
 from tests.support.certificates import Authority
 from tests.support.etcd import Etcd
 from tests.support.waiting import until_async

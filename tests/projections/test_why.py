@@ -234,6 +234,58 @@ def _():
     return started(app(top="groups: {web: {max_disrupted: 1}}")).why("app", "n2")
 
 
+API = 'service: {name: api, command: [api]}, env: {V: "${{ vars.v }}"}'
+
+
+@story(
+    "unavailable down",
+    "service api is not up on n2, and may be down on 1 node(s) at once",
+    "reconvene logs s api n2 --service",
+)
+def _():
+    fleet = converged(web(2, f"api: {{group: web, {API}}}"))
+    fleet.happen(e.ServiceChanged("n2", stack="s", step="api", service="api", up=False, why="exit code 3"))
+    fleet.do(steer.rerun, "s", "api", "n1")
+    return fleet.why("api", "n1")
+
+
+@story(
+    "too_few",
+    "group web must keep 2 node(s) serving, and has 2",
+    "bring back a node of the group, or lower its `min_available`",
+)
+def _():
+    stack = web(3, f"api: {{group: web, {API}}}", "groups: {web: {min_available: 2}}")
+    fleet = converged(stack)
+    fleet.vanish("n3")
+    fleet.apply(stack, v=2)
+    return fleet.why("api", "n1")
+
+
+@story(
+    "outage",
+    "its service would be down on too many nodes: it must stop before step setup runs, and cannot start until "
+    "step migrate, which waits for setup on every node",
+    "reconvene apply FILE --allow-outage",
+)
+def _():
+    fleet = converged(
+        web(2, "old: {group: web, do: [{run: x}, {service: {name: api, command: [a]}}], undo: u}")
+    )
+    fleet.do(nodes.lock, "n2")
+    fleet.do(steer.pause, "s")
+    steps = f"""
+    setup: {{group: web, run: x}}
+    migrate: {{group: web, once: true, after: setup, run: y}}
+    api: {{group: web, after: migrate, {API}}}
+    """
+    fleet.apply(web(2, steps))
+    fleet.do(nodes.unlock, "n2")
+    fleet.arrive("n2")
+    fleet.do(steer.resume, "s")
+    return fleet.why("old", "n1")
+
+
 @story("silent", "the node went silent in mid-attempt", START_AGENT)
 def _():
     return started(app(), lambda fleet: fleet.vanish("n1")).why("app", "n1")
@@ -509,6 +561,18 @@ def _():
     fleet = converged(app(count=3))
     fleet.apply(clustered(3))
     return fleet.why(QUORUM)
+
+
+@story(
+    "stranded",
+    "the cluster needs n1 for a majority, but it never came up at p://n1, which the file no longer gives it",
+    "put that address back until the cluster is up. Or, if the cluster holds nothing: "
+    "reconvene delete s --wait, and apply again",
+)
+def _():
+    fleet = started(clustered(1), lambda fleet: fleet.fail("app", "n1"))
+    fleet.apply(clustered(1).replace("p://", "q://"))
+    return observe(fleet, "", error="no member answered").why(QUORUM)
 
 
 def test_every_reason_has_a_story():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from reconvene.domain.quorum import Admission, Change, Endpoint, Member, Observation, may_disrupt
 from reconvene.domain.reasons import reason
-from reconvene.projections.survey.quorum import Seat, next_change
+from reconvene.projections.quorum.changes import Seat, next_change
 
 
 def cluster(text):

@@ -199,3 +199,28 @@ def test_up_runs_the_example(cluster):
     assert done.returncode == 0, done.stdout + done.stderr
     assert cluster.endpoints() == list(THREE)
     assert not any(map(cluster.process, THREE))
+
+
+def test_a_cluster_keeps_its_quorum_through_a_rename_and_a_split(cluster):
+    fleet, steps = cluster.fleet, cluster.document["steps"]
+    cluster.converge(*THREE)
+    identities = [cluster.identity(node) for node in THREE]
+    cluster.news()
+
+    def recast(name, snapshot_count):
+        cluster.quorum["step"], steps[name] = name, cluster.step
+        before = [cluster.process(node) for node in THREE]
+        with cluster.watching(*THREE) as outages:
+            cluster.converge(*THREE, snapshot_count=snapshot_count)
+        assert max(map(len, outages)) == 1, outages
+        assert set(before).isdisjoint(map(cluster.process, THREE))
+        assert [cluster.identity(node) for node in THREE] == identities
+
+    del steps["member"]
+    recast("server", 5_000)
+    assert sorted(cluster.news()) == [f"server {node}" for node in THREE]
+
+    steps["server"], cluster.step["after"] = {"group": "etcd", "run": "true"}, ["server"]
+    recast("daemon", 6_000)
+    assert sorted(cluster.news()) == [f"{step} {node}" for step in ("daemon", "server") for node in THREE]
+    assert changes(fleet.events()) == []

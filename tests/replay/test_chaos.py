@@ -5,9 +5,11 @@ from collections import Counter
 
 import pytest
 
+from reconvene.adapters.stackfile import read_stack
 from reconvene.domain import events as e
 from reconvene.replay import Simulation, chaos
 from reconvene.replay.storms import storm
+from tests.support.etcd_stack import EXAMPLE
 from tests.support.soak import SOAK
 
 TRACE = """
@@ -30,6 +32,12 @@ def test_chaos_breaks_no_invariant(stacks, name):
     report = chaos(stacks[name], runs=500 if SOAK else 15)
     print(report)
     assert report.ok and report.cuts == (500 if SOAK else 15), str(report)
+
+
+@pytest.mark.timeout(3600)
+def test_the_etcd_example_breaks_no_invariant():
+    report = chaos(read_stack(EXAMPLE), runs=2000 if SOAK else 15)
+    assert report.ok and report.cuts == (2000 if SOAK else 15), str(report)
 
 
 def test_chaos_reaches_every_part_of_the_product(stacks):

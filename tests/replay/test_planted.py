@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain.spec import Node, Run, Stack, Step
 from reconvene.projections.fold import fold
-from reconvene.projections.survey import classify, gates, ownership, steps, traffic
+from reconvene.projections.planner import barriers, budgets, engine, requests, rollouts, steps
+from reconvene.projections.quorum import guards
+from reconvene.projections.render import cache
 from reconvene.reconciler import facts, ledger
 from reconvene.reconciler.agent import Session, actions, clusters, voice
 from reconvene.reconciler.controller import exchange
@@ -119,7 +121,7 @@ def test_taking_a_repeated_order_for_a_new_one_breaks_invariant_4(monkeypatch):
 
 
 def test_an_exceeded_batch_breaks_invariant_3_and_prints_the_command_that_repeats_it(monkeypatch, stacks):
-    monkeypatch.setattr(steps.StepSurvey, "batch", 2)
+    monkeypatch.setattr(steps.PlannedStep, "batch", 2)
     (violation,) = chaos(stacks["web"], runs=1, seed=3).violations
     assert violation.invariant == 3 and "beyond a batch of 1" in violation.text
     assert shlex.split(violation.command)[3:] == [
@@ -130,7 +132,7 @@ def test_an_exceeded_batch_breaks_invariant_3_and_prints_the_command_that_repeat
 
 
 def test_ignoring_after_breaks_invariant_3(monkeypatch, stacks):
-    monkeypatch.setattr(steps, "_barrier", lambda *_: classify.Barrier())
+    monkeypatch.setattr(barriers.Barriers, "_blocker", lambda *_: None)
     assert caught(replay_stack(stacks["web"], cuts=1)) == {3}
 
 
@@ -159,7 +161,7 @@ def test_a_forgotten_resend_breaks_invariant_10(monkeypatch):
 
 
 def test_a_stale_cache_breaks_invariant_9(monkeypatch, stacks):
-    monkeypatch.setattr(steps, "stamp", lambda state, program, *_: [program])
+    monkeypatch.setattr(cache, "stamp", lambda state, program, *_: [program])
     assert caught(replay_stack(stacks["web"], cuts=1)) == {9}
 
 
@@ -170,7 +172,8 @@ def test_ignoring_a_pause_breaks_invariant_7(monkeypatch):
         sim.pause("small")
         sim.heal()
 
-    monkeypatch.setattr(classify, "stopped", lambda *_: None)
+    for module in (budgets, engine):
+        monkeypatch.setattr(module, "stopped", lambda *_: None)
     assert broken_by(story) == 7
 
 
@@ -182,7 +185,7 @@ def test_restarting_a_member_that_cannot_be_spared_breaks_invariant_8(monkeypatc
         sim.run(15)
         sim.apply(stacks["cluster"], vars={"version": 2})
 
-    for module in (traffic, clusters):
+    for module in (guards, clusters):
         monkeypatch.setattr(module, "may_disrupt", lambda *_: True)
     assert broken_by(story) == 8
 
@@ -193,10 +196,10 @@ def test_touching_a_service_that_its_owner_runs_breaks_invariant_8(monkeypatch, 
         sim.settle()
         sim.apply(stacks["shop"], vars={"tuning": 2})
 
-    monkeypatch.setattr(ownership.Ownership, "_borrow", lambda *_: None)
+    monkeypatch.setattr(requests, "lending", lambda *_: ())
     assert broken_by(story) == 8
 
 
 def test_skipping_an_approval_breaks_invariant_3(monkeypatch, stacks):
-    monkeypatch.setattr(gates._Rollout, "_unapproved", lambda *_: None)
+    monkeypatch.setattr(rollouts.Rollouts, "unapproved", lambda *_: None)
     assert caught(replay_stack(stacks["shop"], cuts=1)) == {3}

@@ -12,8 +12,8 @@ from reconvene.adapters.stackfile import read_stack
 from reconvene.domain.errors import FormatError
 from reconvene.domain.events import KINDS, decode_event, encode_event
 from reconvene.projections.fold import fold, fold_all
+from reconvene.projections.planner.survey import survey
 from reconvene.projections.state import State
-from reconvene.projections.survey import survey
 from reconvene.replay import Simulation
 from reconvene.replay.storms import storm
 

@@ -4,6 +4,7 @@ import itertools
 import json
 import threading
 from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -11,10 +12,11 @@ import yaml
 
 from reconvene.domain.spec import Tls
 from tests.support import etcd
-from tests.support.programs import free_port, require
+from tests.support.programs import free_port, is_listening, require
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "etcd" / "stack.yaml"
 _WRITE_EVERY_SECONDS = 0.05
+_LOOK_EVERY_SECONDS = 0.005
 
 
 class EtcdStack:
@@ -108,6 +110,25 @@ class EtcdStack:
             assert self.members(node) == dict.fromkeys(members, "voter")
 
     # Looking
+
+    @contextmanager
+    def watching(self, *members):
+        """Gives a set, which gathers each group of members that were found down together."""
+        outages, stopping = set(), threading.Event()
+
+        def down(nodes):
+            return tuple(node for node in nodes if not is_listening(self.ports[node]["client"]))
+
+        def watch():
+            while not stopping.wait(_LOOK_EVERY_SECONDS):
+                outages.add(down(down(members)))  # one may come up, and the next go down, within one round
+
+        (watcher := threading.Thread(target=watch)).start()
+        try:
+            yield outages
+        finally:
+            stopping.set()
+            watcher.join()
 
     def ask(self, node, method):
         return self.fleet.until(lambda: etcd.ask(self.ports[node]["client"], self.tls, method))

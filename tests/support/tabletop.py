@@ -17,10 +17,10 @@ from reconvene.domain.messages import Drift, Progress, Report
 from reconvene.domain.quorum import Member, Observation
 from reconvene.domain.work import Result
 from reconvene.projections.fold import fold
+from reconvene.projections.planner.survey import Cache, survey
 from reconvene.projections.render.want import work_of
 from reconvene.projections.state import State
 from reconvene.projections.status import stack_status
-from reconvene.projections.survey import Cache, survey
 from reconvene.projections.why import explanations
 from reconvene.reconciler.commands import apply
 from reconvene.reconciler.facts import facts

@@ -7,8 +7,8 @@ import pytest
 import reconvene
 from reconvene.domain.events import decode_event
 from reconvene.projections.fold import fold
+from reconvene.projections.planner.survey import Cache
 from reconvene.projections.state import State
-from reconvene.projections.survey import Cache
 from tests.support.tabletop import Tabletop, label
 
 LOGS = Path(__file__).parents[1] / "fixtures/5950d86/logs"

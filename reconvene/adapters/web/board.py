@@ -5,9 +5,9 @@ from collections import Counter
 from msgspec import Struct
 
 from reconvene.domain.views import StackState, TaskStatus
+from reconvene.projections.planner.survey import StackSurvey
 from reconvene.projections.state import State
 from reconvene.projections.status import stack_status
-from reconvene.projections.survey import StackSurvey
 
 CELL_CHARS = 120
 CONCERNS = 4
@@ -81,7 +81,7 @@ def grid(state: State, surveyed: StackSurvey) -> Grid:
         Column(
             step,
             each.after,
-            step in surveyed.steps and surveyed.steps[step].step.step.once,
+            step in surveyed.steps and surveyed.steps[step].spec.once,
             _counts(cells[step], looks),
             cells[step],
         )

@@ -12,9 +12,9 @@ from reconvene.domain import events as e
 from reconvene.domain.errors import HistoryChangedError
 from reconvene.domain.messages import Output
 from reconvene.domain.views import Cause, NodeStatus, StackState
+from reconvene.projections.planner.survey import Survey, survey
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.status import node_status, task_status
-from reconvene.projections.survey import Survey, survey
 from reconvene.projections.timeline import Chart
 from reconvene.projections.why import explanations
 from reconvene.reconciler.commands.lookup import stack_named

@@ -8,7 +8,18 @@ from typer import Option
 import reconvene
 from reconvene.cli.commands.stacks import announce, confirmed
 from reconvene.cli.display.words import dim
-from reconvene.cli.options import AllowHost, Json, Prune, StackFile, Timeout, Vars, Yes, seconds, variables
+from reconvene.cli.options import (
+    AllowHost,
+    AllowOutage,
+    Json,
+    Prune,
+    StackFile,
+    Timeout,
+    Vars,
+    Yes,
+    seconds,
+    variables,
+)
 from reconvene.cli.running import Place, until_stopped
 from reconvene.cli.terminal import Styled, say, say_error
 from reconvene.domain.errors import Error, WaitTimeoutError
@@ -22,6 +33,7 @@ async def up(
     timeout: Timeout = None,
     prune: Prune = False,
     yes: Yes = False,
+    allow_outage: AllowOutage = False,
     allow_host: AllowHost = False,
     json: Json = False,
 ) -> None:
@@ -34,7 +46,13 @@ async def up(
         fleet, broker, applied = await confirmed(
             lambda undo: started.enter_async_context(
                 local.up(
-                    stack, place.home, store=place.store, prune=prune, allow_undo=undo, allow_host=allow_host
+                    stack,
+                    place.home,
+                    store=place.store,
+                    prune=prune,
+                    allow_undo=undo,
+                    allow_outage=allow_outage,
+                    allow_host=allow_host,
                 )
             ),
             yes,

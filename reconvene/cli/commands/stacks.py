@@ -8,6 +8,7 @@ from typer import Option
 import reconvene
 from reconvene.cli.display.words import bold, counted
 from reconvene.cli.options import (
+    AllowOutage,
     Json,
     Prune,
     StackFile,
@@ -72,13 +73,17 @@ async def apply(
         int | None, Option(metavar="N", min=0, help="Refuse unless the stack is at this revision; 0 if new.")
     ] = None,
     yes: Yes = False,
+    allow_outage: AllowOutage = False,
     json: Json = False,
 ) -> None:
     """Make a stack file what is wanted."""
     limit, stack = seconds(timeout), reconvene.load(file, variables(var))
     async with place.open() as fleet:
         applied = await confirmed(
-            lambda undo: fleet.apply(stack, prune=prune, if_revision=if_revision, allow_undo=undo), yes
+            lambda undo: fleet.apply(
+                stack, prune=prune, if_revision=if_revision, allow_undo=undo, allow_outage=allow_outage
+            ),
+            yes,
         )
         await announce(fleet, applied, wait=wait, timeout=limit, json=json)
 

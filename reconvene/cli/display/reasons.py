@@ -30,6 +30,9 @@ def plan_lines(plan: Plan) -> Iterator[Line]:
             yield ["  ", Styled(verb, _DIFF_STYLES[sign]), f" {counted(len(nodes), 'node')}: {some(nodes)}"]
     for tasks in plan.tasks:
         yield from _planned(tasks, plan.stack)
+    for outage in plan.outages:
+        down = f"service {outage.service} is down on {some(outage.nodes)} at once, since {outage.because}"
+        yield ["  ", Styled("outage: ", "red"), down]
     for note in plan.notes:
         yield ["  ", Styled("note: ", "yellow"), note]
     if not plan.tasks:

@@ -67,6 +67,7 @@ def _dispatch(state: State, event: e.Event) -> None:
             _end_term(state, event.term)
         case e.LogRestored():
             _end_term(state, "")
+            state.roster_at = state.position
             state.unconfirmed = dict.fromkeys(state.nodes, event.position)
         case _:
             fold_stack(state, event)

@@ -48,13 +48,9 @@ def fold_rejection(state: State, event: e.Rejection) -> None:
         remember(state, event.node, event.id)
 
 
-def key_of(issued: e.AttemptIssued) -> TaskKey:
-    return TaskKey(issued.stack, issued.step, issued.slot)
-
-
 def halt(state: State, current: Open, level: Halt) -> None:
     if (level := tighter(current.halt, level)) != current.halt:
-        key = key_of(current.issued)
+        key = state.attempts[current.issued.node][current.issued.attempt]
         put_task(state, key, replace(state.task(key), open=replace(current, halt=level)))
         notify(state, current.issued.node)
 
@@ -67,8 +63,8 @@ def close(state: State, key: TaskKey, result: Result) -> None:
     issued = task.open.issued
     _observe(state, issued, result)
     after = _after(replace(task, open=None), issued, result, state.position)
-    put_task(state, key, after)
     services.closed(state, key, issued, result)
+    put_task(state, key, after)
     if after.closed != issued.attempt:
         remember(state, issued.node, issued.attempt)
     if after.last is not issued:
@@ -115,6 +111,10 @@ def _after(task: Task, issued: e.AttemptIssued, result: Result, position: int) -
     if result.outcome == "withdrawn" or issued.purpose in ("probe", "change"):
         return task
     succeeded = result.outcome == "succeeded"
+    if issued.purpose == "watch":
+        return replace(task, watcher=issued) if result.outcome in ("succeeded", "failed") else task
+    if issued.purpose == "stop":
+        return replace(task, stuck=result.error or "it failed") if result.outcome == "failed" else task
     if issued.purpose == "release":
         stuck = (result.error or "its undo failed") if result.outcome == "failed" else ""
         return replace(
@@ -146,6 +146,6 @@ def _after(task: Task, issued: e.AttemptIssued, result: Result, position: int) -
         resting=failed,
         hold="interrupted" if unknown else "",
         repairs=task.repairs if same else 0,
-        soaking=succeeded and issued.trial,
+        soaking=succeeded and issued.trial and (issued.purpose == "run" or task.soaking),
         stuck=task.stuck if issued.purpose == "retake" else "",
     )

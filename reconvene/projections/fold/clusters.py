@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
+from reconvene.projections.fold.services import doubt
 from reconvene.projections.state import ALL, ClusterRecord, State, TaskKey
 
 
@@ -45,8 +46,13 @@ def outdate(state: State, *, stack: str = "", node: str = "") -> None:
 
 
 def readmit(state: State, node: str, old: str, new: str) -> None:
-    """A damaged journal leaves the rest of the disk as it was, so the member keeps its place."""
+    """A damaged journal leaves the rest of the disk as it was, so the member keeps its place.
+
+    Its agent no longer watches it, so only the cluster can say whether it is up, and may be spared.
+    """
     for group, cluster in state.clusters.items():
         if (admission := cluster.admissions.get(node)) and admission.incarnation == old:
             admissions = {**cluster.admissions, node: replace(admission, incarnation=new)}
             state.clusters[group] = replace(cluster, admissions=admissions)
+            if (settings := state.stacks[cluster.stack].current.groups.get(group)) and settings.quorum:
+                doubt(state, TaskKey(cluster.stack, settings.quorum.step, node), "its journal was damaged")

@@ -5,12 +5,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
+from reconvene.domain.spec import Service
 from reconvene.domain.values import canonical, reference
 from reconvene.domain.work import Kept, Result
 from reconvene.projections.fold import services
 from reconvene.projections.fold.attempts import close, cut_off
 from reconvene.projections.fold.clusters import outdate, readmit
 from reconvene.projections.fold.records import notify, put_task, remember, unsettle, unsettle_around
+from reconvene.projections.fold.services import end_visits
+from reconvene.projections.fold.tasks import fold_health
 from reconvene.projections.state import NO_TASK, NodeRecord, Open, Presence, State, TaskKey
 
 
@@ -26,7 +29,7 @@ def fold_node(state: State, event: e.NodeEvent) -> None:
         case e.NodeTroubled():
             state.presence[node] = replace(state.presence[node], trouble=event.trouble)
         case e.ServiceChanged():
-            services.changed(state, event)
+            fold_health(state, event)
         case e.NodeLost():
             presence = state.presence[node]
             state.presence[node] = replace(presence, lost=(*presence.lost, event.group))
@@ -41,7 +44,7 @@ def fold_node(state: State, event: e.NodeEvent) -> None:
             _revoke(state, node)
         case _:
             _membership(state, event)
-    state.presence_at = state.position
+    state.touch(node, itself=True)
 
 
 def _membership(state: State, event: e.NodeEvent) -> None:
@@ -76,7 +79,8 @@ def _membership(state: State, event: e.NodeEvent) -> None:
             for key, _ in list(state.slots_of(node)):
                 put_task(state, key, NO_TASK)
             _revoke(state, node)
-            for index in (state.nodes, state.presence, state.ahead, state.unconfirmed, state.ordered_at):
+            indexes = (state.ahead, state.unconfirmed, state.ordered_at, state.changed_at, state.offline)
+            for index in (state.nodes, state.presence, state.services, *indexes):
                 index.pop(node, None)
             for stack in state.stacks.values():
                 stack.listed.pop(node, None)
@@ -91,6 +95,9 @@ def _link(state: State, node: str, **changes: Any) -> None:
     state.presence[node] = replace(
         state.presence[node], link_at=state.position, link_time=state.time, **changes
     )
+    state.offline.pop(node, None)
+    if changes["link"] == "offline":
+        state.offline[node] = None
 
 
 def _online(state: State, event: e.NodeOnline) -> None:
@@ -111,7 +118,10 @@ def _reincarnate(state: State, node: str, incarnation: str, damaged: str) -> Non
     old = state.presence[node].incarnation
     if old:
         cut_off(state, node)
+        if not damaged:
+            state.services.pop(node, None)
         _lose_services(state, node, f"{node} has a new journal")
+        why = "its journal was damaged"
         for key, task in list(state.slots_of(node)):
             if task.hold == "interrupted":
                 continue
@@ -122,9 +132,10 @@ def _reincarnate(state: State, node: str, incarnation: str, damaged: str) -> Non
             put_task(
                 state,
                 key,
-                replace(task, fingerprint="", voided="its journal was damaged", hold=hold, soaking=False),
+                replace(task, fingerprint="", voided=why, hold=hold, soaking=False, borrower=""),
             )
         if damaged:
+            end_visits(state, node, why)
             readmit(state, node, old, incarnation)
     if old or state.clusters:
         state.roster_at = state.position
@@ -133,7 +144,6 @@ def _reincarnate(state: State, node: str, incarnation: str, damaged: str) -> Non
 
 def _lose_services(state: State, node: str, why: str) -> None:
     """What a `once` task has done outlives its node, but a service does not."""
-    state.services.pop(node, None)
     for key, task in list(state.hosted_by(node)):
         hold = task.hold or ("" if task.last and task.last.repeatable else "drift")
         put_task(state, key, replace(task, fingerprint="", voided=why, hold=hold, borrower=""))
@@ -143,6 +153,7 @@ def _accept(state: State, node: str) -> None:
     state.unconfirmed.pop(node, None)
     if not (ahead := state.ahead.pop(node, None)):
         return
+    state.roster_at = state.position
     if ahead.incarnation != state.presence[node].incarnation:
         _reincarnate(state, node, ahead.incarnation, "")
     # The node has seen past this log's end, so what it kept is the whole truth about its attempts.
@@ -157,16 +168,19 @@ def _accept(state: State, node: str) -> None:
 
 def _adopt(state: State, node: str, incarnation: str, kept: Kept) -> None:
     stack = state.stacks.get(kept.stack)
-    if stack is None or kept.step not in stack.defined:
+    names = [name for name in stack.names_of(kept.step) if name in stack.defined] if stack else []
+    if stack is None or not names:
         return
-    revision = stack.revisions[stack.defined[kept.step]]
-    once = revision.steps[kept.step].once
-    key = TaskKey(kept.stack, kept.step, e.ONCE if once else node)
+    step = next((name for name in names if name in stack.current.steps), names[0])
+    revision = stack.revisions[stack.defined[step]]
+    once = revision.steps[step].once
+    key = TaskKey(kept.stack, step, e.ONCE if once else node)
     task = state.task(key)
     if (
         task.open
         or task.closed == kept.attempt
-        or (once and task.last and kept.position < task.last.position)
+        or (once and task.fingerprint and kept.fingerprint == task.fingerprint and not kept.result.outputs)
+        or ((once or step != kept.step) and task.last and kept.position < task.last.position)
     ):
         return
     if kept.undone:
@@ -189,7 +203,10 @@ def _adopt(state: State, node: str, incarnation: str, kept: Kept) -> None:
         because=("it was adopted when its node was accepted",),
         repeatable=kept.work.repeatable,
         holds=kept.holds,
+        defined_as=step * (step != kept.step),
     )
     put_task(state, key, replace(task, open=Open(issued)))
     close(state, key, kept.result)
+    if any(isinstance(action, Service) for action in revision.steps[step].do):
+        services.adopted(state, key, issued, kept.result)
     put_task(state, key, replace(state.task(key), adopted=True))

@@ -25,15 +25,27 @@ def put_task(state: State, key: TaskKey, task: Task) -> None:
         tasks[key.slot] = task
     else:
         tasks.pop(key.slot, None)
-        if before.host:
-            services.forget(state, key, before.host)
+        if before.last:
+            services.forget(state, key, before.last.node)
         if not tasks:
             del stack.tasks[key.step]
     stack.tasks_at[key.step] = state.position
+    for attempt in (before.last, *(each.issued for each in (before.open, task.open) if each)):
+        if attempt:
+            state.touch(attempt.node)
+    if _result(task) != _result(before):
+        stack.outputs_at[key.step] = state.position
+    if stack.current.deleted and not stack.tasks:
+        services.forget_stopped(state, key.stack)
     if task.ever_done != before.ever_done and key.slot != ONCE:
         for group, settings in stack.current.groups.items():
             if settings.ready_after == key.step:
                 unsettle(state, (group,))
+
+
+def _result(task: Task) -> object:
+    """What other steps can read of it."""
+    return task.ever_done and (task.outputs, task.last and task.last.node)
 
 
 def notify(state: State, node: str) -> None:

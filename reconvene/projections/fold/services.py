@@ -1,35 +1,59 @@
 """Folds which services each node has, whose they are, and whether they are up."""
 
-from functools import lru_cache
+from collections.abc import Callable
 
-import msgspec
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.spec import Service
-from reconvene.domain.work import Result, Work
+from reconvene.domain.work import Result, decode_work
 from reconvene.projections.state import ServiceRecord, State, TaskKey
-
-_work = msgspec.json.Decoder(Work)
 
 
 def closed(state: State, key: TaskKey, issued: e.AttemptIssued, result: Result) -> None:
-    """An attempt first stops the task's services that it does not list, and then starts those that it does."""
+    """An attempt first stops what it is told to, or else its step's services that it does not start."""
     if result.outcome == "withdrawn" or not (issued.holds or issued.node in state.services):
         return
-    succeeded = result.outcome == "succeeded"
-    if issued.purpose in ("undo", "release") and not (succeeded or result.action):
-        return
-    listed = _listed(state.values[issued.work])
-    before = state.services.get(issued.node, {})
-    after = {name: each for name, each in before.items() if each.owner != key or name in listed}
+    actions = decode_work(state.values[issued.work]).actions
+    listed = {action.name: index for index, action in enumerate(actions) if isinstance(action, Service)}
+    after = dict(state.services.get(issued.node, {}))
+    for name, each in list(after.items()):
+        known = (each.owner.stack, each.known_as) == (issued.stack, issued.step) and name not in listed
+        if not each.stopped and (known if issued.stops is None else name in issued.stops):
+            if result.outcome == "succeeded" or result.action:
+                after[name] = replace(each, up=False, stopped=True, was_up=each.up, output="")
+                if name in issued.for_good:
+                    del after[name]
+            else:
+                after[name] = replace(each, up=False, why=result.error or f"its stop was {result.outcome}")
     for name, index in listed.items():
-        if succeeded or index < result.action:
-            after[name] = ServiceRecord(key, issued.attempt, up=True)
-        elif index == result.action:
-            why = result.error or f"its start was {result.outcome}"
-            after[name] = ServiceRecord(key, issued.attempt, up=False, why=why, output=result.output)
+        # After an interruption nobody knows how far it got.
+        if index <= result.action or result.outcome in ("succeeded", "interrupted"):
+            up = result.outcome == "succeeded" or index < result.action
+            after[name] = _started(after.get(name), key, issued, result, up)
     _put(state, issued.node, after)
+
+
+def adopted(state: State, key: TaskKey, issued: e.AttemptIssued, result: Result) -> None:
+    """All that is known of an adopted attempt's actions is what it holds."""
+    known, up = state.services.get(issued.node, {}), result.outcome == "succeeded"
+    names = [name.removeprefix("service:") for name in issued.holds if name.startswith("service:")]
+    _put(
+        state,
+        issued.node,
+        known | {name: _started(known.get(name), key, issued, result, up) for name in names},
+    )
+
+
+def _started(
+    before: ServiceRecord | None, key: TaskKey, issued: e.AttemptIssued, result: Result, up: bool
+) -> ServiceRecord:
+    record = ServiceRecord(key, issued.attempt, issued.step, before.since if before else issued.position, up)
+    return (
+        record
+        if up
+        else replace(record, why=result.error or f"its start was {result.outcome}", output=result.output)
+    )
 
 
 def changed(state: State, event: e.ServiceChanged) -> None:
@@ -38,36 +62,80 @@ def changed(state: State, event: e.ServiceChanged) -> None:
     _put(state, event.node, {**known, event.service: now})
 
 
-def drifted(state: State, key: TaskKey, event: e.DriftDetected) -> None:
-    """An agent that reports no health tells of exits only as drift, in these words."""
+def drifted(state: State, key: TaskKey, event: e.DriftDetected) -> bool:
+    """An agent that reports no health tells of exits only as drift, in these words. Returns whether it has."""
     for name, each in state.services.get(event.node, {}).items():
         if each.owner == key and not each.exits and event.detail.startswith(f"service {name} exited"):
             down = replace(each, up=False, exits=1, why=event.detail)
             _put(state, event.node, {**state.services[event.node], name: down})
+            return True
+    return False
 
 
 def vouched(state: State, key: TaskKey, node: str) -> None:
     """The operator calls the task done. An agent that knows better says so again."""
-    known = state.services.get(node, {})
-    mended = {name: replace(each, up=True) for name, each in known.items() if each.owner == key}
-    _put(state, node, known | mended)
+    _change(state, key, node, lambda each: each if each.stopped else replace(each, up=True))
+
+
+def doubt(state: State, key: TaskKey, why: str) -> None:
+    """Nobody can vouch for the task's services any more."""
+    _change(state, key, key.slot, lambda each: replace(each, up=False, why=why) if each.up else each)
+
+
+def renamed(state: State, old: TaskKey, new: TaskKey, node: str) -> None:
+    _change(state, old, node, lambda each: replace(each, owner=new))
 
 
 def forget(state: State, key: TaskKey, node: str) -> None:
-    _put(
-        state, node, {name: each for name, each in state.services.get(node, {}).items() if each.owner != key}
-    )
+    """The task is gone. What it has stopped is remembered, in case another is to start it."""
+    _change(state, key, node, lambda each: each if each.stopped else None)
+
+
+def end_visits(state: State, node: str, why: str) -> None:
+    """What was stopped there is merely down from now on, and starting it is new work."""
+    known = state.services.get(node, {})
+    kept = {name: each for name, each in known.items() if not each.stopped or state.task(each.owner).last}
+    down = {name: replace(each, stopped=False, why=why) for name, each in kept.items() if each.stopped}
+    _put(state, node, kept | down)
+
+
+def forget_stopped(state: State, ended: str | None = None) -> None:
+    """Forget the stops that no restart is to follow: as no stack names the service, or its rollout has `ended`.
+
+    What a task has let go of is kept until it takes over again.
+    """
+    named = {
+        action.name
+        for name, stack in state.stacks.items()
+        for step in stack.current.steps.values()
+        for action in step.do
+        if isinstance(action, Service) and name != ended
+    }
+    unknown = any("${{" in name for name in named)
+
+    def is_awaited(name: str, each: ServiceRecord) -> bool:
+        elsewhere = ended not in (None, each.owner.stack)
+        return bool(elsewhere or unknown or name in named or state.task(each.owner).borrower)
+
+    for node, known in list(state.services.items()):
+        if any(each.stopped for each in known.values()):
+            _put(
+                state, node, {n: each for n, each in known.items() if not each.stopped or is_awaited(n, each)}
+            )
+
+
+def _change(
+    state: State, key: TaskKey, node: str, change: Callable[[ServiceRecord], ServiceRecord | None]
+) -> None:
+    if known := state.services.get(node):
+        after = ((name, change(each) if each.owner == key else each) for name, each in known.items())
+        _put(state, node, {name: each for name, each in after if each})
 
 
 def _put(state: State, node: str, services: dict[str, ServiceRecord]) -> None:
-    if services and node in state.nodes:
-        state.services[node] = services
-    else:
-        state.services.pop(node, None)
-
-
-@lru_cache(maxsize=64)
-def _listed(work: str) -> dict[str, int]:
-    """The place of each service among the actions."""
-    actions = _work.decode(work).actions
-    return {action.name: index for index, action in enumerate(actions) if isinstance(action, Service)}
+    if services != state.services.get(node, {}) and node in state.nodes:
+        state.touch(node, itself=True)
+        if services:
+            state.services[node] = services
+        else:
+            del state.services[node]

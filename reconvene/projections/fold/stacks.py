@@ -6,9 +6,11 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.values import references, references_in
+from reconvene.projections.fold import services
 from reconvene.projections.fold.attempts import halt
 from reconvene.projections.fold.clusters import outdate
 from reconvene.projections.fold.records import notify, put_task
+from reconvene.projections.fold.renames import inherit
 from reconvene.projections.fold.tasks import unfailed
 from reconvene.projections.state import StackRecord, State, Task, TaskKey
 
@@ -21,8 +23,15 @@ def fold_stack(state: State, event: e.Event) -> None:
             stack = state.stacks[event.stack]
             others = (each for each in stack.good if not stack.is_alike(each, event.revision))
             stack.good = (*others, event.revision)[-2:]
+            stack.good_at = {each: stack.good_at.get(each, event.position) for each in stack.good}
             stack.untried = event.untried
+            _end_rollout(state, event.stack)
             _sweep(state)
+        case e.RolloutEnded():
+            _end_rollout(state, event.stack)
+        case e.OutageAllowed():
+            stack = state.stacks[event.stack]
+            stack.outages = tuple(dict.fromkeys((*stack.outages, *event.services)))
         case e.StackPaused():
             state.stacks[event.stack].paused = True
             _halt_all(state, event.stack, lambda _: False)
@@ -34,10 +43,11 @@ def fold_stack(state: State, event: e.Event) -> None:
             stack = state.stacks[event.stack]
             stack.paused = stack.cancelled = False
         case e.StackRetried():
-            _retry(state, event.stack)
+            _retry(state, event.stack, crashes=True)
         case e.StepApproved():
             stack = state.stacks[event.stack]
             stack.approvals[event.step] = (event.basis, stack.current.revision)
+            stack.approved_at = event.position
         case e.StepSoaked():
             for slot, task in list(state.stacks[event.stack].tasks.get(event.step, {}).items()):
                 if task.soaking and task.last:
@@ -47,12 +57,15 @@ def fold_stack(state: State, event: e.Event) -> None:
 
 def _revise(state: State, revision: e.RevisionApplied) -> None:
     stack = state.stacks.setdefault(revision.stack, StackRecord(revision))
-    for name, before in stack.current.steps.items():
-        after = revision.steps.get(name)
-        if after and (before.check, before.check_every) != (after.check, after.check_every):
+    inherit(state, stack, revision)
+    for name, after in revision.steps.items():
+        before = stack.current.steps.get(revision.renames.get(name, name))
+        if before and (before.check, before.check_every) != (after.check, after.check_every):
             for task in stack.tasks.get(name, {}).values():
                 if task.last:
-                    notify(state, task.last.node)
+                    notify(state, (task.watcher or task.last).node)
+    if revision.restores is None:
+        stack.outages = ()
     if stack.current.deleted and revision.restores is None:
         stack.good = ()
     if revision.deleted or revision.restores is not None:
@@ -62,8 +75,14 @@ def _revise(state: State, revision: e.RevisionApplied) -> None:
     stack.listed.update(dict.fromkeys(node for node in revision.nodes if node in state.nodes))
     state.available_at = state.position
     outdate(state, stack=revision.stack)
-    _retry(state, revision.stack)
+    services.forget_stopped(state)
+    _retry(state, revision.stack, crashes=False)
     _sweep(state)
+
+
+def _end_rollout(state: State, name: str) -> None:
+    state.stacks[name].ended_at = state.position
+    services.forget_stopped(state, name)
 
 
 def _halt_all(state: State, stack: str, stops: Callable[[e.AttemptIssued], bool]) -> None:
@@ -72,11 +91,14 @@ def _halt_all(state: State, stack: str, stops: Callable[[e.AttemptIssued], bool]
             halt(state, current, "stop" if stops(current.issued) else "hold")
 
 
-def _retry(state: State, name: str) -> None:
-    """Forget the stack's failures; and any owner's failure to let go, which may have blocked it."""
+def _retry(state: State, name: str, crashes: bool) -> None:
+    """Forget the stack's failures; and any owner's failure to let go, which may have blocked it.
+
+    A version that exits only after a while would pass again, and reach more nodes with each unrelated edit.
+    """
     state.stacks[name].cancelled = False
     for key, task in _troubled(state):
-        if key.stack == name and task.failure and not task.hold:
+        if key.stack == name and task.failure and not task.hold and (crashes or not task.crashed):
             put_task(state, key, unfailed(task))
         elif task.stuck:
             put_task(state, key, replace(task, stuck=""))
@@ -101,10 +123,11 @@ def _sweep(state: State) -> None:
             if step not in stack.tasks:
                 del stack.defined[step]
                 stack.approvals.pop(step, None)
+                stack.formerly.pop(step, None)
         numbers = {stack.current.revision, *stack.good, *stack.defined.values()}
         for tasks in stack.tasks.values():
             for task in tasks.values():
-                for issued in (task.last, task.open and task.open.issued):
+                for issued in (task.last, task.watcher, task.open and task.open.issued):
                     if issued:
                         numbers.add(issued.revision)
                         works.add(issued.work)

@@ -19,6 +19,8 @@ def fold_task(state: State, event: e.TaskEvent) -> None:
     match event:
         case e.AttemptIssued():
             task = replace(task, open=Open(event))
+            if event.lineage:
+                state.stacks[key.stack].tried_at = event.position
         case e.RetryDue():
             task = replace(task, resting=False)
         case e.RerunRequested():
@@ -39,15 +41,47 @@ def fold_task(state: State, event: e.TaskEvent) -> None:
             close(state, key, Result("withdrawn"))
             task = NO_TASK
         case e.DriftDetected():
-            services.drifted(state, key, event)
-            task = _drifted(task, event)
+            exited = services.drifted(state, key, event)
+            if exited and is_on_probation(state, key):
+                task = _crashed(task, event.detail, "")
+            elif not task.crashed:
+                task = _drifted(task, event)
     put_task(state, key, task)
     if not isinstance(event, e.RetryDue):
         notify(state, event.node)
 
 
+def fold_health(state: State, event: e.ServiceChanged) -> None:
+    before = state.services[event.node][event.service]
+    services.changed(state, event)
+    task = state.task(before.owner)
+    ours = task.last is not None and task.last.attempt == before.attempt
+    if ours and event.exits > before.exits and is_on_probation(state, before.owner):
+        put_task(
+            state,
+            before.owner,
+            _crashed(task, f"service {event.service} {event.why or 'exited'}", event.output),
+        )
+        notify(state, event.node)
+
+
+def is_on_probation(state: State, key: TaskKey) -> bool:
+    """Whether the task has started services in a rollout that has not ended."""
+    task = state.task(key)
+    if not (task.last and task.last.lineage and task.fingerprint) or task.borrower:
+        return False
+    return task.last.position > state.stacks[key.stack].ended_at
+
+
 def unfailed(task: Task) -> Task:
-    return replace(task, failure=None, failures=0, resting=False, stuck="")
+    return replace(task, failure=None, failures=0, resting=False, stuck="", crashed=False)
+
+
+def _crashed(task: Task, why: str, output: str) -> Task:
+    error = f"the canary did not stay healthy: {why}" if task.soaking else why
+    failure = Result("failed", error=error, output=output)
+    failed = replace(task, failure=failure, failures=_NO_MORE_TRIES, crashed=True)
+    return replace(failed, fingerprint="", voided=why, soaking=False)
 
 
 def _again(task: Task, why: str) -> Task:

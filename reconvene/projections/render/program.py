@@ -67,7 +67,7 @@ class CompiledStep:
 
     def __init__(self, name: str, step: Step, revision: RevisionApplied) -> None:
         self.name = name
-        self.step = step
+        self.spec = step
         self.templates: dict[Where, Template] = {}
         fill_step(step, self._compile)
         for key, source in (("when", step.when), ("key", step.key)):
@@ -85,13 +85,21 @@ class CompiledStep:
         self.definition = digest([step.do, step.env, step.user, step.outputs, step.key, step.when], 16)
         self.basis = ""
         """Changes with each revision that changes what the step does."""
-        self.disruptive = any(isinstance(action, Service | Reboot) for action in step.do)
+        self.lineage = ""
+        """Changes with the basis of the step, or of any that it is after."""
+        self.gathers = {path[1] for path in self.paths if path[0] == "steps" and path[2:3] == ("by_node",)}
+        """The steps whose outputs it reads from every node."""
+        self.services = tuple(action.name for action in step.do if isinstance(action, Service))
+        """Their names as written."""
+        self.reboots = any(isinstance(action, Reboot) for action in step.do)
+        self.disruptive = self.reboots or bool(self.services)
         self.owning = bool(step.owns) or any(isinstance(action, Service | File) for action in step.do)
         given = {key: value for key, value in asdict(step.rollout).items() if value is not None}
         rollout: Rollout = replace(revision.rollout, **given)
         if step.once:
             rollout = replace(rollout, canary=None, tolerate=0, by=None, offline="wait")
         self.rollout = replace(rollout, batch=rollout.batch or (1 if self.disruptive else "100%"))
+        self.named_canaries = rollout.canary if isinstance(rollout.canary, tuple) else ()
 
     def _compile(self, source: str, mode: Mode, where: Where) -> str:
         if is_template(source, mode):
@@ -116,8 +124,9 @@ class Program:
                 for path in each.paths
                 if path[0] == "vars"
             ]
-            sources = [steps[name].basis for name in (*each.step.watch, *each.reads_steps)]
-            each.basis = digest([each.definition, each.step.group, read, sources], 16)
+            sources = [steps[name].basis for name in (*each.spec.watch, *each.reads_steps)]
+            each.basis = digest([each.definition, each.spec.group, read, sources], 16)
+            each.lineage = digest([each.basis, [steps[name].lineage for name in each.after]], 16)
         self.reads_groups = tuple(
             dict.fromkeys(group for each in steps.values() for group in each.reads_groups)
         )
@@ -128,7 +137,7 @@ class Program:
     def quorum_of(self, step: CompiledStep) -> str | None:
         """The quorum group whose admission the step's tasks need."""
         for group, quorum in self.quorums.items():
-            if quorum.step == step.name or (step.reads_quorum and group in step.step.groups):
+            if quorum.step == step.name or (step.reads_quorum and group in step.spec.groups):
                 return group
         return None
 
@@ -136,7 +145,7 @@ class Program:
         """Whether the step is part of making a member of `group`, and so cannot wait for it to settle."""
         if not (quorum := self.quorums.get(group)):
             return False
-        on_members = step.step.groups == (group,) and not step.step.once
+        on_members = step.spec.groups == (group,) and not step.spec.once
         return on_members or step.name in (quorum.step, *self.steps[quorum.step].ancestors)
 
     def endpoint(self, group: str, node: NodeRecord) -> Endpoint:
@@ -186,7 +195,7 @@ def _order(steps: Mapping[str, CompiledStep]) -> Iterator[str]:
 
 
 def _mention(step: CompiledStep, parent: str) -> Where:
-    for key, names in (("after", step.step.after), ("watch", step.step.watch)):
+    for key, names in (("after", step.spec.after), ("watch", step.spec.watch)):
         if parent in names:
             return (key, names.index(parent))
     return next(

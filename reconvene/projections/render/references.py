@@ -24,7 +24,7 @@ def check_references(program: Program) -> None:
             _check_member_step(program, group, settings.ready_after, (*where, "ready_after"))
         if quorum := settings.quorum:
             _check_member_step(program, group, quorum.step, (*where, "quorum", "step"))
-            step = program.steps[quorum.step].step
+            step = program.steps[quorum.step].spec
             if step.groups != (group,) or step.when is not None:
                 cause = f"the step that starts the members of {group!r} must run on all of that group and no other"
                 raise InputError(cause, where=("steps", quorum.step, "group"))
@@ -45,7 +45,7 @@ def check_references(program: Program) -> None:
 def _check_member_step(program: Program, group: str, name: str, where: Where) -> None:
     if name not in program.steps:
         raise unknown("step", name, program.steps, where=where)
-    if program.steps[name].step.once:
+    if program.steps[name].spec.once:
         raise InputError(f"step {name!r} is `once`, but must run on each node of {group!r}", where=where)
 
 
@@ -67,17 +67,17 @@ def _check_path(program: Program, template: Template, path: Path, where: Where) 
 
 def _check_use(program: Program, step: CompiledStep, path: Path, inner: Where) -> None:
     where = ("steps", step.name, *inner)
-    if step.step.once and path[0] in ("node", "quorum"):
+    if step.spec.once and path[0] in ("node", "quorum"):
         raise InputError(f"a `once` step may run on any node, so it cannot read `{path[0]}`", where=where)
     if path[0] == "quorum" and not program.quorum_of(step):
         raise InputError("`quorum` can be read only by a step of a quorum group", where=where)
     if path[0] == "secrets" and not (inner[0] == "env" or inner[-2:] == ("file", "content")):
         raise InputError("a secret can be used only in `env` and in a file's content", where=where)
     if path[0] == "steps" and path[2] == "outputs":
-        source = program.steps[path[1]].step
+        source = program.steps[path[1]].spec
         if path[3:] and path[3] not in source.outputs:
             raise unknown(f"output of step {path[1]}", path[3], source.outputs, where=where)
-        if step.step.once and not source.once:
+        if step.spec.once and not source.once:
             raise InputError(f"step {path[1]} runs on each node: read steps.{path[1]}.by_node", where=where)
 
 
@@ -85,13 +85,13 @@ def _check_touches(program: Program) -> None:
     """A toucher first runs before its owner, so it cannot also come after it."""
     order = {name: set(step.after) for name, step in program.steps.items()}
     for toucher in program.steps.values():
-        for owner in program.steps.values() if toucher.step.touches else ():
+        for owner in program.steps.values() if toucher.spec.touches else ():
             owned = resources(
-                [*owner.step.owns, *(name for action in owner.step.do for name in owned_by(action))]
+                [*owner.spec.owns, *(name for action in owner.spec.do for name in owned_by(action))]
             )
-            groups = {*toucher.step.groups}, {*owner.step.groups}
+            groups = {*toucher.spec.groups}, {*owner.spec.groups}
             meet = groups[0] & groups[1] or ALL in groups[0] | groups[1]
-            for name in resources(toucher.step.touches) if meet else ():
+            for name in resources(toucher.spec.touches) if meet else ():
                 if name in owned:
                     order[owner.name].add(toucher.name)
                     try:

@@ -22,12 +22,20 @@ class Roster:
             if state.nodes[name].state != "leaving":
                 for group in (*state.nodes[name].groups, ALL):
                     self._groups.setdefault(group, []).append(name)
+        self._nodes = state.nodes
+        self._unions: dict[tuple[str, ...], list[str]] = {}
         self._lists: dict[tuple[str, str], tuple[int, list[dict[str, Any]], str]] = {}
 
     def members(self, *groups: str) -> list[str]:
         if len(groups) == 1:
             return self._groups.get(groups[0], [])
-        return sorted({name for group in groups for name in self._groups.get(group, ())})
+        if groups not in self._unions:
+            self._unions[groups] = sorted({name for group in groups for name in self._groups.get(group, ())})
+        return self._unions[groups]
+
+    def is_member(self, name: str, groups: tuple[str, ...]) -> bool:
+        node = self._nodes.get(name)
+        return bool(node and node.state != "leaving" and any(each in (*node.groups, ALL) for each in groups))
 
     def listing(self, state: State, group: str, which: str) -> tuple[list[dict[str, Any]], str]:
         """`groups.G.members` or `groups.G.available`, and its digest."""
@@ -40,11 +48,16 @@ class Roster:
 
     def _available(self, state: State, group: str) -> list[str]:
         stack, settings = state.declaration(group)
+        ready = state.stacks[stack].ready.get(group, {}) if stack else {}
         return [
             name
             for name in self.members(group)
             if name not in self.locked
             and state.presence[name].heard
             and not (settings.lost_after is not None and group in state.presence[name].lost)
-            and (not settings.ready_after or state.task(TaskKey(stack, settings.ready_after, name)).ever_done)
+            and (
+                not settings.ready_after
+                or state.task(TaskKey(stack, settings.ready_after, name)).ever_done
+                or ready.get(name) == state.presence[name].incarnation
+            )
         ]

@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping
 
-import msgspec
 from msgspec.structs import replace
 
 from reconvene.domain.errors import InputError
@@ -12,10 +11,8 @@ from reconvene.domain.events import AttemptIssued
 from reconvene.domain.limits import WORK_BYTES
 from reconvene.domain.spec import Action, File, Run, Service, Step, Value
 from reconvene.domain.values import canonical, digest, pack
-from reconvene.domain.work import SECRET_MARK, Release, Work
+from reconvene.domain.work import SECRET_MARK, Release, Work, decode_work
 from reconvene.projections.state import StackRecord, State
-
-_work = msgspec.json.Decoder(Work)
 
 
 class Want(Value, frozen=True):
@@ -27,6 +24,7 @@ class Want(Value, frozen=True):
     inputs: dict[str, str] = {}
     holds: tuple[str, ...] = ()
     touches: tuple[str, ...] = ()
+    services: tuple[str, ...] = ()
 
 
 def want_of(
@@ -55,7 +53,11 @@ def want_of(
     ]
     covered = {"key": key} if step.key is not None else [untimed, work.env, work.user, secrets, watched]
     holds = resources([*step.owns, *(name for action in step.do for name in owned_by(action))])
-    return Want(work, digest(covered), values, inputs, holds, resources(step.touches))
+    return Want(work, digest(covered), values, inputs, holds, resources(step.touches), services_in(work))
+
+
+def services_in(work: Work) -> tuple[str, ...]:
+    return tuple(action.name for action in work.actions if isinstance(action, Service))
 
 
 def owned_by(action: Action) -> tuple[str, ...]:
@@ -87,19 +89,21 @@ def _checked(action: Action) -> Action:
 
 
 def work_of(state: State, issued: AttemptIssued) -> Work:
-    return _work.decode(state.values[issued.work])
+    return decode_work(state.values[issued.work])
 
 
-def upkeep(stack: StackRecord, last: AttemptIssued) -> Step:
+def upkeep(stack: StackRecord, step: str, last: AttemptIssued) -> Step:
     """The packed step whose `check` and `undo` fit what `last` did: the newest with the same actions."""
-    ran = stack.revisions[last.revision].steps[last.step]
-    newest = stack.revisions[stack.defined[last.step]].steps[last.step]
+    ran = stack.revisions[last.revision].steps[last.step_in_revision]
+    newest = stack.revisions[stack.defined[step]].steps[step]
     return newest if newest.do == ran.do else ran
 
 
-def undo_of(state: State, last: AttemptIssued) -> Want:
-    """Stop the services, then run the undo script, in the environment that the step ran in."""
-    step = upkeep(state.stacks[last.stack], last)
-    actions = (Release(), Run(step.undo)) if step.undo else (Release(),)
+def undo_of(state: State, last: AttemptIssued, step: Step, released: bool) -> Want:
+    """Stop the services, then run the undo script, in the environment that the step ran in.
+
+    A task that has `released` what it holds has run that script already.
+    """
+    actions = (Release(), Run(step.undo)) if step.undo and not released else (Release(),)
     work = replace(work_of(state, last), actions=actions, outputs=(), timeout=step.timeout)
-    return Want(replace(work, repeatable=step.repeatable or not step.undo), holds=last.holds)
+    return Want(replace(work, repeatable=step.repeatable or len(actions) == 1), holds=last.holds)

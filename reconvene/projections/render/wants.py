@@ -1,6 +1,6 @@
 """Renders a step for each of its slots. A template is rendered again only when an input it names changes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,8 @@ class Wants:
         """The first failure to render that no later output or arrival could mend."""
         self.moving = False
         """A `once` step is wanted, but its service is on a node that has left the group, and is undone first."""
+        self.changed_at = 0
+        """When a slot last changed in place."""
         self.by_inputs: dict[tuple[str, ...], Want | Reason | None] = {}
 
     @cached_property
@@ -38,14 +40,18 @@ class Wants:
 
 
 def stamp(state: State, program: Program, step: CompiledStep, earlier: Mapping[str, Wants]) -> list[object]:
-    """Everything that the step's wants depend on, cheap to compare."""
+    """Everything that the step's wants depend on, cheap to compare, but for what `refresh` follows."""
     parts: list[object] = [program, state.roster_at]
     stack = state.stacks[program.revision.stack]
-    if step.step.once:
+    if step.spec.once:
         parts.append(stack.tasks_at.get(step.name))
-    if step.paths or step.step.watch or program.quorums:
-        parts += [stack.tasks_at.get(name) for name in step.reads_steps]
-        parts += [earlier[name] for name in step.step.watch]
+    if step.paths or step.spec.watch or program.quorums:
+        parts += [
+            stack.outputs_at.get(name)
+            for name in step.reads_steps
+            if name in step.gathers or program.steps[name].spec.once
+        ]
+        parts += [earlier[name] for name in step.spec.watch]
         parts += [state.secrets.get(path[1]) for path in step.paths if path[0] == "secrets"]
         parts.append(step.reads_groups and state.available_at)
         parts.append(program.quorum_of(step) and stack.tasks_at.get(step.name))
@@ -59,7 +65,7 @@ class Renderer:
         self._state, self._roster, self._program, self._step = state, roster, program, step
         self._stack = program.revision.stack
         self._tasks = state.stacks[self._stack].tasks
-        self._watched = {name: earlier[name] for name in step.step.watch}
+        self._watched = {name: earlier[name] for name in step.spec.watch}
         self._quorum = program.quorum_of(step)
         self._names: dict[str, Any] = {
             "vars": program.revision.vars,
@@ -74,34 +80,53 @@ class Renderer:
         for path in step.paths:
             if path not in self._local:
                 self._digests[path] = self._share(path)
+        self._shared = tuple(self._digests.values())
+        self._watches_all = False
 
     def wants(self, before: Wants | None) -> Wants:
         """`before` must come from the same revision."""
         wants = Wants()
-        step = self._step.step
+        step = self._step.spec
         members = self._roster.members(*step.groups)
         host = self._tasks.get(self._step.name, {}).get(ONCE, NO_TASK).host if step.once else None
         if host in self._state.nodes and host not in members:
             wants.moving = bool(members)
             return wants
         slots = members if not step.once else [ONCE] if members or self._tasks.get(self._step.name) else []
-        shared = tuple(self._digests.values())
         if not (self._local or self._watched or self._quorum):
-            if slots and (want := self._memoised(wants, before, shared, slots[0])):
+            if slots and (want := self._memoised(wants, before, self._shared, slots[0])):
                 wants.slots = dict.fromkeys(slots, want)
             return wants
         for slot in slots:
-            if (standing := self._standing(slot)) is not True:
-                want = standing or None
-            elif isinstance(local := self._localise(slot), Reason):
-                want = local
-            else:
-                want = self._memoised(wants, before, (*shared, *local), slot)
-            if want:
+            if want := self._want(wants, before, slot):
                 wants.slots[slot] = want
         if self._quorum:
             self._keep_leavers(wants, self._quorum)
         return wants
+
+    def refresh(self, wants: Wants, nodes: Iterable[str]) -> set[str] | None:
+        """Follow new outputs on these nodes, and return the slots that changed; or `None` if any other may have."""
+        if self._quorum or self._step.spec.once or self._watches_all:
+            return None
+        changed = set()
+        for node in nodes:
+            if self._roster.is_member(node, self._step.spec.groups):
+                want = self._want(wants, None, node)
+                if want != wants.slots.pop(node, None):
+                    changed.add(node)
+                if want:
+                    wants.slots[node] = want
+        if changed:
+            wants.changed_at = self._state.position
+            wants.__dict__.pop("overall", None)
+        return changed
+
+    def _want(self, wants: Wants, before: Wants | None, slot: str) -> Want | Reason | None:
+        if (standing := self._standing(slot)) is not True:
+            return standing or None
+        if isinstance(local := self._localise(slot), Reason):
+            return local
+        return self._memoised(wants, before, (*self._shared, *local), slot)
 
     def _memoised(
         self, wants: Wants, before: Wants | None, key: tuple[str, ...], slot: str
@@ -113,7 +138,7 @@ class Renderer:
 
     def _is_local(self, path: Path) -> bool:
         if path[0] == "steps":
-            return path[2] == "outputs" and not self._program.steps[path[1]].step.once
+            return path[2] == "outputs" and not self._program.steps[path[1]].spec.once
         return path[0] in ("node", "quorum")
 
     def _share(self, path: Path) -> str:
@@ -128,7 +153,7 @@ class Renderer:
                 self._secrets[name] = self._state.secrets.get(name, (0, ""))[0]
                 return str(self._secrets[name])
             case ("steps", name, "by_node"):
-                source = self._program.steps[name].step
+                source = self._program.steps[name].spec
                 tasks = self._tasks.get(name, {})
                 slots = [ONCE] if source.once else self._roster.members(*source.groups)
                 done = [task for slot in slots if (task := tasks.get(slot, NO_TASK)).ever_done]
@@ -161,6 +186,7 @@ class Renderer:
             self._digests[path] = digest(self._look_up(path), 16)
         for name, watched in self._watched.items():
             own = watched.slots.get(slot)
+            self._watches_all |= own is None
             seen = watched.overall if own is None else own.fingerprint if isinstance(own, Want) else None
             if seen is None:
                 return self._step.waits_for[name]
@@ -195,7 +221,7 @@ class Renderer:
         return reason(kind, (self._stack, f"quorum:{group}", ONCE), group=group)
 
     def _render(self, wants: Wants, slot: str) -> Want | Reason | None:
-        step = self._step.step
+        step = self._step.spec
         try:
             if step.when is not None:
                 if missing := self._missing(self._step.templates["when",].paths):
@@ -238,6 +264,13 @@ class Renderer:
             except InputError as error:
                 raise InputError(error.cause, where=where) from None
         return self._texts[key]
+
+
+def render_all(state: State, roster: Roster, program: Program) -> dict[str, Wants]:
+    wants: dict[str, Wants] = {}
+    for name, step in program.steps.items():
+        wants[name] = Renderer(state, roster, program, step, wants).wants(None)
+    return wants
 
 
 def _holds(condition: object) -> bool:

@@ -33,7 +33,7 @@ from reconvene.domain.work import (
 )
 from reconvene.reconciler.agent import clusters
 from reconvene.reconciler.agent.actions import Actions, ScriptError, outputs_of
-from reconvene.reconciler.agent.records import Cursor, Installed
+from reconvene.reconciler.agent.records import Cursor, Installed, Running
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.site import Site, task_name
 from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT, Masker, Transcript
@@ -197,8 +197,7 @@ class Attempt:
             elif isinstance(action, WaitForSignal | Steer):
                 self._site.floor.leave(self.order.attempt)
             if self._cursor.index == 0 and not isinstance(action, Steer):
-                kept = [each.name for each in actions if isinstance(each, Service)]
-                await self._supervisor.release(self.task, self._record_kill, kept)
+                await self._supervisor.release(self._dropped, self._record_kill)
             outputs = self._cursor.outputs | await self._do(action, resumed)
             if self._transcript.mask.reveals(outputs):
                 raise ActionError(SECRET_IN_OUTPUT)
@@ -207,6 +206,15 @@ class Attempt:
         if problem := outputs_problem(outputs, self.order.work.outputs):
             raise ActionError(problem)
         return replace(self._result("succeeded"), outputs=outputs, action=max(len(actions) - 1, 0))
+
+    def _dropped(self, running: Running) -> bool:
+        """Whether the attempt stops this service before it does anything else."""
+        name, actions = running.service.name, self.order.work.actions
+        if self.order.stops is not None:
+            return name in self.order.stops
+        return running.task == self.task and not any(
+            isinstance(a, Service) and a.name == name for a in actions
+        )
 
     async def _approach(self, action: Job) -> None:
         """Wait for whatever must come before the action, then record that it starts."""
@@ -258,9 +266,11 @@ class Attempt:
             case Steer():
                 self._observed = await clusters.steer(self._site, action, self._say)
             case Release():
-                await self._supervisor.release(self.task, self._record_kill)
+                await self._supervisor.release(self._dropped, self._record_kill)
                 if self._records.identity.damaged:
-                    await self._supervisor.stop_unrecorded(self.order.holds, self._record_kill)
+                    await self._supervisor.stop_unrecorded(
+                        self.order.holds, self.order.stops, self._record_kill
+                    )
             case Reboot():
                 if same_boot:
                     await self._site.floor.enter(self.order.attempt, alone=True)
@@ -366,7 +376,7 @@ class Attempt:
     def _remember(self, result: Result, files: dict[str, str] | None = None) -> None:
         """Keep the task's last result, for the day when the log is restored from before it."""
         order, work = self.order, self.order.work
-        if isinstance(work.actions[0], Steer):
+        if isinstance(work.actions[0], Steer) or (isinstance(work.actions[0], Release) and order.fingerprint):
             return
         undone = isinstance(work.actions[0], Release) and result.outcome == "succeeded"
         brief, bare = replace(result, output=""), replace(work, actions=())

@@ -6,6 +6,7 @@ import anyio
 
 from reconvene.domain.limits import OUTPUT_TAIL_BYTES
 from reconvene.domain.messages import ServiceHealth, Tail, Tailed
+from reconvene.domain.spec import Ready
 from reconvene.reconciler.agent.services import STEADY_SECONDS, Supervisor
 from reconvene.reconciler.agent.site import Site, task_name
 from reconvene.reconciler.pacing import Alarm, monotonic
@@ -20,6 +21,8 @@ class HealthReporter:
         self._site, self._supervisor = site, supervisor
         self._back: dict[str, tuple[str, int, float]] = {}
         """For each service that has exited: its attempt and count of exits, and since when it is up again."""
+        self._starting: dict[str, float] = {}
+        """Since when each has not been up."""
         self._asked: dict[str, Tail] = {}
         self._alarm = Alarm()
 
@@ -29,7 +32,7 @@ class HealthReporter:
         One that has exited is up again once it has lasted a time that doubles with each exit, so that one
         which keeps exiting comes to be called down instead of filling the log.
         """
-        found, back = [], {}
+        found, back, starting = [], {}, {}
         for name, health in self._supervisor.health().items():
             up = health.up
             if up and health.exits:
@@ -38,9 +41,14 @@ class HealthReporter:
                 back[name] = known if known and known[:2] == run else (*run, monotonic())
                 up = monotonic() >= back[name][2] + min(2.0 ** min(health.exits, 10), STEADY_SECONDS)
             if health.task not in at_work:
+                ready, late = self._site.records.services[name].service.ready, False
+                if not health.up:
+                    starting[name] = self._starting.get(name, monotonic())
+                    late = monotonic() > starting[name] + (ready or Ready()).timeout
                 output = "" if up else health.output[-OUTPUT_CHARS:]
-                found.append(ServiceHealth(name, health.attempt, up, health.exits, health.cause, output))
-        self._back = back
+                cause = health.cause or ("has not become ready since it was started again" if late else "")
+                found.append(ServiceHealth(name, health.attempt, up, health.exits, cause, output))
+        self._back, self._starting = back, starting
         return tuple(found)
 
     def asked(self, tail: Tail) -> None:

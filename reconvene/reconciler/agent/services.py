@@ -122,18 +122,14 @@ class Supervisor:
             watch.up = up
             self._site.voice.news()
 
-    async def release(self, task: str, tell: Callable[[str], None], keep: Collection[str] = ()) -> None:
-        """Stop the task's services, and `tell` of any kill.
+    async def release(self, which: Callable[[Running], bool], tell: Callable[[str], None]) -> None:
+        """Stop these services, and `tell` of any kill.
 
         The release is durable first, so that no boot brings one back.
         """
-        for name in reversed([name for name, each in self._records.services.items() if each.task == task]):
+        for name in reversed([name for name, each in self._records.services.items() if which(each)]):
             async with self._locks[name]:
-                if (
-                    name not in keep
-                    and (running := self._records.services.get(name))
-                    and running.task == task
-                ):
+                if (running := self._records.services.get(name)) and which(running):
                     self._update(name, released=True)
                     await self._records.flush()
                     self._set_up(name, False)
@@ -142,11 +138,13 @@ class Supervisor:
                     self._warming.pop(name, None)
                     del self._watches[name]
 
-    async def stop_unrecorded(self, holds: Sequence[str], tell: Callable[[str], None]) -> None:
+    async def stop_unrecorded(
+        self, holds: Sequence[str], only: Collection[str] | None, tell: Callable[[str], None]
+    ) -> None:
         """Stop the services among these resources that only a lost journal knew. A unit follows its service."""
         for resource, following in pairwise([*holds, ""]):
             kind, _, name = resource.partition(":")
-            if kind == "service" and name not in self._records.services:
+            if kind == "service" and name not in self._records.services and (only is None or name in only):
                 unit = following.removeprefix("unit:") if following.startswith("unit:") else None
                 tell(await self._services.stop(Service(name, unit=unit)))
 

@@ -6,15 +6,16 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
-from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
-from reconvene.domain.features import FIRST_FEATURES, lacking
+from reconvene.domain.errors import ConfirmationError, InputError, OutageError, RejectedError
 from reconvene.domain.spec import Group, Stack
 from reconvene.domain.values import canonical
-from reconvene.domain.views import Plan
+from reconvene.domain.views import Outage, Plan
 from reconvene.projections.check import check_stack, revision_of
+from reconvene.projections.inheritance import unnamed_renames, with_inheritance
+from reconvene.projections.planner.rollback import misfit, rollback_target
+from reconvene.projections.planner.survey import Cache, survey
 from reconvene.projections.preview import cluster_notes, planned_tasks
 from reconvene.projections.state import State
-from reconvene.projections.survey import Cache, rollback_target, survey
 from reconvene.reconciler.commands.consistency import Undone, check_fleet, undone, vet
 from reconvene.reconciler.commands.lookup import stack_named
 from reconvene.reconciler.commands.nodes import listed_by, matches
@@ -29,6 +30,7 @@ def apply(
     prune: bool = False,
     if_revision: int | None = None,
     allow_undo: bool = True,
+    allow_outage: bool = False,
     cache: Cache | None = None,
 ) -> list[e.Event]:
     cache = cache or Cache()
@@ -40,11 +42,44 @@ def apply(
                 f"stack {stack.name} is at revision {current}, not {if_revision}; nothing was stored"
             )
         if not events:
-            return _retried(state, stack.name)
-        taken = vet(state, events, cache, stack.name)
-    if taken and not allow_undo and (lines := _newly(undone(state, survey(state, cache)), taken)):
-        raise ConfirmationError(lines)
-    return [*_milestone(state, stack.name, cache), *events]
+            waiting = survey(state, cache).outages() if allow_outage else []
+            return [*_retried(state, stack.name), *_allowed(waiting, stack.name)]
+        taken, outages = vet(state, events, cache, stack.name)
+    if outages:
+        others = {each.stack for each in survey(state, cache).outages()} - {stack.name}
+        outages = [each for each in outages if each.stack not in others]
+    if outages and not allow_outage:
+        raise OutageError(
+            "; ".join(map(_outage_in_words, outages)) + ". Nothing was stored. Give a renamed step `was`, "
+            "make the edit in smaller steps, or pass --allow-outage"
+        )
+    if not allow_undo:
+        lines = _newly(undone(state, survey(state, cache)), taken) if taken else []
+        if lines := [*_run_again(state, events), *lines]:
+            raise ConfirmationError(lines)
+    return [*_milestone(state, stack.name, cache), *events, *_allowed(outages)]
+
+
+def _allowed(outages: list[Outage], only: str | None = None) -> list[e.Event]:
+    stacks = dict.fromkeys(each.stack for each in outages if only in (None, each.stack))
+    return [
+        e.OutageAllowed(name, tuple(dict.fromkeys(each.service for each in outages if each.stack == name)))
+        for name in stacks
+    ]
+
+
+def _outage_in_words(outage: Outage) -> str:
+    return f"service {outage.service} would be down on {len(outage.nodes):,} nodes at once: {outage.because}"
+
+
+def _run_again(state: State, events: list[e.Event]) -> Iterator[str]:
+    for event in events:
+        if isinstance(event, e.RevisionApplied) and (record := state.stacks.get(event.stack)):
+            for new, old in unnamed_renames(record, event):
+                yield (
+                    f"{event.stack}/{new} runs what {event.stack}/{old} has run already; "
+                    f"if that step is only renamed, give it `was: {old}`"
+                )
 
 
 def preview(state: State, stack: Stack, *, prune: bool = False) -> Plan:
@@ -67,7 +102,8 @@ def preview(state: State, stack: Stack, *, prune: bool = False) -> Plan:
         nodes(e.NodeAdded),
         nodes(e.NodeUpdated),
         nodes(e.NodeLeaving),
-        (*paused, *cluster_notes(after, tasks)),
+        (*paused, *_run_again(state, events), *cluster_notes(after, tasks)),
+        tuple(after.outages(allowed=True)),
     )
 
 
@@ -92,6 +128,10 @@ def rollback(state: State, name: str, cache: Cache | None = None) -> list[e.Even
     stack_named(state, name)
     if (target := rollback_target(state, name)) is None:
         raise RejectedError(f"stack {name} has no earlier revision that converged")
+    if why := misfit(state, cache or Cache(), name, target):
+        raise RejectedError(
+            f"stack {name} cannot be rolled back, since {why}; apply a corrected file instead"
+        )
     events: list[e.Event] = [rollback_to(state, name, target)]
     vet(state, events, cache or Cache())
     return [*_milestone(state, name, cache), *events]
@@ -125,17 +165,16 @@ def _changes(state: State, stack: Stack, prune: bool) -> list[e.Event]:
     revision = revision_of(stack, record.current.revision + 1 if record else 1, values)
     if record and not membership and _content(revision) == _content(record.current):
         return []
-    raised = [e.FormatRaised(e.FORMAT)] if state.format < e.FORMAT and _has_new_keys(revision) else []
-    return [*raised, *store_values(state, values), *membership, revision]
-
-
-def _has_new_keys(revision: e.RevisionApplied) -> bool:
-    """Whether a release that reads only format 1 would pass over part of it."""
-    return any(lacking(step.do, FIRST_FEATURES) for step in revision.steps.values())
+    return [
+        *store_values(state, values),
+        *membership,
+        with_inheritance(record, revision) if record else revision,
+    ]
 
 
 def _content(revision: e.RevisionApplied) -> bytes:
-    return canonical(replace(revision, revision=0, restores=None, position=0, time=0.0, actor="", cause=0))
+    bare = replace(revision, revision=0, restores=None, renames={}, ready_from={})
+    return canonical(replace(bare, position=0, time=0.0, actor="", cause=0))
 
 
 def _retried(state: State, name: str) -> list[e.Event]:

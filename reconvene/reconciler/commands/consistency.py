@@ -5,27 +5,30 @@ from collections.abc import Iterator
 from reconvene.domain.errors import InputError, Where, unknown
 from reconvene.domain.events import ONCE, Event
 from reconvene.domain.reasons import Reason
+from reconvene.domain.views import Outage
+from reconvene.projections.planner.steps import PlannedStep
+from reconvene.projections.planner.survey import Cache, StackSurvey, Survey, survey
 from reconvene.projections.render.references import touch_order_error
 from reconvene.projections.render.want import Want, owned_by, resources, upkeep
 from reconvene.projections.state import ALL, State
-from reconvene.projections.survey import Cache, StackSurvey, Survey, survey
-from reconvene.projections.survey.classify import owes_undo
-from reconvene.projections.survey.steps import StepSurvey
 from reconvene.reconciler.ledger import supposing
 
 Undone = dict[tuple[str, str], list[str]]
 
 
-def vet(state: State, events: list[Event], cache: Cache, applied: str | None = None) -> Undone:
-    """Refuse `events`, or say what they would undo. Progress alone does not outdate the answer."""
+def vet(
+    state: State, events: list[Event], cache: Cache, applied: str | None = None
+) -> tuple[Undone, list[Outage]]:
+    """Refuse `events`, or say what they would undo and take down. Progress outdates only an outage."""
 
-    def check() -> Undone:
+    def check() -> tuple[Undone, list[Outage]]:
         check_fleet(future := supposing(state, events), surveyed := survey(future), applied)
-        return undone(future, surveyed)
+        return undone(future, surveyed), surveyed.outages()
 
-    return cache.remember(
-        [events, state.roster_at, [each.current.position for each in state.stacks.values()]], check
+    found = cache.remember(
+        "vetting", [events, state.roster_at, [each.current.position for each in state.stacks.values()]], check
     )
+    return check() if found[1] else found
 
 
 def check_fleet(state: State, surveyed: Survey, applied: str | None = None) -> None:
@@ -46,7 +49,7 @@ def _check_names(state: State, stack: StackSurvey) -> None:
     declared = {ALL, *(group for node in state.nodes.values() for group in node.groups)}
     declared.update(group for other in state.stacks.values() for group in other.current.groups)
     for step in stack.program.steps.values():
-        uses: list[tuple[str, Where]] = [(group, ("group",)) for group in step.step.groups]
+        uses: list[tuple[str, Where]] = [(group, ("group",)) for group in step.spec.groups]
         uses += [
             (path[1], at) for at, each in step.templates.items() for path in each.paths if path[0] == "groups"
         ]
@@ -65,7 +68,7 @@ def _check_nodes(state: State, surveyed: Survey, stack: StackSurvey) -> None:
     for step in stack.steps.values():
         if step.wants.error:
             raise step.wants.error
-        if not step.retired and step.step.step.when is None and ONCE not in step.wants.slots:
+        if not step.retired and step.spec.when is None and ONCE not in step.wants.slots:
             _check_inputs(state, stack, step)
     for group in stack.program.quorums:
         seen: dict[str, str] = {}
@@ -77,14 +80,14 @@ def _check_nodes(state: State, surveyed: Survey, stack: StackSurvey) -> None:
                 )
 
 
-def _check_inputs(state: State, stack: StackSurvey, step: StepSurvey) -> None:
+def _check_inputs(state: State, stack: StackSurvey, step: PlannedStep) -> None:
     """What a step needs of each node, even though it cannot be rendered until some output exists."""
     needs = [
         (path, at)
-        for at, each in step.step.templates.items()
+        for at, each in step.compiled.templates.items()
         for path in sorted(each.required - each.optional)
     ]
-    needs += [(("node", "vars", by), ("rollout", "by"))] if (by := step.step.rollout.by) else []
+    needs += [(("node", "vars", by), ("rollout", "by"))] if (by := step.compiled.rollout.by) else []
     for path, at in needs:
         where = ("steps", step.name, *at)
         for node in step.wants.slots:
@@ -92,15 +95,15 @@ def _check_inputs(state: State, stack: StackSurvey, step: StepSurvey) -> None:
                 raise unknown(f"variable of node {node}", path[2], state.nodes[node].vars, where=where)
             if path[0] == "steps" and path[2] == "outputs":
                 source = stack.steps[path[1]]
-                if not (source.step.step.once or source.step.step.when or node in source.wants.slots):
+                if not (source.spec.once or source.spec.when or node in source.wants.slots):
                     raise InputError(
                         f"step {path[1]} does not run on {node}: read steps.{path[1]}.by_node", where=where
                     )
 
 
-def _claims(surveyed: Survey, step: StepSurvey) -> Iterator[tuple[str, tuple[str, ...], tuple[str, ...]]]:
+def _claims(surveyed: Survey, step: PlannedStep) -> Iterator[tuple[str, tuple[str, ...], tuple[str, ...]]]:
     """What the step would own and touch on each node. Before it can be rendered, only what is written out."""
-    spec = step.step.step
+    spec = step.spec
     owns = resources(
         name for name in (*spec.owns, *(n for a in spec.do for n in owned_by(a))) if "${{" not in name
     )
@@ -114,18 +117,24 @@ def _claims(surveyed: Survey, step: StepSurvey) -> Iterator[tuple[str, tuple[str
 
 def _check_owners(surveyed: Survey, applied: str | None) -> None:
     steps = [step for stack in surveyed.stacks.values() for step in stack.steps.values()]
-    owners: dict[tuple[str, str], StepSurvey] = {}
-    for step in sorted((step for step in steps if step.step.owning), key=lambda step: step.stack == applied):
+    owners: dict[tuple[str, str], PlannedStep] = {}
+    for step in sorted(
+        (step for step in steps if step.compiled.owning), key=lambda step: step.stack == applied
+    ):
         for node, holds, _ in _claims(surveyed, step):
             for name in holds:
                 if (first := owners.setdefault((node, name), step)) is not step:
                     cause = f"{name} on {node} would have two owners: {first.label} and {step.label}"
                     raise InputError(cause, where=("steps", step.name) if step.stack == applied else ())
-    for step in (step for step in steps if step.step.step.touches and step.stack == applied):
+    for step in (step for step in steps if step.spec.touches and step.stack == applied):
         for node, _, touches in _claims(surveyed, step):
             for name in touches:
                 owner = owners.get((node, name))
-                if owner and owner.stack == step.stack and owner.name in (step.name, *step.step.ancestors):
+                if (
+                    owner
+                    and owner.stack == step.stack
+                    and owner.name in (step.name, *step.compiled.ancestors)
+                ):
                     raise touch_order_error(step.name, owner.name, name)
 
 
@@ -139,7 +148,7 @@ def undone(state: State, surveyed: Survey) -> Undone:
                 if want is None or (isinstance(want, Reason) and want.kind == "leaving"):
                     issued = task.open.issued if task.open else task.last
                     if issued and (
-                        want or owes_undo(state, task) or upkeep(state.stacks[stack.name], issued).undo
+                        want or surveyed.is_undone(step, slot) or upkeep(step.record, step.name, issued).undo
                     ):
                         found.setdefault((stack.name, step.name), []).append(issued.node)
     return found

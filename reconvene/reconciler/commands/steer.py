@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from reconvene.domain import events as e
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.work import as_outputs, outputs_problem
+from reconvene.projections.planner.survey import Cache, survey
+from reconvene.projections.planner.verdicts import Failed, Held
 from reconvene.projections.render.want import Want
 from reconvene.projections.state import State, TaskKey
-from reconvene.projections.survey import Cache, survey
-from reconvene.projections.survey.verdicts import Failed, Held
 from reconvene.reconciler.commands.lookup import check_step, node_named, stack_named
 
 
@@ -34,7 +34,7 @@ def retry(state: State, stack: str) -> list[e.Event]:
 def approve(state: State, stack: str, step: str) -> list[e.Event]:
     check_step(state, stack, step)
     compiled = Cache().program(state, stack).steps.get(step)
-    if compiled is None or compiled.step.approve is None:
+    if compiled is None or compiled.spec.approve is None:
         raise RejectedError(f"step {step} asks for no approval")
     record = state.stacks[stack]
     given = record.approvals.get(step) == (compiled.basis, record.current.revision)
@@ -56,7 +56,7 @@ def rerun(state: State, stack: str, step: str, node: str | None = None) -> list[
         )
     cache = Cache()
     compiled = cache.program(state, stack).steps.get(step)
-    if compiled and not cache.roster(state).members(*compiled.step.groups):
+    if compiled and not cache.roster(state).members(*compiled.spec.groups):
         raise RejectedError(f"step {step} has no node to run on")
     return [e.RerunRequested(stack, step, last.node, last.once) for last in idle]
 
@@ -93,7 +93,7 @@ def resolve(
         return [e.TaskForgotten(stack, step, issued.node, once)]
     # Outputs of an earlier run say nothing of one that failed or was cut short.
     given = ({} if task.open or task.failure else task.outputs) | as_outputs(outputs)
-    if problem := outputs_problem(given, surveyed.steps[step].step.step.outputs):
+    if problem := outputs_problem(given, surveyed.steps[step].spec.outputs):
         raise InputError(f"{step} cannot be called done: {problem}; pass each as --output NAME=VALUE")
     # What was cut short or failed is done as it was issued; anything else is taken to be as it is now wanted.
     as_issued = task.open or task.failure or not isinstance(want, Want)

@@ -15,8 +15,8 @@ from reconvene.domain import events as e
 from reconvene.domain import wire
 from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
 from reconvene.domain.values import canonical
+from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
-from reconvene.projections.survey import Cache, Survey, survey
 from reconvene.reconciler.controller.exchange import Exchange
 from reconvene.reconciler.controller.timers import Timers
 from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger

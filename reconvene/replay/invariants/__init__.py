@@ -1,1 +1,1 @@
-"""Checks on the log, the wire and the disks. They share no rule with the gates that they check."""
+"""Checks on the log, the wire and the machines. They share no code with the planner that they judge."""

@@ -1,15 +1,11 @@
 """What each event must satisfy, given those before it."""
 
-import re
 from collections.abc import Iterator
 
 from reconvene.domain import events as e
-from reconvene.domain.spec import Amount, Reboot, Run, Service, Step
-from reconvene.domain.values import canonical
-from reconvene.replay.invariants.chronicle import Chronicle, key_of, label
-
-_READS = re.compile(r"\bsteps\.(\w+)\.(?:outputs|by_node)")
-_ONE_VARIABLE = re.compile(r"\$\{\{ *vars\.(\w+) *\}\}")
+from reconvene.domain.spec import Reboot, Run, Service, Step
+from reconvene.replay.invariants.chronicle import LOOKING, Chronicle, key_of, label
+from reconvene.replay.invariants.files import ancestors, batch, filled, is_fixed, parents, share, templates
 
 Breach = tuple[int, str]
 
@@ -18,6 +14,9 @@ def breaches(past: Chronicle, event: e.Event) -> Iterator[Breach]:
     if isinstance(event, e.AttemptIssued):
         for invariant, text in _issue(past, event):
             yield invariant, f"{label(event)} was issued {text}"
+    elif isinstance(event, e.TaskForgotten) and event.actor == e.CONTROLLER:
+        if key_of(event) in _undos_due(past, event.stack, event.slot):
+            yield 13, f"{event.stack}/{event.step} was given up on {event.node}, and its undo never ran"
     elif isinstance(event, e.AttemptEvent):
         if not past.is_open(event.attempt) or past.issued[event.attempt].node != event.node:
             yield 6, f"{event.kind} names attempt {event.attempt}, which is not open on {event.node}"
@@ -32,7 +31,8 @@ def _issue(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
         yield 5, "under an id that was used before"
     if other := past.open.get(key_of(issued)):
         yield 5, f"while {label(other)} was open"
-    for how in ("paused", "cancelled"):
+    visiting = past.is_visiting(issued)
+    for how in ("cancelled",) if visiting else ("paused", "cancelled"):
         if f"{how} {issued.stack}" in past.stopped:
             yield 7, f"while its stack was {how}"
     if issued.node in past.silent or past.incarnations.get(issued.node) != issued.incarnation:
@@ -41,17 +41,175 @@ def _issue(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
         return
     if past.nodes[issued.node].locked:
         yield 3, "to a locked node"
+    if issued.purpose in LOOKING:
+        return
     yield from _resources(past, issued)
+    if heir := past.renamed.get((issued.stack, issued.step)):
+        yield 4, f"though the step was only renamed, to {heir}"
     if issued.purpose == "run":
-        revision = past.revisions[issued.stack]
-        step = revision.steps[issued.step]
-        for parent in _parents(step):
-            if why := next(_unfinished(past, revision, parent), None):
+        yield from _run(past, issued, visiting)
+    elif issued.purpose == "undo":
+        yield from _undo(past, issued, visiting)
+    elif issued.purpose == "release" and not visiting:
+        yield from _release(past, issued)
+    in_outage = past.outages and any(past.files.claims(name, issued.node) for name in past.services(issued))
+    if not (visiting or in_outage or issued.purpose == "retake" or past.is_founder(issued)):
+        yield from _disruption(past, issued)
+
+
+def _run(past: Chronicle, issued: e.AttemptIssued, visiting: bool) -> Iterator[Breach]:
+    revision, key = past.revisions[issued.stack], key_of(issued)
+    step = revision.steps[issued.step]
+    for parent in parents(step):
+        for slot, why in _unfinished(past, revision, parent):
+            if not _goes_by_node(past, issued, parent, slot, visiting):
                 yield 3, f"before step {parent} was done: {why}"
-        if step.approve == "before" and not (revision.restores or key_of(issued)[:2] in past.approved):
-            yield 3, "without approval"
-        if not (_is_founder(past, issued) or (issued.touches and issued.node in past.lent)):
-            yield from _limits(past, revision, step, issued)
+                break
+    yield from _on_its_node(past, issued)
+    if step.approve == "before" and not (revision.restores or key[:2] in past.approved):
+        yield 3, "without approval"
+    done = past.in_effect.get(key)
+    if (
+        done
+        and key not in past.disturbed
+        and (done.fingerprint, done.work) == (issued.fingerprint, issued.work)
+    ):
+        yield 4, f"though {done.attempt} had done just that, and nothing has changed since"
+    if not (visiting or past.is_founder(issued)):
+        yield from _batch(past, issued, batch(revision, step, _size(past, step.groups)))
+
+
+def _on_its_node(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
+    """Whatever is tolerated elsewhere, a step follows no failure on its own node, and no undo follows it."""
+    steps = past.revisions[issued.stack].steps
+    for name in sorted(ancestors(steps, issued.step)):
+        key = (issued.stack, name, issued.slot)
+        is_wanted = steps[name].when is None and issued.slot in past.members(steps[name].groups)
+        if is_wanted and not steps[name].once and key in past.failed and key not in past.in_effect:
+            yield 3, f"though step {name} had failed there"
+    for key in _undos_due(past, issued.stack, issued.slot):
+        if shared := set(issued.holds).intersection(past.left[key].holds):
+            yield 3, f"before the undo of step {key[1]}, from which it takes {min(shared)}"
+
+
+def _goes_by_node(past: Chronicle, issued: e.AttemptIssued, parent: str, slot: str, visiting: bool) -> bool:
+    """Within a visit, a step need not wait for `parent` on other nodes, which have yet to be visited."""
+    steps = past.revisions[issued.stack].steps
+    if issued.once or slot in (e.ONCE, issued.node) or issued.node not in past.members(steps[parent].groups):
+        return False
+    if f"steps.{parent}.by_node" in templates(steps[issued.step]):
+        return False
+    restarts = any(
+        issued.step in (name, *ancestors(steps, name))
+        for name, step in steps.items()
+        if any(isinstance(action, Service) for action in step.do)
+    )
+    return (
+        visiting
+        or _mends(past, issued, parent)
+        or (restarts and bool(past.visits.get(slot) or _undos_owed(past, issued.stack, slot)))
+    )
+
+
+def _mends(past: Chronicle, issued: e.AttemptIssued, parent: str) -> bool:
+    """A node whose service is down need not wait for a step that would take that service down on the others."""
+    steps, node = past.revisions[issued.stack].steps, issued.node
+    groups = {name: each for revision in past.revisions.values() for name, each in revision.groups.items()}
+    is_counted = any(each.min_available and node in past.members([name]) for name, each in groups.items())
+    for service in [name for name, each in past.down if each == node]:
+        owners = [owner.step for owner in past.files.claims(service, node) if owner.stack == issued.stack]
+        if any(issued.step in (name, *ancestors(steps, name)) for name in owners):
+            for step in (steps[name] for name in (parent, *ancestors(steps, parent))):
+                kinds = Reboot | Service if is_counted else Reboot
+                if step.touches or any(isinstance(action, kinds) for action in step.do):
+                    return True
+    return False
+
+
+def _definitions(past: Chronicle, key: tuple[str, str, str]) -> list[tuple[e.RevisionApplied, Step]]:
+    """The step as it was last written, and as it last ran."""
+    newest, last = past.defined.get(key[:2]), past.left.get(key)
+    ran = last and past.applied.get((last.stack, last.revision))
+    found = [(newest, key[1]), (ran, last.step if last else "")]
+    return [
+        (revision, revision.steps[name]) for revision, name in found if revision and name in revision.steps
+    ]
+
+
+def _undos_owed(past: Chronicle, stack: str, node: str) -> list[tuple[str, str, str]]:
+    """The node's tasks that the files no longer want, and that have an undo script."""
+    steps = past.revisions[stack].steps
+    return [
+        key
+        for key, last in past.left.items()
+        if (key[0], key[2]) == (stack, node) and last.incarnation == past.incarnations.get(node)
+        if not (key[1] in steps and node in past.members(steps[key[1]].groups))
+        if all(step.undo for _, step in _definitions(past, key))
+    ]
+
+
+def _undos_due(past: Chronicle, stack: str, node: str) -> list[tuple[str, str, str]]:
+    """Of those, the ones that are wholly in place: no release or failed undo has begun to take them away."""
+    owed = _undos_owed(past, stack, node)
+    return [key for key in owed if past.in_effect.get(key) and key not in past.disturbed]
+
+
+def _undo(past: Chronicle, issued: e.AttemptIssued, visiting: bool) -> Iterator[Breach]:
+    for later in _undos_owed(past, issued.stack, issued.slot):
+        if all(
+            issued.step in ancestors(revision.steps, later[1]) for revision, _ in _definitions(past, later)
+        ):
+            yield 3, f"before step {later[1]}, which came after it, was undone"
+    if not visiting and key_of(issued) in _undos_due(past, issued.stack, issued.slot):
+        yield from _stops_early(past, issued)
+    if not (visiting or any(past.files.claims(name, issued.node) for name in past.services(issued))):
+        sizes = [
+            batch(each, step, len(past.nodes))
+            for revision, step in _definitions(past, key_of(issued))
+            for each in (revision, past.revisions[issued.stack])
+        ]
+        yield from _batch(past, issued, max(sizes, default=len(past.nodes)))
+
+
+def _stops_early(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
+    """A service is not stopped while its restart still waits for a script that has only been changed."""
+    for service in past.services(issued):
+        if not (heir := past.files.owner(service, issued.node)):
+            continue
+        revision = past.revisions[heir.stack]
+        scripts = {
+            name: done
+            for name, step in revision.steps.items()
+            if all(isinstance(action, Run) for action in step.do) and is_fixed(step)
+            if not (step.touches or step.owns) and issued.node in past.members(step.groups)
+            if not step.once and (done := past.in_effect.get((heir.stack, name, issued.node)))
+        }
+        for name in sorted(ancestors(revision.steps, heir.step) & scripts.keys()):
+            is_free = ancestors(revision.steps, name) <= scripts.keys()
+            if is_free and _is_outdated(past, revision, revision.steps[name], scripts[name]):
+                yield 11, f"though service {service} cannot start again until step {name} has run"
+
+
+def _release(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
+    """Letting go takes a place in the batch of the step that it is for, and in that of a sound owner."""
+    revision, key = past.revisions[issued.stack], key_of(issued)
+    is_sound = key in past.in_effect and not past.is_troubled(issued.stack, issued.node)
+    if is_sound and (step := revision.steps.get(issued.step)):
+        yield from _batch(past, issued, batch(revision, step, _size(past, step.groups)))
+    stack, _, name = issued.borrower.partition("/")
+    if stack in past.revisions and (toucher := past.revisions[stack].steps.get(name)):
+        busy = {
+            other.node
+            for other in past.open.values()
+            if other.node not in past.silent and other.node != issued.node
+            if past.key(other)[:2] == (stack, name)
+            or (other.purpose, other.borrower) == ("release", issued.borrower)
+        }
+        if len(busy) >= (size := batch(past.revisions[stack], toucher, _size(past, toucher.groups))):
+            yield (
+                3,
+                f"beyond a batch of {size:g} of {issued.borrower}, with {', '.join(sorted(busy))} in flight",
+            )
 
 
 def _resources(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
@@ -62,12 +220,7 @@ def _resources(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
                 yield 8, f"while {label(other)} was using {min(shared)}"
 
 
-def _parents(step: Step) -> list[str]:
-    templated = [step.env, step.when, step.key, [each for each in step.do if not isinstance(each, Run)]]
-    return [*step.after, *step.watch, *_READS.findall(canonical(templated).decode())]
-
-
-def _unfinished(past: Chronicle, revision: e.RevisionApplied, name: str) -> Iterator[str]:
+def _unfinished(past: Chronicle, revision: e.RevisionApplied, name: str) -> Iterator[tuple[str, str]]:
     """Each node that the step must have finished on, and has not. Where that is in doubt, it is left out."""
     step = revision.steps.get(name)
     if step is None or step.when is not None:
@@ -90,9 +243,9 @@ def _unfinished(past: Chronicle, revision: e.RevisionApplied, name: str) -> Iter
     for slot in slots:
         key = (revision.stack, name, slot)
         if key not in past.in_effect:
-            yield f"it has not succeeded on {slot or 'any node'}"
+            yield slot, f"it has not succeeded on {slot or 'any node'}"
         elif (done := past.in_effect[key]) and step.key is None and _is_outdated(past, revision, step, done):
-            yield f"what it did on {done.node} belongs to revision {done.revision}"
+            yield slot, f"what it did on {done.node} belongs to revision {done.revision}"
 
 
 def _is_settled(past: Chronicle, group: str, node: str) -> bool:
@@ -105,44 +258,35 @@ def _is_outdated(past: Chronicle, revision: e.RevisionApplied, step: Step, done:
         return False
     work = past.work(done)
     for name, template in step.env.items():
-        value = revision.vars.get(match[1]) if (match := _ONE_VARIABLE.fullmatch(template)) else None
-        if type(value) in (str, int) and work.env.get(name) != str(value):
+        if filled(template, revision.vars) not in (None, work.env.get(name)):
             return True
     wanted, ran = ([each for each in actions if isinstance(each, Run)] for actions in (step.do, work.actions))
     return wanted != ran
 
 
-def _is_founder(past: Chronicle, issued: e.AttemptIssued) -> bool:
-    return any(
-        settings.quorum and settings.quorum.step == issued.step and (group, issued.node) in past.founders
-        for group, settings in past.revisions[issued.stack].groups.items()
-    )
+def _batch(past: Chronicle, issued: e.AttemptIssued, size: float) -> Iterator[Breach]:
+    flying = [
+        other.node
+        for key, other in past.open.items()
+        if key[:2] == (issued.stack, issued.step) and other.node not in past.silent
+        if (other.purpose == "undo") == (issued.purpose == "undo") and other.purpose not in ("stop", "watch")
+    ]
+    if len(flying) >= size:
+        yield 3, f"beyond a batch of {size:g}, with {', '.join(flying)} in flight"
 
 
-def _limits(
-    past: Chronicle, revision: e.RevisionApplied, step: Step, issued: e.AttemptIssued
-) -> Iterator[Breach]:
-    disruptive = any(isinstance(action, Service | Reboot) for action in step.do)
-    if batch := step.rollout.batch or revision.rollout.batch or (1 if disruptive else None):
-        flying = [
-            other.node
-            for other in past.open.values()
-            if (other.stack, other.step) == (issued.stack, issued.step) and other.node not in past.silent
-        ]
-        if flying and len(flying) >= _count(past, batch, step.groups):
-            yield 3, f"beyond a batch of {batch}, with {', '.join(flying)} in flight"
+def _disruption(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
     for each in past.revisions.values():
         for group, settings in each.groups.items():
             if settings.max_disrupted is None or issued.node not in (members := past.members([group])):
                 continue
-            busy = {other.node for other in past.open.values() if other.purpose not in ("probe", "change")}
+            busy = {other.node for other in past.open.values() if other.purpose not in LOOKING}
             busy.intersection_update(members)
-            if issued.node not in busy and len(busy) >= _count(past, settings.max_disrupted, (group,)):
+            if issued.node not in busy and len(busy) >= max(
+                1, share(settings.max_disrupted, _size(past, (group,)))
+            ):
                 yield 3, f"beyond max_disrupted of {group}, with {', '.join(sorted(busy))} in flight"
 
 
-def _count(past: Chronicle, amount: Amount, groups: tuple[str, ...]) -> float:
-    if isinstance(amount, int):
-        return max(1, amount)
-    nodes = {*past.members(groups), *(node for group in groups for node in past.seated.get(group, ()))}
-    return max(1, (float(amount.removesuffix("%")) * len(nodes) + 1e-6) // 100)
+def _size(past: Chronicle, groups: tuple[str, ...]) -> int:
+    return len({*past.members(groups), *(node for group in groups for node in past.seated.get(group, ()))})

@@ -4,7 +4,7 @@ from collections import Counter
 
 from reconvene.domain.events import AttemptIssued
 from reconvene.domain.spec import Call, File, Run
-from reconvene.replay.invariants.chronicle import Chronicle, Fail, key_of, label
+from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
 from reconvene.replay.world.box import Box, Script
 
 
@@ -32,6 +32,7 @@ class MachineWatch:
         if self.starts[issued.attempt, index] > 1 and not issued.repeatable:
             self._fail(4, f"{what} is not repeatable, and started twice")
         self._reached[issued.attempt] = index
+        key_of = self._past.key
         for entry in [entry for entry in self._scripts if key_of(entry[1]) == key_of(issued)]:
             where, other, other_index, boot, earlier = entry
             if not earlier.running:

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Node, Run, Service, Stack, Step
-from reconvene.projections.survey.verdicts import reason_of
+from reconvene.projections.planner.verdicts import reason_of
 from reconvene.reconciler.commands import nodes
 from reconvene.replay.scenario import Simulation
 
 EXTRA_NODES = 3
+_START_AFRESH = ("leftover", "stranded")
+"""Reasons whose remedy is to delete a cluster that never was, or is no more, and to apply again."""
 
 
 def neighbour_of(stack: Stack) -> Stack:
@@ -69,12 +71,12 @@ class Meddler:
             if record.state == "locked":
                 sim.unlock(node)
         for stack in self._originals:
-            verdicts = (each.verdict for each in self._rig.survey.stacks[stack.name].steerings)
-            if any(each and (why := reason_of(each)) and why.kind == "leftover" for each in verdicts):
+            verdicts = (each.verdict for each in self._rig.survey.stacks[stack.name].quorums)
+            if any(each and (why := reason_of(each)) and why.kind in _START_AFRESH for each in verdicts):
                 sim.delete(stack.name)
                 sim.settle(0)
             with suppress(InputError):
-                sim.apply(stack, prune=True)
+                sim.apply(stack, prune=True, allow_outage=True)
             sim.resume(stack.name)
 
     def revise(self) -> None:

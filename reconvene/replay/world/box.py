@@ -58,6 +58,8 @@ class Daemon:
     since: float
     until: float = inf
     """When it will exit by itself."""
+    ready: float = 0.0
+    """From when it serves."""
 
 
 class Box:
@@ -74,6 +76,8 @@ class Box:
         self.daemons: dict[str, Daemon] = {}
         self.lifetime: Callable[[Service, Context], float] = lambda service, context: inf
         """How many seconds a service runs, after each start, before it exits by itself."""
+        self.warm_up: Callable[[Service, Context], float] = lambda service, context: 0.0
+        """How many seconds a service with a probe needs, after each start, before that passes."""
         self.shutdown: Callable[[Service], float] = lambda service: 0.0
         """How many seconds a service needs in order to stop."""
         self.mail: dict[str, Signal] = {}

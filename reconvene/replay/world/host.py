@@ -12,6 +12,8 @@ from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceSta
 from reconvene.replay.world.box import Box, Daemon, Script
 from reconvene.replay.world.process import Process
 
+START_SECONDS = 0.001
+"""Even the quickest restart leaves a gap."""
 WATCH_SECONDS = 1.0
 """A fault may take a service away unannounced, which is noticed within this time."""
 
@@ -35,6 +37,8 @@ class Stage(Protocol):
 
     def service_starts(self, box: Box, service: Service, context: Context) -> bool:
         """Whether it stays up."""
+
+    def service_runs(self, box: Box, service: Service, daemon: Daemon) -> None: ...
 
     def service_stops(self, box: Box, service: Service) -> None: ...
 
@@ -107,6 +111,7 @@ class _Files(_Port):
         def land() -> None:
             self._stage.file_is_written(self._box, file, sync)
             self._box.disk.write(f"file:{file.path}", stamp, sync)
+            self._box.disk.write(f"text:{file.path}", (data or b"").decode(errors="replace"), sync)
 
         await self._process.write("a file write", land)
         return stamp
@@ -123,7 +128,12 @@ class _Services(_Port):
             if self._stage.service_starts(self._box, service, context):
                 loop = asyncio.get_running_loop()
                 daemon = Daemon(context, loop.time(), loop.time() + self._box.lifetime(service, context))
+                probed = service.ready and (service.ready.tcp or service.ready.http or service.ready.run)
+                daemon.ready = (
+                    daemon.since + START_SECONDS + (self._box.warm_up(service, context) if probed else 0)
+                )
                 self._box.daemons[service.name] = daemon
+                self._stage.service_runs(self._box, service, daemon)
                 if daemon.until < inf:
                     loop.call_at(daemon.until, self._exit, service.name, daemon)
 
@@ -164,7 +174,12 @@ class _Services(_Port):
 
     async def probe(self, service: Service, context: Context) -> NotReady | None:
         await self._process.pause(0.02)
-        return None if service.name in self._box.daemons else NotReady("got no answer")
+        daemon = self._box.daemons.get(service.name)
+        return (
+            None
+            if daemon and asyncio.get_running_loop().time() >= daemon.ready
+            else NotReady("got no answer")
+        )
 
     async def tail(self, service: Service, size: int) -> bytes:
         await self._process.pause()

@@ -92,7 +92,8 @@ class SimLog(Medium):
         self.grown.ring()
 
     def lose_power(self) -> None:
-        self.notes.clear()
+        """Notes are not synced. Only the snapshot is taken to have reached the disk."""
+        self.notes = {name: note for name, note in self.notes.items() if name == "snapshot"}
 
 
 class SimStore:

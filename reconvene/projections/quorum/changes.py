@@ -19,17 +19,22 @@ class Seat(Value, frozen=True):
     obstacle: Reason | None = None
     """Why a newcomer cannot join yet."""
     task: Link | None = None
+    awaits: str = ""
+    """Another node, whose member still has the address at which this one is to join."""
+
+    def member(self, observed: Observation) -> Member | None:
+        return None if self.staying and self.awaits else observed.at(self.endpoint.peer_url)
 
 
 def next_change(observed: Observation, wanted: Sequence[Seat]) -> Change | Reason | None:
     """The one change to make now, or why none can be made, or `None` when the cluster is as wanted.
 
     The dead leave first, since they count against the majority without adding to it. The living leave
-    last, once their replacements vote.
+    last, once their replacements vote, unless a replacement needs their address.
     """
     if not observed.has_quorum:
         return quorum_lost(observed)
-    present = [(seat, member) for seat in wanted if (member := observed.at(seat.endpoint.peer_url))]
+    present = [(seat, member) for seat in wanted if (member := seat.member(observed))]
     leaving = [(seat, member) for seat, member in present if not seat.staying]
     for seat, member in leaving:
         if member.learner or not member.healthy:
@@ -37,21 +42,24 @@ def next_change(observed: Observation, wanted: Sequence[Seat]) -> Change | Reaso
     for seat, member in present:
         if member.learner:
             return _promotion(seat, member)
-    absent = [seat for seat in wanted if seat.staying and not observed.at(seat.endpoint.peer_url)]
+    absent = [seat for seat in wanted if seat.staying and not seat.member(observed)]
     strangers = [member.name for member in observed.members if all(member != each for _, each in present)]
     for seat in sorted(absent, key=lambda seat: seat.admission is None):
         # Adding a node that is a member already, under another spelling of its address, would seat it twice.
         if seat.endpoint.node in strangers or (seat.admission and seat.admission.phase != "joining"):
             return reason("mismatch", url=seat.endpoint.peer_url)
-        if not seat.obstacle:
+        if not (seat.obstacle or seat.awaits):
             if observed.healthy < observed.voters:
                 return at_risk(f"adding {seat.endpoint.node}", observed, observed.voters)
             return Change("add", seat.endpoint.node, seat.endpoint.peer_url)
-    if absent and not (leaving and observed.voters > COMFORTABLE_VOTERS):
-        return absent[0].obstacle
+    awaited = {seat.awaits for seat in absent if not seat.obstacle}
+    if in_the_way := [(seat, member) for seat, member in leaving if seat.endpoint.node in awaited]:
+        leaving = in_the_way
+    elif absent and not (leaving and observed.voters > COMFORTABLE_VOTERS):
+        return next((seat.obstacle for seat in absent if seat.obstacle), None)
     if not leaving:
         return next((seat.obstacle for seat, _ in present if seat.obstacle), None)
-    seat, member = min(leaving, key=lambda pair: pair[1].leader)
+    seat, member = min(leaving, key=lambda pair: (bool(pair[0].awaits), pair[1].leader))
     return _departure(observed, seat, member, present)
 
 

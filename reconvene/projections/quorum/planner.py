@@ -4,25 +4,26 @@ A probe stays open until the cluster differs from its last observation, so a blo
 adding to the log. A change is made only while the cluster still equals the observation it was decided on.
 """
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.errors import InputError
-from reconvene.domain.quorum import Admission, Change, Cluster, Member, Observation, majority
+from reconvene.domain.quorum import Admission, Change, Cluster, Member, Observation, majority, same_url
 from reconvene.domain.reasons import Link, Reason, reason
 from reconvene.domain.values import digest
 from reconvene.domain.work import Guard, Steer, Work
+from reconvene.projections.planner.nodes import running, stopped, unconfirmed, unreachable
+from reconvene.projections.planner.verdicts import Forget, Running, Start, Stop, Verdict, Wait
+from reconvene.projections.quorum.changes import Seat, next_change, quorum_lost
 from reconvene.projections.render.program import Program
 from reconvene.projections.render.roster import Roster
 from reconvene.projections.render.want import Want
-from reconvene.projections.state import ClusterRecord, State, TaskKey
-from reconvene.projections.survey.classify import running, stopped
-from reconvene.projections.survey.nodes import unconfirmed, unreachable
-from reconvene.projections.survey.quorum import Seat, next_change, quorum_lost
-from reconvene.projections.survey.verdicts import Forget, Running, Start, Stop, Verdict, Wait
+from reconvene.projections.state import ClusterRecord, State, Task, TaskKey
 
 
-class Steering:
+class QuorumPlanner:
     def __init__(self, state: State, roster: Roster, program: Program, group: str) -> None:
         self._state, self._roster, self._program = state, roster, program
         self.stack, self.group, self.quorum = program.revision.stack, group, program.quorums[group]
@@ -55,8 +56,37 @@ class Steering:
         admission = self.admissions.get(node)
         return Guard(self._cluster, admission.endpoint.peer_url) if admission else None
 
+    def has_run(self, node: str) -> bool:
+        """Whether the node's member has ever been started with success, by whichever step."""
+        return self._task(node).ever_done or bool(self._record and node in self._record.started)
+
+    def expects_back(self, node: str) -> bool:
+        """Whether another node of the group is out of the cluster, or down on its way out, and is to join."""
+        left = self._record.left if self._record else ()
+        for seat in self.seats:
+            other = seat.endpoint.node
+            if other == node or other in self._roster.locked or other not in self._roster.members(self.group):
+                continue
+            if not seat.staying:
+                member = seat.member(self.observed) if self.observed else None
+                if not (member and member.healthy and not member.learner):
+                    return True
+            elif seat.admission.phase != "voter" if seat.admission else other in left:
+                return True
+        return False
+
+    def holds_up_joins(self, stack: str, step: str) -> bool:
+        """Whether a newcomer's member step may have to wait for this step's attempts on the voters."""
+        steps = self._program.steps
+        earlier = steps[self.quorum.step].ancestors
+        lets_go = step == self.quorum.step and any(steps[name].spec.touches for name in earlier)
+        return stack == self.stack and (step in earlier or lets_go)
+
+    def _task(self, node: str) -> Task:
+        return self._state.task(TaskKey(self.stack, self.quorum.step, node))
+
     def conclude(self) -> None:
-        """Decide about a probe, once the gates have said whether they need one."""
+        """Decide about a probe, once the budgets have said whether they need one."""
         if self.verdict:
             return
         why = self._next if isinstance(self._next, Reason) else None
@@ -79,7 +109,7 @@ class Steering:
             key = TaskKey(self.stack, self.quorum.step, node)
             task, admission = self._state.task(key), self.admissions.get(node)
             if admission and not self._program.is_seated(self._state, self.group, admission):
-                seats.append(Seat(admission.endpoint, admission, staying=False))
+                seats.append(Seat(admission.endpoint, admission, staying=False, awaits=self._awaited(node)))
                 continue
             try:
                 endpoint = self._program.endpoint(self.group, self._state.nodes[node])
@@ -93,8 +123,19 @@ class Steering:
                 obstacle = reason("newcomer", stance="passing" if link == "unknown" else None, who=node)
             elif not admission and node in record.left and (task.last or task.open):
                 obstacle = reason("learner", key, who=node)
-            seats.append(Seat(endpoint, admission, True, task.ever_done, obstacle, key))
+            awaits = "" if admission else self._awaited(node)
+            seats.append(Seat(endpoint, admission, True, task.ever_done, obstacle, key, awaits))
         return seats
+
+    def _awaited(self, node: str) -> str:
+        """The other node that is admitted at the address which the file gives to this one."""
+        if node in self._roster.members(self.group):
+            with suppress(InputError):
+                wanted = self._program.endpoint(self.group, self._state.nodes[node]).peer_url
+                for other, admission in self.admissions.items():
+                    if other != node and same_url(admission.endpoint.peer_url, wanted):
+                        return other
+        return ""
 
     def _decide(self) -> Change | Reason | None:
         if self._problem:
@@ -104,10 +145,27 @@ class Steering:
         if self.observed is None:
             return None
         if not self.observed.has_quorum:
-            return quorum_lost(self.observed, len(self.admissions))
+            return self._stranded(self.observed) or quorum_lost(self.observed, len(self.admissions))
         if not (self._open and self._open.issued.purpose == "change"):
             self.facts = self._reconcile(self.observed)
         return None if self.facts else next_change(self.observed, self.seats)
+
+    def _stranded(self, observed: Observation) -> Reason | None:
+        """A founder can be started only as the file describes it, and can change its address only by a majority."""
+        members = self._roster.members(self.group)
+        gone, moved = 0, []
+        for seat in self.seats:
+            node, member = seat.endpoint.node, seat.member(observed)
+            if seat.staying or (member and member.healthy) or self._task(node).open:
+                continue
+            gone += 1
+            founder = seat.admission if seat.admission and seat.admission.state == "new" else None
+            unstarted = node in members and not self.has_run(node)
+            if founder and unstarted and founder.incarnation == self._state.presence[node].incarnation:
+                moved.append(seat.endpoint)
+        if moved and len(self.admissions) - gone < majority(len(self.admissions)):
+            return reason("stranded", who=moved[0].node, url=moved[0].peer_url)
+        return None
 
     def _found(self) -> Reason | None:
         if self.quorum.adopt:
@@ -140,13 +198,11 @@ class Steering:
 
     def _reconcile(self, observed: Observation) -> list[e.Event]:
         """Bring the admissions into line with the real member list, whatever became of earlier changes."""
-        names = {
-            m.id: seat.endpoint.node for seat in self.seats if (m := observed.at(seat.endpoint.peer_url))
-        }
+        names = {m.id: seat.endpoint.node for seat in self.seats if (m := seat.member(observed))}
         facts: list[e.Event] = []
         for seat in self.seats:
             node, admission = seat.endpoint.node, seat.admission
-            if member := observed.at(seat.endpoint.peer_url):
+            if member := seat.member(observed):
                 if (
                     seat.staying
                     and not seat.obstacle
@@ -235,7 +291,7 @@ class Steering:
 
         def rank(seat: Seat) -> tuple[bool, ...]:
             node = seat.endpoint.node
-            member = self.observed.at(seat.endpoint.peer_url) if self.observed else None
+            member = seat.member(self.observed) if self.observed else None
             sound = member is not None and member.healthy and not member.learner
             asked = change is None and node == self.asker
             return (not asked, node in self._roster.locked, not seat.staying, not sound, not seat.admission)

@@ -12,6 +12,9 @@ class Done(Value, frozen=True):
     reason: Reason | None = None
 
 
+DONE = Done()
+
+
 class Running(Value, frozen=True):
     reason: Reason | None = None
 
@@ -28,6 +31,11 @@ class Start(Value, frozen=True):
     borrower: str = ""
     admission: Admission | None = None
     """Recorded with the attempt, so that a join obliges a leave whatever becomes of it."""
+    repair: bool = False
+    stops: tuple[str, ...] | None = None
+    for_good: tuple[str, ...] = ()
+    lineage: str = ""
+    defined_as: str = ""
 
 
 class Stop(Value, frozen=True):

@@ -1,0 +1,50 @@
+"""Which of a new revision's steps and groups take the place of earlier ones."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from reconvene.domain.events import RevisionApplied
+from reconvene.projections.state import StackRecord
+
+
+def with_inheritance(record: StackRecord, revision: RevisionApplied) -> RevisionApplied:
+    renames: dict[str, str] = {}
+    for name in revision.steps:
+        for old in _earlier_names(record, revision, name):
+            if old in record.tasks and old not in revision.steps and old not in renames.values():
+                renames.setdefault(name, old)
+    ready_from = {}
+    for group, settings in revision.groups.items():
+        gone = (each for name, each in record.current.groups.items() if name not in revision.groups)
+        before = record.current.groups.get(group) or next((each for each in gone if each.ready_after), None)
+        step = before.ready_after if before else None
+        inherited = renames.get(settings.ready_after or "", settings.ready_after) == step
+        if settings.ready_after and step and not (inherited and group in record.current.groups):
+            ready_from[group] = step
+    return replace(revision, renames=renames, ready_from=ready_from)
+
+
+def _earlier_names(record: StackRecord, revision: RevisionApplied, name: str) -> Iterator[str]:
+    """Besides `was`: a cluster's members stay its members, and going back over a rename is a rename too."""
+    yield from revision.steps[name].was
+    for group, settings in revision.groups.items():
+        before = record.current.groups.get(group)
+        if settings.quorum and settings.quorum.step == name and before and before.quorum:
+            yield before.quorum.step
+    for later, earlier in record.formerly.items():
+        step = record.revisions[record.defined[later]].steps[later]
+        if name in earlier and (revision.restores is not None or step.do == revision.steps[name].do):
+            yield later
+
+
+def unnamed_renames(record: StackRecord, revision: RevisionApplied) -> Iterator[tuple[str, str]]:
+    """Steps that should not run twice and look like one that is gone, each with that one's name."""
+    gone = [name for name in record.tasks if name in record.defined and name not in revision.steps]
+    for name, step in revision.steps.items():
+        if (step.once or not step.repeatable) and name not in record.tasks and name not in revision.renames:
+            for old in gone:
+                ran = any(task.last or task.open for task in record.tasks[old].values())
+                same = record.revisions[record.defined[old]].steps[old].do == step.do
+                if ran and same and old not in revision.renames.values() and name not in record.current.steps:
+                    yield name, old

@@ -1,0 +1,13 @@
+"""Gives every task a verdict, and every stack its state. It reads no clock.
+
+Each stage uses only those above it:
+
+    classify   one task's want against its have; `progress` counts the classes of a step
+    moves      one node's unfinished tasks as future attempts, and their order; `lending` adds touchers
+    visits     a stop, its restart and the moves between, as one
+    usage      what a node holds of the fleet's budgets
+    requests   what each of its moves asks for; nodes that stand alike are `twins`, and share them
+    budgets    the one admission check, over `barriers` between steps and each step's `rollouts`
+    engine     keeps all that in step with the state through `tracking`, and starts what is admitted
+    survey     the verdicts, and each stack's `outcome` and `rollback`
+"""

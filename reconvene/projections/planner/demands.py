@@ -1,0 +1,93 @@
+"""What admitting a move takes, in a form that is the same for all nodes that stand alike."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from reconvene.domain.reasons import Reason
+from reconvene.domain.work import Purpose
+from reconvene.projections.planner.moves import Move
+from reconvene.projections.planner.steps import PlannedStep
+
+Role = Purpose | Literal["down"]
+"""`down` is for a step that has no move of its own, but whose service goes down."""
+
+Obstacles = tuple[Reason | None, Reason | None, Reason | None, Reason | None]
+"""What stands in the way on the node: whatever the step's state; through the node's agent; once the step's
+limits allow the move; and for as long as the stack's undoing makes headway."""
+
+
+class Repair(Struct, frozen=True):
+    """The node's `service` is down until `step` has run, and the steps `ahead` would take it down on others."""
+
+    step: PlannedStep
+    service: str
+    ahead: tuple[PlannedStep, ...]
+    groups: tuple[str, ...]
+    """Those of the node's that have a `min_available`."""
+
+
+class Need(Struct, frozen=True):
+    """What is asked of one step."""
+
+    step: PlannedStep
+    role: Role
+    once: bool
+    placed: bool
+    """The node has a place in the step's batch already."""
+    zone: str | None
+    disturbs: bool = False
+    sound: bool = True
+    urgent: bool = False
+    named: bool = False
+    mending: bool = False
+    own_change: bool = False
+    remote: tuple[PlannedStep, ...] = ()
+    """Earlier steps that must be through on every node, even inside a visit."""
+    repair: Repair | None = None
+
+
+class Claims(Struct, frozen=True):
+    """What is asked of the budgets of services and groups."""
+
+    downs: tuple[tuple[PlannedStep, str], ...] = ()
+    """The services that are up and would go down, each with the step that wants it."""
+    retires: tuple[tuple[PlannedStep, str], ...] = ()
+    """Those that would leave the node for good, each with a step that wants it elsewhere."""
+    disrupts: tuple[str, ...] = ()
+    unserves: tuple[str, ...] = ()
+    """The groups in which the node would newly be in flight, and those for which it would cease to serve."""
+    counted: tuple[str, ...] = ()
+    """The services for which the node counts as down already, because of another attempt."""
+    unserved: bool = False
+    """It counts as not serving, likewise."""
+
+
+class Demand(Struct, frozen=True, cache_hash=True):
+    """The first need is the move's own. The others are those of the visit that it would begin."""
+
+    needs: tuple[Need, ...]
+    purpose: Purpose
+    begun: bool
+    """Its visit has begun, and so has its budgets."""
+    restarts: frozenset[PlannedStep]
+    obstacles: Obstacles
+    claims: Claims
+    member: str
+    """The node, if it is in a cluster. No other then stands alike."""
+
+    @property
+    def zone(self) -> str | None:
+        return next((need.zone for need in self.needs if need.zone is not None), None)
+
+
+class Request(Struct, frozen=True):
+    """With `first`, those moves are made instead, so that their owners let go of what is `touched`."""
+
+    move: Move
+    demand: Demand
+    obstacles: Obstacles
+    first: tuple[Move, ...] = ()
+    service: str = ""
+    """One that its visit hands over."""
+    touched: str = ""

@@ -1,0 +1,302 @@
+"""Keeps wants, classes, usage and queues in step with a state as it is folded onwards, and starts what is admitted.
+
+The fold says which nodes have changed, and only their tasks are looked at again. A new revision or a change of
+membership makes everything dirty, which is also all that a fresh survey is.
+"""
+
+import heapq
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from reconvene.domain.events import ONCE
+from reconvene.domain.limits import ATTEMPTS_PER_NODE
+from reconvene.domain.reasons import Reason, reason
+from reconvene.projections.planner.barriers import Barriers
+from reconvene.projections.planner.budgets import Budgets, Refusal
+from reconvene.projections.planner.demands import Demand, Request
+from reconvene.projections.planner.lending import lent, releasing
+from reconvene.projections.planner.moves import Move, common, in_use
+from reconvene.projections.planner.nodes import stopped
+from reconvene.projections.planner.requests import NodePlan
+from reconvene.projections.planner.rollouts import is_canary, named_canaries, trial_of
+from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
+from reconvene.projections.planner.tracking import Tracker
+from reconvene.projections.planner.twins import Twins, is_shared, link_on, reason_on
+from reconvene.projections.planner.usage import Held, Key
+from reconvene.projections.planner.verdicts import Held as HeldVerdict
+from reconvene.projections.planner.verdicts import Start, Verdict, Wait
+from reconvene.projections.quorum.planner import QuorumPlanner
+from reconvene.projections.render.want import Want
+
+_NEXT = reason("next")
+_PHASES = {"undo": 1, "stop": 1, "run": 2, "retake": 3, "watch": 3}
+"""What is being taken away goes first. An owner takes over again only if no toucher starts."""
+
+
+class Engine:
+    def __init__(self, steps: Steps, tracker: Tracker) -> None:
+        self.steps, self._state, self._tracker = steps, steps.state, tracker
+        self._held: dict[Key, dict[str, Held]] = {}
+        self._usage: dict[str, dict[Key, Held]] = {}
+        self._requests: dict[Ref, Request] = {}
+        """Each task's, or that of its twin on another node."""
+        self._asked: dict[str, list[Ref]] = {}
+        """The requests that each node has."""
+        self._queues: dict[PlannedStep, dict[Demand, list[str]]] = {step: {} for step in steps.all}
+        self._decided: dict[Ref, Verdict] = {}
+        self._refusals: dict[Demand, Refusal | None] = {}
+        self.starts: list[tuple[Ref, Start]] = []
+        self.starting: set[str] = set()
+        """The stacks that start something, or that others start something for."""
+        self.budgets = Budgets(steps, self._held, Barriers(steps, {}), (), {})
+
+    def advance(self, quorums: Sequence[QuorumPlanner]) -> None:
+        self.budgets.give_back()
+        self._decided, self._refusals, self.starts = {}, {}, []
+        dirty, twins = self._tracker.advance(), Twins(self.steps, self._tracker.active)
+        for node in dirty:
+            self._withdraw(node)
+        for node in dirty:
+            self._plan(node, twins)
+        barriers = Barriers(self.steps, self._held)
+        for step, slots in self._tracker.unasked.items():
+            if slots and not (barriers.blocker(step) or stopped(self._state, step.stack)):
+                for slot in sorted(slots):
+                    if node := slot or step.classes[slot].node:
+                        plan = twins.plan(node)
+                        self._enqueue(node, plan.request(step, slot and plan.node))
+        zones = {
+            step: zone for step in self.steps.all if (zone := self._first_zone(step, barriers)) is not None
+        }
+        self.budgets = Budgets(self.steps, self._held, barriers, quorums, zones)
+        self._admit(quorums)
+        self.starting = {step.stack for step, _ in self._decided}
+
+    # Asking
+
+    def verdict(self, step: PlannedStep, slot: str) -> Verdict | None:
+        """A waiting task's reason is worked out here, on demand, by the check that would admit it."""
+        if (found := step.classes.get(slot)) is None:
+            return None
+        if decided := self._decided.get((step, slot)):
+            return decided
+        if request := self._requests.get((step, slot)):
+            why = self._refused(request, slot) or _NEXT
+        elif found.verdict:
+            skipped = isinstance(found.verdict, Wait) and found.verdict.reason.kind == "after_failure"
+            blocker = self.budgets.barriers.blocker(step) if skipped else None
+            return Wait(blocker) if blocker else found.verdict
+        else:
+            why = self.held_back(step) or found.obstacle or _NEXT
+        return HeldVerdict(why) if why.kind in ("rollback", "adopted") else Wait(why)
+
+    def held_back(self, step: PlannedStep) -> Reason | None:
+        return stopped(self._state, step.stack) or self.budgets.barriers.blocker(step)
+
+    def _refused(self, request: Request, slot: str) -> Reason | None:
+        node = slot or request.move.node
+        demand = request.demand
+        if demand not in self._refusals:
+            self._refusals[demand] = self.budgets.check(demand)
+        if (refusal := self._refusals[demand]) is None:
+            return None
+        if isinstance(refusal.why, int):
+            why = request.obstacles[refusal.why]
+            return why and reason_on(why, request.move.node, node)
+        if (need := refusal.need) is None or need.role == "down":
+            return refusal.why
+        other = (need.step, ONCE if need.once else node)
+        if need.role in ("release", "stop") and (resource := request.touched):
+            if refusal.why.kind in ("paused", "cancelled"):
+                return reason("owner_stuck", other=need.step.label, resource=resource, why=refusal.why.text)
+            return reason("releasing", need.step.link(), other=need.step.label, resource=resource)
+        if need.role != "run":
+            return refusal.why
+        return reason(
+            "heir", need.step.link(other[1]), other=need.step.name, resource=f"service:{request.service}"
+        )
+
+    def waits(self, step: PlannedStep) -> Iterator[Reason]:
+        """One reason for each way in which the step's moves wait."""
+        for slots in self._queues[step].values():
+            slot = next((slot for slot in slots if (step, slot) not in self._decided), None)
+            if slot is not None:
+                yield self._refused(self._requests[step, slot], slot) or _NEXT
+        if unasked := self._tracker.unasked[step]:
+            yield self.held_back(step) or step.classes[min(unasked)].obstacle or _NEXT
+
+    def request(self, step: PlannedStep, slot: str) -> Request | None:
+        """What the task asks for, or would if no earlier step held it back. It may be a twin's."""
+        found = step.classes.get(slot)
+        if (step, slot) not in self._requests and found and found.kind == "due" and (slot or found.node):
+            return self._own_request(step, slot, slot or found.node)
+        return self._requests.get((step, slot))
+
+    def _own_request(self, step: PlannedStep, slot: str, node: str) -> Request:
+        return NodePlan(self.steps, node, self._tracker.active(node)).request(step, slot)
+
+    # Keeping in step
+
+    def _withdraw(self, node: str) -> None:
+        for key in self._usage.pop(node, ()):
+            del self._held[key][node]
+            if not self._held[key]:
+                del self._held[key]
+        for ref in self._asked.pop(node, ()):
+            step, slot = ref
+            slots = self._queues[step][demand := self._requests.pop(ref).demand]
+            del slots[bisect_left(slots, slot)]
+            if not slots:
+                del self._queues[step][demand]
+            if (found := step.classes.get(slot)) and found.kind == "due":
+                self._tracker.unasked[step].add(slot)
+
+    def _plan(self, node: str, twins: Twins) -> None:
+        steps = self.steps
+        if not (
+            steps.serving
+            or steps.min_available
+            or node in self._state.services
+            or self._tracker.is_active(node)
+        ):
+            return
+        plan = twins.plan(node)
+        if plan.usage.held:
+            self._usage[node] = plan.usage.held
+        for key, value in plan.usage.held.items():
+            own = link_on(value, plan.node, node) if isinstance(value, tuple) else value
+            self._held.setdefault(key, {})[node] = own
+        for request in plan.unbidden.values():
+            self._enqueue(node, request)
+
+    def _enqueue(self, node: str, request: Request) -> None:
+        step, slot = ref = (request.move.step, request.move.slot and node)
+        if request.move.node != node and not is_shared(request):
+            request = self._own_request(step, slot, node)
+        self._tracker.unasked[step].discard(slot)
+        self._requests[ref] = request
+        self._asked.setdefault(node, []).append(ref)
+        insort(self._queues[step].setdefault(request.demand, []), slot)
+
+    # Admitting
+
+    def _first_zone(self, step: PlannedStep, barriers: Barriers) -> str | None:
+        """Where the step goes next: first to a zone with a broken node, and before the rest to its named canaries."""
+        zones = []
+        for demand in self._queues[step]:
+            runs = [need for need in demand.needs if need.role == "run"]
+            conflict = barriers.conflicts.get(demand.restarts)
+            if (zone := demand.zone) is None or demand.begun:
+                continue
+            if not any(barriers.awaited(need, False, conflict, wedged=True) for need in runs):
+                passed_over = any(
+                    named_canaries(need.step) and need.sound and not need.named for need in runs
+                )
+                zones.append((passed_over, not any(need.urgent for need in runs), zone))
+        return min(zones)[2] if zones else None
+
+    def _admit(self, quorums: Sequence[QuorumPlanner]) -> None:
+        """Tries the head of each queue, in order, until the queue is refused."""
+        heads = [
+            (
+                _PHASES[demand.purpose] * (not demand.begun or demand.purpose == "retake"),
+                step.index,
+                not any(need.urgent for need in demand.needs),
+                slots[0],
+                0,
+                demand,
+            )
+            for step, queues in self._queues.items()
+            for demand, slots in queues.items()
+        ]
+        heapq.heapify(heads)
+        started: dict[str, list[Move]] = {}
+        while heads:
+            phase, index, sound, slot, at, demand = heapq.heappop(heads)
+            step = demand.needs[0].step
+            if refusal := self.budgets.check(demand):
+                _ask_for_a_look(quorums, demand, refusal)
+                continue
+            request, slots = self._requests[step, slot], self._queues[step][demand]
+            if slot and request.move.node != slot:
+                request = self._for_twin(request, slot)
+            beside = started.setdefault(request.move.node, [])
+            if why := self._beside(request, beside):
+                self._decided.setdefault((step, slot), Wait(why))
+            else:
+                self._start(request, quorums)
+                beside += (request.move, *request.first)
+            if at + 1 < len(slots):
+                heapq.heappush(heads, (phase, index, sound, slots[at + 1], at + 1, demand))
+
+    def _for_twin(self, request: Request, node: str) -> Request:
+        step = request.move.step
+        if request.first or request.move.purpose != "run":
+            return self._own_request(step, node, node)
+        return replace(request, move=replace(request.move, slot=node, node=node, want=step.wants.slots[node]))
+
+    def _beside(self, request: Request, started: Sequence[Move]) -> Reason | None:
+        """Requests are made before anything starts, so they know nothing of what starts on their node with them."""
+        move = request.move
+        if len(self._state.attempts.get(move.node, ())) + len(started) >= ATTEMPTS_PER_NODE:
+            return reason("node_full", limit=ATTEMPTS_PER_NODE)
+        for other in started:
+            for ours in (move, *request.first):
+                name = common(ours.uses, other.uses)
+                if name and move.purpose == "retake":
+                    return lent(other.ref)
+                if name:
+                    return (
+                        releasing(other.ref, name) if other.purpose == "release" else in_use(name, other.ref)
+                    )
+                if ours.ref == other.ref or (
+                    ours.stops and other.stops and (request.service or request.first)
+                ):
+                    return _NEXT
+        return None
+
+    def _start(self, request: Request, quorums: Sequence[QuorumPlanner]) -> None:
+        demand, budgets = request.demand, self.budgets
+        moves = request.first or (request.move,)
+        needs = demand.needs[1 : 1 + len(moves)] if request.first else demand.needs[:1]
+        starts = []
+        for move, need in zip(moves, needs, strict=True):
+            guards = budgets.guards(demand, [need])
+            if not isinstance(move.want, Want) or isinstance(guards, Reason):
+                raise LookupError(f"{move.step.label} was admitted on {move.node}, but cannot start")
+            trial = is_canary(need) if need.role == "run" and not budgets.is_founding(need, demand) else None
+            trial, lineage = trial_of(move, trial)
+            start = Start(
+                move.node,
+                move.want,
+                move.revision,
+                move.purpose,
+                trial=bool(trial),
+                repair=trial is False,
+                guards=guards,
+                borrower=move.borrower,
+                stops=move.drops,
+                for_good=move.for_good,
+                lineage=lineage,
+                defined_as=move.defined_as,
+            )
+            starts.append((move, start))
+        budgets.reserve(demand, request.move.node)
+        if request.first:
+            self._decided[request.move.ref] = Wait(releasing(request.first[-1].ref, request.touched))
+        for move, start in starts:
+            self._decided[move.ref] = start
+            self.starts.append((move.ref, start))
+            for cluster in quorums:
+                if any(guard.cluster.group == cluster.group for guard in start.guards):
+                    cluster.busy = move.step.link(move.slot)
+
+
+def _ask_for_a_look(quorums: Sequence[QuorumPlanner], demand: Demand, refusal: Refusal) -> None:
+    """A member whose restart waits for a better observation is the one to make it."""
+    if isinstance(refusal.why, Reason) and refusal.why.kind in ("observing", "quorum_risk"):
+        for cluster in quorums:
+            if demand.member in cluster.admissions:
+                cluster.asker = cluster.asker or demand.member

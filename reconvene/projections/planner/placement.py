@@ -1,0 +1,45 @@
+"""Chooses the node for a `once` task."""
+
+from reconvene.domain.events import ONCE
+from reconvene.domain.reasons import Reason, reason
+from reconvene.projections.planner.nodes import unfit, unreachable
+from reconvene.projections.planner.steps import PlannedStep, Steps
+from reconvene.projections.render.want import Want
+
+
+def place(steps: Steps, step: PlannedStep) -> str | Reason:
+    """The node that ran it before, or else the first that can.
+
+    One that has a service stays with it, since the service would otherwise run on two nodes.
+    """
+    state, want = steps.state, step.wants.slots.get(ONCE)
+    members = steps.roster.members(*step.spec.groups)
+    holds = want.holds if isinstance(want, Want) else [f"service:{name}" for name in step.compiled.services]
+    for holder in (step, *(steps.by_stack[step.stack].values() if holds else ())):
+        held = holder.task(ONCE)
+        if not (held.last and (host := held.host) and host in state.nodes):
+            continue
+        if holder is step or (ONCE not in holder.wants.slots and not set(held.last.holds).isdisjoint(holds)):
+            if host in steps.roster.locked or state.presence[host].link == "offline":
+                return reason("tied", who=host)
+            if holder is step or steps.roster.is_member(host, step.spec.groups):
+                return host
+            return reason("undo_order", holder.link(), other=holder.name)
+
+    def is_spared(node: str) -> bool:
+        setbacks = steps.setbacks.get(node, {})
+        return node in steps.roster.locked or any(
+            why.kind == "after_failure" and step.follows(other) for other, why in setbacks.items()
+        )
+
+    last, outdated = step.task(ONCE).last, None
+    first = [last.node] if last and steps.roster.is_member(last.node, step.spec.groups) else []
+    for nodes in (first, members):
+        for node in nodes:
+            if is_spared(node) or unreachable(state, node):
+                continue
+            if not (isinstance(want, Want) and (why := unfit(state, node, want.work))):
+                return node
+            outdated = outdated or why
+    unheard = any(state.presence[node].link == "unknown" and not is_spared(node) for node in members)
+    return outdated or reason("unheard" if unheard else "no_node")

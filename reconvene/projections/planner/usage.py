@@ -1,0 +1,204 @@
+"""What one node holds of the fleet's budgets. The sum over all nodes is what admission goes by.
+
+("place", step)            it counts against the step's batch; the value is its zone
+("run", step)              and it does so for a run of that step
+("down", step, service)    the service is down, or is being taken down
+("missing", step, service) it is wanted and not up, which includes where it has never been
+("extra", stack, service)  it is up, and not wanted there
+("disrupted", group)       the node is in flight
+("unserved", group)        the node is offline, or one of its services is down
+("lacking", group, service) it serves, but not yet this
+("inside", step, restarts) the step's task lies in a visit that ends with these steps
+("leaving", step)          the step is to be undone for good
+"""
+
+from collections.abc import Iterator, Sequence
+
+from reconvene.domain.reasons import Link, Reason
+from reconvene.projections.planner.demands import Claims
+from reconvene.projections.planner.moves import NodeMoves
+from reconvene.projections.planner.steps import PlannedStep, Ref
+from reconvene.projections.planner.visits import Visit
+from reconvene.projections.state import ALL
+
+Key = tuple[object, ...]
+Held = str | Link | frozenset[tuple[PlannedStep, str]]
+
+
+class Usage:
+    def __init__(self, moves: NodeMoves, visits: Sequence[Visit]) -> None:
+        self._moves, self._steps, self._node = moves, moves.steps, moves.node
+        self._record = moves.state.nodes[moves.node]
+        link = moves.state.presence[moves.node].link
+        self._online, self._heard = link == "online", link in ("online", "unknown")
+        self._locked = self._record.state == "locked"
+        self.held: dict[Key, Held] = {}
+        self.begun: dict[Ref, None] = {}
+        """The tasks of visits that have begun."""
+        self._stopping: set[str] = set()
+        for ref in moves.active:
+            self._task(ref)
+        for visit in visits:
+            self._visit(visit)
+        if moves.services or moves.wanted_by or self._steps.min_available:
+            self._services()
+
+    def zone(self, step: PlannedStep) -> str:
+        return str(self._record.vars.get(step.rollout.by, "")) if step.rollout.by else ""
+
+    def has_place(self, step: PlannedStep) -> bool:
+        return ("place", step) in self.held
+
+    def is_up(self, name: str) -> bool:
+        record = self._moves.services.get(name)
+        return record is not None and record.up and name not in self._stopping
+
+    def claims(self, stops: Sequence[str], begun: bool) -> Claims:
+        """What stopping these services would add. A node that is down already pays nothing more.
+
+        One that another attempt may yet leave up counts already, but must still fit its budget.
+        """
+        limited, wanted_by = self._steps.max_disrupted, self._moves.wanted_by
+        disrupts = tuple(group for group in self.groups(limited) if ("disrupted", group) not in self.held)
+        ups = [name for name in stops if self.is_up(name) or (self._moves.services[name].up and not begun)]
+        if not ups:
+            return Claims(disrupts=disrupts)
+        counted = self._record.state != "leaving" and not self._is_down
+        return Claims(
+            tuple((wanted_by[name], name) for name in ups if name in wanted_by and self._counts(name)),
+            tuple(
+                (step, name)
+                for name in ups
+                if name not in wanted_by and self.is_up(name)
+                for step in self._elsewhere(name)
+            ),
+            disrupts,
+            tuple(self.groups(self._steps.min_available))
+            if counted and not (begun and self._stopping)
+            else (),
+            tuple(name for name in ups if not self.is_up(name)),
+            bool(self._stopping),
+        )
+
+    @property
+    def _is_down(self) -> bool:
+        return any(
+            not each.up and name in self._moves.wanted_by for name, each in self._moves.services.items()
+        )
+
+    def _task(self, ref: Ref) -> None:
+        moves, (step, slot) = self._moves, ref
+        found, task, issued = step.classes[slot], step.task(slot), moves.open.get(ref)
+        if "in_flight" in found.marks:
+            self._place(step, runs=issued is None or issued.purpose == "run")
+        if issued or found.kind == "backing_off":
+            self._disrupt(ref)
+        if issued:
+            self._stop(moves.stops_of(issued), self._heard)
+            starting = [name for name in moves.wanted_by if f"service:{name}" in issued.holds]
+            for name in starting if self._heard else ():
+                self._place(moves.wanted_by[name])
+        borrower = (issued and issued.borrower) or task.borrower
+        if borrower and task.last and (issued or moves.is_resumable(ref)):
+            self._lent(ref, borrower)
+        if ref in moves.owed and not (moves.is_deferred(ref) or any(map(self._goes_on, moves.owned(ref)))):
+            self.held["leaving", step] = ""
+
+    def _lent(self, owner: Ref, borrower: str) -> None:
+        """Letting go, the toucher's run and taking over again are one visit."""
+        moves, key = self._moves, owner[0].key(owner[1])
+        self._disrupt(owner)
+        self._stop([name for name, each in moves.services.items() if each.owner == key], self._is_at_hand)
+        stack, _, name = borrower.partition("/")
+        toucher = self._steps.by_stack.get(stack, {}).get(name)
+        if toucher and toucher.want_on(self._node) is not None:
+            if toucher.classes[slot := toucher.slot(self._node)].kind == "due":
+                self.begun[toucher, slot] = None
+            if self._is_at_hand:
+                self._place(toucher, runs=(toucher, slot) in self.begun)
+        if self._is_at_hand:
+            self._place(owner[0])
+
+    def _visit(self, visit: Visit) -> None:
+        moves = self._moves
+        for step, slot in visit.tasks:
+            found = step.classes[slot]
+            if "pending" in found.marks:
+                self.held["inside", step, visit.restarts] = frozenset(
+                    () if visit.begun else ((moves.wanted_by[name], name) for name in visit.services)
+                )
+            if visit.begun and found.kind in ("due", "surplus"):
+                self.begun[step, slot] = None
+                self._disrupt((step, slot))
+                move = moves.run(step, slot) if found.kind == "due" else moves.undo(step, slot)
+                self._stop(move.stops, self._is_at_hand)
+                if self._is_at_hand:
+                    self._place(step, runs=found.kind == "due")
+        if visit.begun:
+            self._stopping.update(visit.services)
+
+    def _services(self) -> None:
+        moves, held = self._moves, self.held
+        for name, step in moves.wanted_by.items():
+            if not self.is_up(name) and self._counts(name):
+                link = step.link(step.slot(self._node))
+                if name in moves.services:
+                    held["down", step, name] = link
+                if "excused" not in step.classes[step.slot(self._node)].marks:
+                    held["missing", step, name] = link
+        for name, record in moves.services.items():
+            if name not in moves.wanted_by and self.is_up(name) and self._online:
+                held["extra", record.owner.stack, name] = ""
+        down = [name for name in moves.services if not self.is_up(name)]
+        down = [name for name in down if name in moves.wanted_by or name in self._stopping]
+        for group in self.groups(self._steps.min_available) if self._record.state != "leaving" else ():
+            if down or not self._online:
+                owner = moves.heir(down[0]) or moves.owner(down[0]) if down else None
+                held["unserved", group] = owner[0].link(owner[1]) if owner else ""
+            else:
+                held.update(
+                    {("lacking", group, name): "" for name in moves.wanted_by if not self.is_up(name)}
+                )
+
+    @property
+    def _is_at_hand(self) -> bool:
+        """A node that is silent or locked gives up its places, and so holds up nobody."""
+        return self._heard and not self._locked
+
+    def _counts(self, name: str) -> bool:
+        """A member that leaves its cluster counts if it is to join again."""
+        want = (step := self._moves.wanted_by[name]).want_on(self._node)
+        leaves = isinstance(want, Reason) and want.kind == "leaving"
+        return not self._locked and (not leaves or self._steps.roster.is_member(self._node, step.spec.groups))
+
+    def _stop(self, names: Sequence[str], placed: bool) -> None:
+        self._stopping.update(names)
+        for name in names if placed else ():
+            if step := self._moves.wanted_by.get(name):
+                self._place(step)
+
+    def _place(self, step: PlannedStep, runs: bool = False) -> None:
+        self.held["place", step] = self.zone(step)
+        if runs:
+            self.held["run", step] = ""
+
+    def _disrupt(self, ref: Ref) -> None:
+        for group in self.groups(self._steps.max_disrupted):
+            self.held.setdefault(("disrupted", group), ref[0].link(ref[1]))
+
+    def groups(self, limited: dict[str, int]) -> Iterator[str]:
+        return (group for group in limited if group == ALL or group in self._record.groups)
+
+    def _goes_on(self, name: str) -> bool:
+        return any(self._elsewhere(name))
+
+    def _elsewhere(self, name: str) -> Iterator[PlannedStep]:
+        """The steps of its stack that put the service on other nodes. A cluster has its own rules for leaving."""
+        stack = self._moves.services[name].owner.stack
+        for step in self._steps.serving:
+            if (
+                step.stack == stack
+                and self._moves.may_start(step, name)
+                and not step.program.quorum_of(step.compiled)
+            ):
+                yield step

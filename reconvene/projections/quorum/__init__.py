@@ -1,0 +1,1 @@
+"""Clusters whose majority must survive every change."""

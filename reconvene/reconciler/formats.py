@@ -1,0 +1,30 @@
+"""Raises the log's format ahead of the first event that an older release would misread.
+
+That release refuses an event of a kind or with a value that it does not know, but passes over a key.
+"""
+
+from collections.abc import Sequence
+
+from reconvene.domain import events as e
+from reconvene.domain.features import FIRST_FEATURES, lacking
+from reconvene.projections.state import State
+
+
+def with_format(state: State, events: Sequence[e.Event]) -> Sequence[e.Event]:
+    if state.format < e.FORMAT and any(map(_has_new_keys, events)):
+        return [e.FormatRaised(e.FORMAT), *events]
+    return events
+
+
+def _has_new_keys(event: e.Event) -> bool:
+    match event:
+        case e.RevisionApplied():
+            steps, groups = event.steps.values(), event.groups.values()
+            return (
+                bool(event.renames or event.ready_from)
+                or any(lacking(step.do, FIRST_FEATURES) for step in steps)
+                or any(group.min_available is not None for group in groups)
+            )
+        case e.AttemptIssued():
+            return event.stops is not None or bool(event.defined_as)
+    return False

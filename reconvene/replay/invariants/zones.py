@@ -1,0 +1,50 @@
+"""Part of invariant 3: a step with `by` works on one zone at a time, and finishes it before the next."""
+
+from reconvene.domain import events as e
+from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
+from reconvene.replay.invariants.files import is_fixed, setting
+
+
+class ZoneWatch:
+    def __init__(self, past: Chronicle, fail: Fail) -> None:
+        self._past, self._fail = past, fail
+        self._calm_since = past.position
+        self._order: dict[tuple[str, str, str], dict[str, str] | None] = {}
+        """The nodes that each step has gone to since anything upset it, with their zones."""
+
+    def follow(self, event: e.Event) -> None:
+        """Called before the chronicle follows the event."""
+        match event:
+            case e.AttemptIssued():
+                if event.purpose in ("run", "release") and not event.once:
+                    self._judge(event)
+            case e.AttemptClosed() if event.result.outcome == "succeeded":
+                pass
+            case e.ValueStored() | e.StepSoaked() | e.GroupSettled() | e.TaskForgotten() | e.AttemptNoted():
+                pass
+            case _:
+                self._order, self._calm_since = {}, event.position
+
+    def _judge(self, issued: e.AttemptIssued) -> None:
+        past = self._past
+        revision = past.revisions[issued.stack]
+        if not ((step := revision.steps.get(issued.step)) and (by := setting(revision, step, "by"))):
+            return
+        name, zone = (issued.stack, issued.step, issued.borrower), str(past.nodes[issued.node].vars.get(by))
+        at_work = [each for each in past.open.values() if past.key(each)[:2] == name[:2]]
+        if past.is_founder(issued) or past.is_visiting(issued) or past.is_troubled(issued.stack, issued.node):
+            self._order[name] = None
+            return
+        for other in at_work:
+            is_alike = (
+                other.position > self._calm_since and other.purpose == issued.purpose and not other.once
+            )
+            if is_alike and str(past.nodes[other.node].vars.get(by)) != zone and self._order.get(name):
+                self._fail(3, f"{label(issued)} was issued while {label(other)} was in another {by}")
+        order = self._order.setdefault(name, None if at_work or setting(revision, step, "canary") else {})
+        if order is None or issued.node in order or not is_fixed(step):
+            self._order[name] = None
+            return
+        if zone in order.values() and zone != [*order.values()][-1]:
+            self._fail(3, f"{label(issued)} went back to {by}={zone}, after {', '.join(order)}")
+        order[issued.node] = zone

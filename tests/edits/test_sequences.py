@@ -1,0 +1,68 @@
+"""Whatever people do to their stack files, no invariant breaks and the fleet comes to rest converged."""
+
+import pytest
+from hypothesis import HealthCheck, note, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+
+from tests.edits.seeds import try_seeds
+from tests.edits.sequence import COMMANDS, CUTS, Sequence
+from tests.support.soak import SOAK
+
+SHARES, SEQUENCES = (20, 500) if SOAK else (1, 40)
+
+
+@pytest.mark.parametrize("cuts", [False, True], ids=["calm", "with cuts"])
+@pytest.mark.parametrize("share", range(SHARES))
+def test_seeded_sequences_break_no_invariant(share, cuts):
+    first = (2 * share + cuts) * SEQUENCES
+    found = [each for each in try_seeds(range(first, first + SEQUENCES), cuts) if each.invariant is not None]
+    assert not found, f"seeds {[each.seed for each in found]}{' with --cuts' * cuts}; the first is {found[0]}"
+
+
+class Editing(RuleBasedStateMachine):
+    sequence, is_sound = None, False
+
+    @initialize(data=st.data(), seed=st.integers(0, 999))
+    def begin(self, data, seed):
+        self.sequence = Sequence(lambda options: options[data.draw(st.integers(0, len(options) - 1))], seed)
+        self._move(self.sequence.begin)
+
+    def _move(self, *moves):
+        self.is_sound = False
+        for move in moves:
+            move()
+        self.is_sound = True
+
+    @rule()
+    def edit(self):
+        self._move(self.sequence.edit, self.sequence.wait)
+
+    @rule(name=st.sampled_from(COMMANDS))
+    def command(self, name):
+        self._move(lambda: self.sequence.command(name), self.sequence.wait)
+
+    @rule(name=st.sampled_from(CUTS))
+    def fault(self, name):
+        self._move(lambda: self.sequence.fault(name), self.sequence.wait)
+
+    def teardown(self):
+        if self.sequence:
+            try:
+                if self.is_sound:
+                    self.sequence.finish()
+            finally:
+                note(self.sequence.tell())
+                self.sequence.close()
+
+
+TestEditing = Editing.TestCase
+TestEditing.settings = settings(
+    max_examples=500 if SOAK else 20,
+    stateful_step_count=8,
+    derandomize=not SOAK,
+    database=None,
+    deadline=None,
+    report_multiple_bugs=False,
+    suppress_health_check=list(HealthCheck),
+)
