@@ -20,7 +20,9 @@ def service_counts(state: State, stack: StackSurvey) -> dict[str, ServiceCount]:
             for name in want.services if isinstance(want, Want) else written:
                 record = state.services.get(node, {}).get(name)
                 wanted[name] += 1
-                up[name] += bool(record and record.up and state.presence[node].link == "online")
+                up[name] += bool(
+                    record and record.up and not record.in_doubt and state.presence[node].link == "online"
+                )
     return {name: ServiceCount(wanted[name], up[name]) for name in sorted(wanted)}
 
 

@@ -133,6 +133,8 @@ class ServiceRecord(Value, frozen=True):
     stopped: bool = False
     """An attempt has stopped it, and none has started it since. It is forgotten when the rollout ends."""
     was_up: bool = False
+    in_doubt: bool = False
+    """It was up when an attempt to stop or restart it was cut short, and its agent has not said since."""
 
     @property
     def is_broken(self) -> bool:

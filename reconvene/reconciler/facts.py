@@ -136,8 +136,8 @@ def _health(state: State, node: str, health: ServiceHealth) -> Iterator[e.Event]
     if any(f"service:{health.name}" in current.issued.holds for current in state.open_on(node)):
         return
     exits = max(known.exits, health.exits) if health.attempt == known.attempt else known.exits
-    stalled = known.is_starting and health.cause
-    if health.up != known.up or known.exits < exits <= EXITS_LOGGED or (exits and not known.exits) or stalled:
+    settles = known.in_doubt or (known.is_starting and health.cause)
+    if health.up != known.up or known.exits < exits <= EXITS_LOGGED or (exits and not known.exits) or settles:
         yield e.ServiceChanged(
             node,
             stack=known.owner.stack,

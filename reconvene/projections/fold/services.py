@@ -24,8 +24,10 @@ def closed(state: State, key: TaskKey, issued: e.AttemptIssued, result: Result) 
                 after[name] = replace(each, up=False, stopped=True, was_up=each.up, output="")
                 if name in issued.for_good:
                     del after[name]
-            else:
+            elif result.outcome == "failed" or not each.up:
                 after[name] = replace(each, up=False, why=result.error or f"its stop was {result.outcome}")
+            else:
+                after[name] = replace(each, in_doubt=True)
     for name, index in listed.items():
         # After an interruption nobody knows how far it got.
         if index <= result.action or result.outcome in ("succeeded", "interrupted"):
@@ -49,6 +51,8 @@ def _started(
     before: ServiceRecord | None, key: TaskKey, issued: e.AttemptIssued, result: Result, up: bool
 ) -> ServiceRecord:
     record = ServiceRecord(key, issued.attempt, issued.step, before.since if before else issued.position, up)
+    if not up and before and before.up and result.outcome != "failed":
+        return replace(record, up=True, in_doubt=True)
     return (
         record
         if up
@@ -59,7 +63,7 @@ def _started(
 def changed(state: State, event: e.ServiceChanged) -> None:
     known = state.services[event.node]
     now = replace(known[event.service], up=event.up, exits=event.exits, why=event.why, output=event.output)
-    _put(state, event.node, {**known, event.service: now})
+    _put(state, event.node, {**known, event.service: replace(now, in_doubt=False)})
 
 
 def drifted(state: State, key: TaskKey, event: e.DriftDetected) -> bool:
@@ -74,7 +78,7 @@ def drifted(state: State, key: TaskKey, event: e.DriftDetected) -> bool:
 
 def vouched(state: State, key: TaskKey, node: str) -> None:
     """The operator calls the task done. An agent that knows better says so again."""
-    _change(state, key, node, lambda each: each if each.stopped else replace(each, up=True))
+    _change(state, key, node, lambda each: each if each.stopped else replace(each, up=True, in_doubt=False))
 
 
 def doubt(state: State, key: TaskKey, why: str) -> None:

@@ -216,6 +216,7 @@ class Budgets:
             spare = len(self._holders(("extra", step.stack, name))) - len(
                 self._holders(("retiring", step.stack, name))
             )
+            spare += name in demand.claims.counted
             if len(missing) - (spare - 1) > limit:
                 yield self._unavailable(missing, name, limit)
             for group in step.spec.groups:

@@ -50,7 +50,15 @@ class Twins:
         ]
         parts.append(node in state.unconfirmed)
         for name, each in state.services.get(node, {}).items():
-            parts += (name, each.owner[:2], not each.owner.slot, each.known_as, each.up, each.stopped)
+            parts += (
+                name,
+                each.owner[:2],
+                not each.owner.slot,
+                each.known_as,
+                each.up,
+                each.stopped,
+                each.in_doubt,
+            )
         for step in steps.all:
             if step.rollout.by:
                 parts.append(str(record.vars.get(step.rollout.by, "")))

@@ -35,7 +35,7 @@ class Usage:
         self.held: dict[Key, Held] = {}
         self.begun: dict[Ref, None] = {}
         """The tasks of visits that have begun."""
-        self._stopping: set[str] = set()
+        self._stopping = {name for name, each in moves.services.items() if each.in_doubt}
         for ref in moves.active:
             self._task(ref)
         for visit in visits:
@@ -66,12 +66,7 @@ class Usage:
         counted = self._record.state != "leaving" and not self._is_down
         return Claims(
             tuple((wanted_by[name], name) for name in ups if name in wanted_by and self._counts(name)),
-            tuple(
-                (step, name)
-                for name in ups
-                if name not in wanted_by and self.is_up(name)
-                for step in self._elsewhere(name)
-            ),
+            tuple((step, name) for name in ups if name not in wanted_by for step in self._elsewhere(name)),
             disrupts,
             tuple(self.groups(self._steps.min_available))
             if counted and not (begun and self._stopping)
