@@ -45,15 +45,17 @@ async def follow(
     if error is None and status.state not in ("converged", "deleted"):
         verb = "" if status.state == "failed" else "is "
         error = Error(f"stack {stack} {verb}{status.state}" + (f": {status.reason}" if status.reason else ""))
+    failed = []
+    if isinstance(error, SupersededError) and revision is not None:
+        failed = await _failures(
+            fleet, stack, revision, applied.position if applied and applied.changed else 0
+        )
     if json:
         more = msgspec.structs.asdict(applied) if applied else {}
-        revisions = {"revision": revision or status.revision, "latest": status.revision}
-        say_json({**more, **msgspec.structs.asdict(status), **revisions, "error": error and str(error)})
+        replaced = {"revision": revision or status.revision, "latest": status.revision, "failed": failed}
+        say_json({**more, **msgspec.structs.asdict(status), **replaced, "error": error and str(error)})
     else:
-        if isinstance(error, SupersededError) and revision is not None:
-            since = applied.position if applied and applied.changed else 0
-            failed = await _failures(fleet, stack, revision, since)
-            show(trouble_lines(stack, failed, FAILURE_OUTPUT_LINES))
+        show(trouble_lines(stack, failed, FAILURE_OUTPUT_LINES))
         say(*attention_lines(status, FAILURE_OUTPUT_LINES), headline(status))
     if error:
         raise error

@@ -134,7 +134,7 @@ class RolloutEnded(Event, frozen=True):
 
 
 class OutageAllowed(Event, frozen=True):
-    """It holds until the next apply, and so for a rollback too."""
+    """It holds until the next revision."""
 
     stack: str
     services: tuple[str, ...]

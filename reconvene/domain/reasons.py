@@ -83,7 +83,7 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     ),
     "too_few": (
         "behind",
-        "group {group} must keep {least} node(s) serving, and has {serving}",
+        "group {group} must keep {least} node(s) serving, and a stop would leave {left}",
         "bring back a node of the group, or lower its `min_available`",
     ),
     "outage": (

@@ -39,12 +39,20 @@ def _earlier_names(record: StackRecord, revision: RevisionApplied, name: str) ->
 
 
 def unnamed_renames(record: StackRecord, revision: RevisionApplied) -> Iterator[tuple[str, str]]:
-    """Steps that should not run twice and look like one that is gone, each with that one's name."""
-    gone = [name for name in record.tasks if name in record.defined and name not in revision.steps]
+    """Steps that should not run twice and take on the actions that another gives up, each with that one's name."""
+    ran = {
+        name: record.revisions[record.defined[name]].steps[name].do
+        for name in record.tasks
+        if name in record.defined
+    }
     for name, step in revision.steps.items():
-        if (step.once or not step.repeatable) and name not in record.tasks and name not in revision.renames:
-            for old in gone:
-                ran = any(task.last or task.open for task in record.tasks[old].values())
-                same = record.revisions[record.defined[old]].steps[old].do == step.do
-                if ran and same and old not in revision.renames.values() and name not in record.current.steps:
+        before = record.current.steps.get(name)
+        if (
+            (step.once or not step.repeatable)
+            and name not in revision.renames
+            and not (before and before.do == step.do)
+        ):
+            for old, actions in ran.items():
+                kept = old in revision.steps and revision.steps[old].do == actions
+                if actions == step.do and not kept and old not in revision.renames.values():
                     yield name, old

@@ -169,6 +169,15 @@ def _lines(file: File | None) -> list[str]:
     return [*lines, *"".join(parts).splitlines()]
 
 
+def availability_notes(surveyed: Survey, stack: str) -> Iterator[str]:
+    for group, least in surveyed.engine.steps.min_available.items():
+        if (
+            group in surveyed.stacks[stack].program.revision.groups
+            and least >= len(surveyed.roster.members(group)) > 0
+        ):
+            yield f"`min_available` of group {group} needs all of its nodes, so no service there can be restarted"
+
+
 def cluster_notes(surveyed: Survey, planned: list[PlannedTasks]) -> Iterator[str]:
     for stack in surveyed.stacks.values():
         for cluster in stack.quorums:

@@ -126,12 +126,15 @@ class ServiceRecord(Value, frozen=True):
     since: int
     """When it first came to the node."""
     up: bool
+    unit: str | None = None
     exits: int = 0
     why: str = ""
     """Why it is down, or else why it last was."""
     output: str = ""
     stopped: bool = False
-    """An attempt has stopped it, and none has started it since. It is forgotten when the rollout ends."""
+    """It has been stopped, or lost with its disk, and not started since. A rollout's end forgets it."""
+    in_visit: bool = False
+    """It was stopped in order to be started again."""
     was_up: bool = False
     in_doubt: bool = False
     """It was up when an attempt to stop or restart it was cut short, and its agent has not said since."""

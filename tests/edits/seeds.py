@@ -1,5 +1,6 @@
 """Plays sequences from plain seeds, and adds up what they find."""
 
+import gc
 import traceback
 from collections import Counter
 from functools import partial
@@ -38,9 +39,14 @@ def try_seed(seed, cuts):
     return Finding(seed, sequence.outages)
 
 
+def _spare_the_collector():
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def try_seeds(seeds, cuts, jobs=1):
     if jobs == 1:
         yield from map(partial(try_seed, cuts=cuts), seeds)
         return
-    with Pool(jobs) as pool:
+    with Pool(jobs, _spare_the_collector) as pool:
         yield from pool.imap(partial(try_seed, cuts=cuts), seeds, chunksize=10)

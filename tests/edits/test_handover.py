@@ -187,7 +187,7 @@ def test_a_rollback_that_would_take_the_service_away_is_refused():
     fleet = converged(stack := web(3, f"app: {{group: web, {API}, {V}}}"))
     fleet.apply(stack.replace("web", "front"), v=2)
     fleet.settle()
-    with pytest.raises(RejectedError, match="no longer puts service api on n1"):
+    with pytest.raises(RejectedError, match="would not put service api on n1"):
         fleet.do(apply.rollback, "s")
 
 

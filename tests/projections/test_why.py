@@ -251,7 +251,7 @@ def _():
 
 @story(
     "too_few",
-    "group web must keep 2 node(s) serving, and has 2",
+    "group web must keep 2 node(s) serving, and a stop would leave 1",
     "bring back a node of the group, or lower its `min_available`",
 )
 def _():

@@ -144,7 +144,9 @@ async def confirmed(change: Callable[[bool], Awaitable[T]], yes: bool) -> T:
     try:
         return await change(yes)
     except ConfirmationError as error:
-        undone = "this takes something away:" + "".join(f"\n  {line}" for line in error.undone)
+        undone = "this takes something away, or runs it again:" + "".join(
+            f"\n  {line}" for line in error.undone
+        )
     if not can_ask():
         raise InputError(f"{undone}\nnothing was stored; pass --yes to confirm")
     say(undone, err=True)

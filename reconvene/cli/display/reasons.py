@@ -33,6 +33,7 @@ def plan_lines(plan: Plan) -> Iterator[Line]:
     for outage in plan.outages:
         down = f"service {outage.service} is down on {some(outage.nodes)} at once, since {outage.because}"
         yield ["  ", Styled("outage: ", "red"), down]
+        yield remedy("give a renamed step `was`, or apply with --allow-outage")
     for note in plan.notes:
         yield ["  ", Styled("note: ", "yellow"), note]
     if not plan.tasks:

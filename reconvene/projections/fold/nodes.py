@@ -12,7 +12,6 @@ from reconvene.projections.fold import services
 from reconvene.projections.fold.attempts import close, cut_off
 from reconvene.projections.fold.clusters import outdate, readmit
 from reconvene.projections.fold.records import notify, put_task, remember, unsettle, unsettle_around
-from reconvene.projections.fold.services import end_visits
 from reconvene.projections.fold.tasks import fold_health
 from reconvene.projections.state import NO_TASK, NodeRecord, Open, Presence, State, TaskKey
 
@@ -118,8 +117,7 @@ def _reincarnate(state: State, node: str, incarnation: str, damaged: str) -> Non
     old = state.presence[node].incarnation
     if old:
         cut_off(state, node)
-        if not damaged:
-            state.services.pop(node, None)
+        services.reincarnated(state, node, bool(damaged))
         _lose_services(state, node, f"{node} has a new journal")
         why = "its journal was damaged"
         for key, task in list(state.slots_of(node)):
@@ -135,7 +133,6 @@ def _reincarnate(state: State, node: str, incarnation: str, damaged: str) -> Non
                 replace(task, fingerprint="", voided=why, hold=hold, soaking=False, borrower=""),
             )
         if damaged:
-            end_visits(state, node, why)
             readmit(state, node, old, incarnation)
     if old or state.clusters:
         state.roster_at = state.position

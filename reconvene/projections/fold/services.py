@@ -16,12 +16,13 @@ def closed(state: State, key: TaskKey, issued: e.AttemptIssued, result: Result) 
         return
     actions = decode_work(state.values[issued.work]).actions
     listed = {action.name: index for index, action in enumerate(actions) if isinstance(action, Service)}
+    units = {action.name: action.unit for action in actions if isinstance(action, Service)}
     after = dict(state.services.get(issued.node, {}))
     for name, each in list(after.items()):
         known = (each.owner.stack, each.known_as) == (issued.stack, issued.step) and name not in listed
         if not each.stopped and (known if issued.stops is None else name in issued.stops):
             if result.outcome == "succeeded" or result.action:
-                after[name] = replace(each, up=False, stopped=True, was_up=each.up, output="")
+                after[name] = replace(each, up=False, stopped=True, in_visit=True, was_up=each.up, output="")
                 if name in issued.for_good:
                     del after[name]
             elif result.outcome == "failed" or not each.up:
@@ -32,7 +33,7 @@ def closed(state: State, key: TaskKey, issued: e.AttemptIssued, result: Result) 
         # After an interruption nobody knows how far it got.
         if index <= result.action or result.outcome in ("succeeded", "interrupted"):
             up = result.outcome == "succeeded" or index < result.action
-            after[name] = _started(after.get(name), key, issued, result, up)
+            after[name] = replace(_started(after.get(name), key, issued, result, up), unit=units[name])
     _put(state, issued.node, after)
 
 
@@ -91,16 +92,19 @@ def renamed(state: State, old: TaskKey, new: TaskKey, node: str) -> None:
 
 
 def forget(state: State, key: TaskKey, node: str) -> None:
-    """The task is gone. What it has stopped is remembered, in case another is to start it."""
-    _change(state, key, node, lambda each: each if each.stopped else None)
+    """The task is gone. What it leaves down is remembered, in case another is to start it."""
+
+    def left(each: ServiceRecord) -> ServiceRecord | None:
+        return None if each.up else each if each.stopped else replace(each, stopped=True, in_visit=True)
+
+    _change(state, key, node, left)
 
 
-def end_visits(state: State, node: str, why: str) -> None:
-    """What was stopped there is merely down from now on, and starting it is new work."""
+def reincarnated(state: State, node: str, damaged: bool) -> None:
+    """Starting a service there is new work from now on. With the journal alone gone, those that ran still may."""
     known = state.services.get(node, {})
-    kept = {name: each for name, each in known.items() if not each.stopped or state.task(each.owner).last}
-    down = {name: replace(each, stopped=False, why=why) for name, each in kept.items() if each.stopped}
-    _put(state, node, kept | down)
+    gone = {} if damaged else {"up": False, "stopped": True, "was_up": False, "in_doubt": False}
+    _put(state, node, {name: replace(each, in_visit=False, **gone) for name, each in known.items()})
 
 
 def forget_stopped(state: State, ended: str | None = None) -> None:

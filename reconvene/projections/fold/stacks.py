@@ -64,8 +64,7 @@ def _revise(state: State, revision: e.RevisionApplied) -> None:
             for task in stack.tasks.get(name, {}).values():
                 if task.last:
                     notify(state, (task.watcher or task.last).node)
-    if revision.restores is None:
-        stack.outages = ()
+    stack.outages = ()
     if stack.current.deleted and revision.restores is None:
         stack.good = ()
     if revision.deleted or revision.restores is not None:

@@ -2,7 +2,8 @@
 
 `after` holds across the fleet, but by node inside a visit: a step does not wait for the tasks of an earlier one
 that lie in other nodes' visits. A step that must see the whole fleet first cannot go by node. If one lies between
-a stop and its restart, that is a *conflict*, and every node's visit has to begin before any can end.
+a stop and its restart, that is a *conflict*, and every node's visit has to begin before any can end. A rollback
+goes by node even then: such a step runs once the visits that have begun are ready for it.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -47,6 +48,11 @@ class Barriers:
                 case ("inside", PlannedStep() as step, frozenset() as restarts):
                     self._inside.setdefault(step, {})[restarts] = nodes
         self._visited = {step.stack for step in self._inside}
+        self._begun = {
+            step.stack
+            for step, visits in self._inside.items()
+            if step.record.is_rolling_back and not all(all(nodes.values()) for nodes in visits.values())
+        }
         self._blockers: dict[PlannedStep, Reason | None] = {}
         self._joining: set[PlannedStep] = set()
         for step in steps.all:
@@ -81,6 +87,8 @@ class Barriers:
                 pending = 0
             if earlier not in need.remote or conflict:
                 pending -= self._in_visits(earlier, step)
+            elif step.record.is_rolling_back and step.stack in self._begun:
+                pending -= self._in_visits(earlier, step, begun=False)
             if pending > 0 or self._is_stuck(earlier):
                 parent = next(each for each in step.parents if each is earlier or each.follows(earlier))
                 return step.compiled.waits_for[parent.name]
@@ -108,10 +116,10 @@ class Barriers:
     def _is_stuck(step: PlannedStep) -> bool:
         return step.wants.moving or step.is_halted
 
-    def _in_visits(self, earlier: PlannedStep, step: PlannedStep) -> int:
-        """How many tasks of `earlier` lie in visits that cannot end without `step`."""
+    def _in_visits(self, earlier: PlannedStep, step: PlannedStep, begun: bool = True) -> int:
+        """How many tasks of `earlier` lie in visits that cannot end without `step`: those `begun` too, or not."""
         return sum(
-            len(nodes)
+            len(nodes) if begun else sum(map(bool, nodes.values()))
             for restarts, nodes in self._inside.get(earlier, {}).items()
             if self._leads_to(step, restarts)
         )

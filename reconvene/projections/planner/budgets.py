@@ -123,6 +123,8 @@ class Budgets:
 
     def is_outage(self, conflict: Conflict) -> bool:
         """Not if so few nodes are in conflict that all may be down at once."""
+        if conflict.first.record.is_rolling_back:
+            return False
         plain = not (self._steps.max_disrupted or self._steps.min_available)
         for step, name in conflict.services:
             room = step.batch if plain and not step.rollout.by else 1
@@ -171,7 +173,7 @@ class Budgets:
         step = need.step
         if need.role in ("retake", "watch"):
             return None
-        founding = self.is_founding(need, demand)
+        founding, conflict = self.is_founding(need, demand), None if step.record.is_rolling_back else conflict
         if need.role == "run" and (why := self.rollouts.unapproved(need, founding)):
             return why
         if founding or (
@@ -244,7 +246,9 @@ class Budgets:
         serving = len(self._steps.roster.members(group)) - len(unserved) - lacking + spare
         if serving - 1 < (least := self._steps.min_available[group]):
             on = _link(unserved)
-            yield reason("too_few", on, None if on else "outside", group=group, serving=serving, least=least)
+            yield reason(
+                "too_few", on, None if on else "outside", group=group, left=max(serving - 1, 0), least=least
+            )
 
     def _holders(self, key: Key) -> Mapping[str, Held]:
         return self._held.get(key, _NOBODY)

@@ -194,8 +194,10 @@ class Engine:
                 passed_over = any(
                     named_canaries(need.step) and need.sound and not need.named for need in runs
                 )
-                zones.append((passed_over, not any(need.urgent for need in runs), zone))
-        return min(zones)[2] if zones else None
+                zones.append(
+                    (passed_over, not any(need.urgent for need in runs), bool(demand.claims.downs), zone)
+                )
+        return min(zones)[3] if zones else None
 
     def _admit(self, quorums: Sequence[QuorumPlanner]) -> None:
         """Tries the head of each queue, in order, until the queue is refused."""

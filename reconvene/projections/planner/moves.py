@@ -59,6 +59,8 @@ class NodeMoves:
         for step in steps.serving:
             if (want := step.want_on(node)) is not None:
                 self.wanted_by.update(dict.fromkeys(self._starts(step, want), step))
+        self._renamed = dict(self._renamed_units())
+        self.wanted_by |= self._renamed
 
     # Services
 
@@ -68,15 +70,30 @@ class NodeMoves:
         written = (name for name in step.compiled.services if "${{" not in name)
         return (*written, *(name for name in self.services if self.may_start(step, name)))
 
+    def _renamed_units(self) -> Iterator[tuple[str, PlannedStep]]:
+        """A unit that is to be started under another name is the same service until then."""
+        for name, each in self.services.items():
+            for new, step in self.wanted_by.items() if each.unit and name not in self.wanted_by else ():
+                want = step.want_on(self.node)
+                unit = f"unit:{(each.unit or '').removesuffix('.service')}"
+                if new not in self.services and isinstance(want, Want) and unit in want.holds:
+                    yield name, step
+
+    def stays_up(self, name: str) -> bool:
+        """Whether its owner's next run can leave the service running for the heir."""
+        return self.hands_over and name not in self._renamed
+
     def may_start(self, step: PlannedStep, name: str) -> bool:
-        """Whether the step has this service by name, or by the same expression as its owner."""
+        """Whether the step has this service by name, or may have by an expression, as its owner had."""
         if name in step.compiled.services:
             return True
         owner = self.owner(name)
-        ours = [each for each in step.compiled.services if "${{" in each]
-        return bool(
-            ours and owner and name not in (theirs := owner[0].compiled.services) and {*ours} & {*theirs}
-        )
+        if not (
+            owner and owner[0].stack == step.stack and any("${{" in each for each in step.compiled.services)
+        ):
+            return False
+        theirs, is_free = owner[0].compiled.services, owner[1] not in owner[0].wants.slots
+        return name not in theirs and (is_free or not {*theirs}.isdisjoint(step.compiled.services))
 
     def owner(self, name: str) -> Ref | None:
         return self.steps.of(self.services[name].owner)
@@ -122,14 +139,17 @@ class NodeMoves:
         move = Move(step, slot, self.node, "run", want, step.program.revision.revision, starts=starts)
         if not self.services:
             return move
-        spared = self.handed_over((step, slot)) if self.hands_over else ()
+        spared = [name for name in self.handed_over((step, slot)) if self.stays_up(name)]
         return self._stopping(move, [name for name in self.owned((step, slot)) if name not in spared])
 
     def undo(self, step: PlannedStep, slot: str, purpose: Purpose = "undo", borrower: str = "") -> Move:
         last = self._last(step, slot)
         want = undo_of(self.state, last, upkeep(step.record, step.name, last), step.task(slot).released)
-        move = Move(step, slot, self.node, purpose, want, last.revision, borrower=borrower)
-        return self._stopping(move, self.owned((step, slot)))
+        owned = self.owned((step, slot))
+        want = replace(want, holds=resources((*want.holds, *(f"service:{name}" for name in owned))))
+        return self._stopping(
+            Move(step, slot, self.node, purpose, want, last.revision, borrower=borrower), owned
+        )
 
     def retake(self, step: PlannedStep, slot: str) -> Move:
         last, want = self._last(step, slot), step.wants.slots.get(slot)
@@ -173,8 +193,6 @@ class NodeMoves:
         """Left to itself, an agent stops what it knows under the step's name and the attempt does not start."""
         ours = [name for name in dropped if name not in move.starts]
         theirs = self._known_as(move.step.stack, move.step.name, move.starts)
-        if not self.hands_over:
-            ours = [name for name in self.services if name in ours or name in theirs]
         stops = self._down(
             ours, move.starts, move.purpose in ("run", "retake") and move.step.compiled.reboots
         )
@@ -216,13 +234,17 @@ class NodeMoves:
 
     @cached_property
     def forced(self) -> list[Ref]:
-        """The unwanted tasks whose services have heirs, yet must stop first, for an `undo` script."""
+        """The unwanted tasks whose services have heirs, yet must stop first, as for an `undo` script."""
         scripted = [(step, slot) for step, slot in self.owed if undo_script(self.state, step.key(slot))]
         return [
             ref
             for ref in self.owed
             if self.handed_over(ref)
-            and (ref in scripted or any(ref[0].follows(step) for step, slot in scripted if slot != ONCE))
+            and (
+                ref in scripted
+                or not self._renamed.keys().isdisjoint(self.owned(ref))
+                or any(ref[0].follows(step) for step, slot in scripted if slot != ONCE)
+            )
         ]
 
     def undone_before(self, ref: Ref) -> list[Ref]:
@@ -257,14 +279,21 @@ class NodeMoves:
         for other in self.owed:
             if why := self._replaces(ref, other, holds, touches):
                 yield other, why
-        for name in self._starts(step, want) if not self.hands_over else ():
+        for name in [
+            name for name, heir in self.wanted_by.items() if heir is step and not self.stays_up(name)
+        ]:
             owner = self.owner(name) if name in self.services and not self.services[name].stopped else None
-            if owner and owner != ref and owner not in self.owed and step.follows(owner[0]):
+            if (
+                owner
+                and owner != ref
+                and owner not in self.owed
+                and (step.follows(owner[0]) or name in self._renamed)
+            ):
                 yield owner, in_use(f"service:{name}", owner)
         for toucher in self.steps.touching if holds else ():
             if why := self._touches_first(toucher, ref, holds):
                 yield (toucher, toucher.slot(self.node)), why
-        for earlier in self.steps.ancestors(step) if by_node and slot != ONCE else ():
+        for earlier in self.steps.ancestors(step) if by_node else ():
             found = earlier.classes.get(self.node)
             if found and not found.is_done and self.node in earlier.wants.slots:
                 yield (earlier, self.node), reason("after", earlier.link(self.node), other=earlier.name)
@@ -302,7 +331,8 @@ class NodeMoves:
         )
         is_new = slot != ONCE and old.stack == step.stack and step.task(slot).last is None
         in_visit = self.is_deferred(other) or any(each.stopped for each in self.services.values())
-        return _undo_order(other) if old is step or (installs and is_new and in_visit) else None
+        own = old is step and not old.task(old_slot).borrower
+        return _undo_order(other) if own or (installs and is_new and in_visit) else None
 
     def undoing_first(self, step: PlannedStep) -> Reason | None:
         """Any other undo of the stack goes first too, for as long as undoing makes headway."""

@@ -1,5 +1,7 @@
 """Chooses the node for a `once` task."""
 
+from itertools import chain
+
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason, reason
 from reconvene.projections.planner.nodes import unfit, unreachable
@@ -34,7 +36,14 @@ def place(steps: Steps, step: PlannedStep) -> str | Reason:
 
     last, outdated = step.task(ONCE).last, None
     first = [last.node] if last and steps.roster.is_member(last.node, step.spec.groups) else []
-    for nodes in (first, members):
+    # A rollback may run it before its earlier steps are through everywhere.
+    earlier = steps.ancestors(step) if step.record.is_rolling_back else []
+    prepared = (
+        n
+        for n in chain(first, members)
+        if all(n not in each.classes or each.classes[n].is_done for each in earlier)
+    )
+    for nodes in (prepared if earlier else (), first, members):
         for node in nodes:
             if is_spared(node) or unreachable(state, node):
                 continue

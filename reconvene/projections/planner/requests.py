@@ -35,7 +35,7 @@ class NodePlan:
     def _find_repairs(self) -> Iterator[tuple[Ref, Repair]]:
         moves, node = self.moves, self.node
         for name, record in moves.services.items():
-            if record.up or record.stopped or (heir := moves.heir(name)) is None or heir[1] == ONCE:
+            if record.up or record.in_visit or (heir := moves.heir(name)) is None or heir[1] == ONCE:
                 continue
             groups = tuple(self.usage.groups(self._steps.min_available))
             holds = moves.claims(heir[0], heir[0].wants.slots[node])[0]

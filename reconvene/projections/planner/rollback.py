@@ -58,7 +58,7 @@ def misfit(state: State, cache: RenderCache, name: str, target: int) -> str:
                 and not _puts(earlier, then, service, node)
             ):
                 return (
-                    f"revision {target} no longer puts service {service} on {node}, whose groups have changed"
+                    f"revision {target} would not put service {service} on {node}, whose groups have changed"
                 )
     return ""
 

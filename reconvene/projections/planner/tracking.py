@@ -80,6 +80,8 @@ class Tracker:
             step.classes[slot] = found
         (self.unasked[step].add if found and found.kind == "due" else self.unasked[step].discard)(slot)
         self._dirty[slot] = None
+        if slot == ONCE and step.spec.touches:
+            self._dirty.update(dict.fromkeys(self._steps.roster.members(*step.spec.groups)))
         if before and before.node:
             self._dirty[before.node] = None
             self._active[before.node].remove((step, slot))

@@ -59,6 +59,7 @@ class Twins:
                 each.stopped,
                 each.in_doubt,
             )
+            parts += (each.in_visit, each.unit)
         for step in steps.all:
             if step.rollout.by:
                 parts.append(str(record.vars.get(step.rollout.by, "")))

@@ -58,9 +58,9 @@ def _stops(moves: NodeMoves) -> Iterator[tuple[Ref, list[str]]]:
     for ref in moves.forced:
         if ref not in moves.open or moves.open[ref].purpose != "undo":
             yield ref, moves.handed_over(ref)
-    for ref in () if moves.hands_over else dict.fromkeys(filter(None, map(moves.owner, moves.services))):
+    for ref in dict.fromkeys(filter(None, map(moves.owner, moves.services))):
         if (found := ref[0].classes.get(ref[1])) and found.kind == "due":
-            yield ref, moves.handed_over(ref)
+            yield ref, [name for name in moves.handed_over(ref) if not moves.stays_up(name)]
     for step in moves.steps.touching:
         slot = step.slot(moves.node)
         if step.want_on(moves.node) is not None and step.classes[slot].kind == "due":
@@ -86,7 +86,7 @@ def _stopped(moves: NodeMoves) -> Iterator[str]:
         if name not in issued.for_good
     }
     for name, record in moves.services.items():
-        if (record.stopped or name in stopping) and moves.heir(name):
+        if (record.in_visit or name in stopping) and moves.heir(name):
             owner = moves.owner(name)
             task = owner and owner[0].task(owner[1])
             lent = task and (task.borrower or (task.open and task.open.issued.purpose == "release"))

@@ -14,7 +14,7 @@ from reconvene.projections.check import check_stack, revision_of
 from reconvene.projections.inheritance import unnamed_renames, with_inheritance
 from reconvene.projections.planner.rollback import misfit, rollback_target
 from reconvene.projections.planner.survey import Cache, survey
-from reconvene.projections.preview import cluster_notes, planned_tasks
+from reconvene.projections.preview import availability_notes, cluster_notes, planned_tasks
 from reconvene.projections.state import State
 from reconvene.reconciler.commands.consistency import Undone, check_fleet, undone, vet
 from reconvene.reconciler.commands.lookup import stack_named
@@ -79,6 +79,7 @@ def _run_again(state: State, events: list[e.Event]) -> Iterator[str]:
                 yield (
                     f"{event.stack}/{new} runs what {event.stack}/{old} has run already; "
                     f"if that step is only renamed, give it `was: {old}`"
+                    + (", and leave that name unused for one apply" if old in event.steps else "")
                 )
 
 
@@ -102,7 +103,12 @@ def preview(state: State, stack: Stack, *, prune: bool = False) -> Plan:
         nodes(e.NodeAdded),
         nodes(e.NodeUpdated),
         nodes(e.NodeLeaving),
-        (*paused, *_run_again(state, events), *cluster_notes(after, tasks)),
+        (
+            *paused,
+            *_run_again(state, events),
+            *availability_notes(after, stack.name),
+            *cluster_notes(after, tasks),
+        ),
         tuple(after.outages(allowed=True)),
     )
 

@@ -159,12 +159,20 @@ class Chronicle:
                 self.signals.add(event.signal.id)
             case e.RevisionApplied():
                 self._rename(event)
-                self.outages -= {event.stack} if event.restores is None else set()
+                self.outages.discard(event.stack)
                 self.revisions[event.stack] = self.applied[event.stack, event.revision] = event
                 self.defined.update({(event.stack, name): event for name in event.steps})
                 self._files = None
-                self._end_visits(lambda name, issued: not self._is_awaited(name, issued))
+                self._end_visits(
+                    lambda name, issued: (
+                        issued.purpose != "release" and not self.files.has(name.partition(":")[2])
+                    )
+                )
                 self.stopped.discard(f"cancelled {event.stack}")
+            case e.RevisionConverged() | e.RolloutEnded():
+                self._end_visits(
+                    lambda name, issued: issued.stack == event.stack and not self._is_awaited(name, issued)
+                )
             case e.OutageAllowed():
                 self.outages.add(event.stack)
             case e.StackRetried():

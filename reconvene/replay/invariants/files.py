@@ -119,6 +119,10 @@ class Files:
         claims = self.claims(service, node)
         return claims[0] if len(claims) == 1 and (claims[0], service) in self._sure else None
 
+    def has(self, service: str) -> bool:
+        """Whether any step may want the service, on whichever nodes."""
+        return any(name in (service, "") for _, name in self._services)
+
     def claims(self, service: str, node: str) -> list[Owner]:
         """The steps that may want the service on the node."""
         return [*self._claims.get((service, node), ()), *self._claims.get(("", node), ())]

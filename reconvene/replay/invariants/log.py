@@ -95,6 +95,11 @@ def _on_its_node(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
 def _goes_by_node(past: Chronicle, issued: e.AttemptIssued, parent: str, slot: str, visiting: bool) -> bool:
     """Within a visit, a step need not wait for `parent` on other nodes, which have yet to be visited."""
     steps = past.revisions[issued.stack].steps
+    unvisited = bool(past.visits.get(slot) or _undos_owed(past, issued.stack, slot))
+    if past.revisions[issued.stack].restores is not None and unvisited and slot != issued.node:
+        return (
+            True  # A rollback takes no outage, so even a step that should see the whole fleet goes by node.
+        )
     if issued.once or slot in (e.ONCE, issued.node) or issued.node not in past.members(steps[parent].groups):
         return False
     if f"steps.{parent}.by_node" in templates(steps[issued.step]):
@@ -104,11 +109,7 @@ def _goes_by_node(past: Chronicle, issued: e.AttemptIssued, parent: str, slot: s
         for name, step in steps.items()
         if any(isinstance(action, Service) for action in step.do)
     )
-    return (
-        visiting
-        or _mends(past, issued, parent)
-        or (restarts and bool(past.visits.get(slot) or _undos_owed(past, issued.stack, slot)))
-    )
+    return visiting or _mends(past, issued, parent) or (restarts and unvisited)
 
 
 def _mends(past: Chronicle, issued: e.AttemptIssued, parent: str) -> bool:

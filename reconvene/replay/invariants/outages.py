@@ -75,6 +75,7 @@ class OutageWatch:
             case e.RevisionConverged():
                 self._converged[event.stack, event.revision] = past.files
             case e.RevisionApplied() if event.restores is not None:
+                self._allowed.pop(event.stack, None)
                 self._judge_rollback(event, event.restores)
             case e.RevisionApplied() if self._allowed.get(event.stack, (event.cause,))[0] != event.cause:
                 del self._allowed[event.stack]
