@@ -4,6 +4,8 @@ from collections import Counter
 from contextlib import suppress
 from math import inf
 
+from msgspec.structs import replace
+
 from reconvene.domain.errors import InputError, OutageError, RejectedError
 from reconvene.domain.spec import Stack
 from reconvene.reconciler.commands.apply import apply, preview
@@ -277,6 +279,10 @@ class Sequence:
                 sim.lock(node)
             sim.settle(0)
             self._lift()
+            # A locked node that is down still counts against `min_available`.
+            main = self.files.stacks[MAIN]
+            groups = {name: replace(each, min_available=None) for name, each in main.groups.items()}
+            self.files.stacks[MAIN] = replace(main, groups=groups)
 
     def _give_way(self, name):
         """A refused edit or a rollback has left the two files at odds, so one of them is emptied."""

@@ -43,7 +43,13 @@ def classify(steps: Steps, step: PlannedStep, slot: str) -> TaskClass | None:
         found = _open(steps, step, task.open, want)
         away = task.soaking and task.open.issued.purpose != "run" and "canary_away" not in found.marks
         return replace(found, marks=(*found.marks, "canary_away")) if away else found
-    if task.borrower and task.fingerprint and task.last and task.last.node in steps.state.nodes:
+    if (
+        task.borrower
+        and task.fingerprint
+        and not task.lost
+        and task.last
+        and task.last.node in steps.state.nodes
+    ):
         node = task.last.node
         marks: tuple[Mark, ...] = ("pending", "canary_away") if task.soaking else ("pending",)
         return TaskClass("lent", marks=() if node in steps.roster.locked else marks, node=node)
@@ -52,7 +58,7 @@ def classify(steps: Steps, step: PlannedStep, slot: str) -> TaskClass | None:
     if (
         isinstance(want, Want)
         and task.fingerprint == want.fingerprint
-        and not (task.lost and any(name in want.holds for name in task.lost))
+        and not (task.lost and (task.borrower or any(name in want.holds for name in task.lost)))
         and all(name in task.outputs for name in step.spec.outputs)
     ):
         return _current(steps, step, slot, task)

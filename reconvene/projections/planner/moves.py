@@ -115,7 +115,7 @@ class NodeMoves:
     def is_resumable(self, ref: Ref) -> bool:
         """Whether the task, having let go, can take over again with the work that was in effect."""
         step, slot = ref
-        if not step.task(slot).fingerprint:
+        if not step.task(slot).fingerprint or step.task(slot).lost:
             return False
         key = step.key(slot)
         inherited = (each.owner == key and self.heir(name) for name, each in self.services.items())

@@ -76,7 +76,7 @@ class Twins:
             found if not found.node else (found.kind, found.verdict, found.marks),
             (want.holds, want.touches, want.services) if isinstance(want, Want) else want,
             last and (last.revision, last.step, last.defined_as, last.holds, last.repeatable),
-            (not task.fingerprint, task.borrower, task.released, task.stuck, task.mending),
+            (not task.fingerprint, task.lost, task.borrower, task.released, task.stuck, task.mending),
             step.spec.approve and want and has_own_change(step, node, want),
         )
 

@@ -165,7 +165,9 @@ class Chronicle:
                 self._files = None
                 self._end_visits(
                     lambda name, issued: (
-                        issued.purpose != "release" and not self.files.has(name.partition(":")[2])
+                        not self.is_open(issued.attempt)
+                        and issued.purpose != "release"
+                        and not self.files.has(name.partition(":")[2])
                     )
                 )
                 self.stopped.discard(f"cancelled {event.stack}")
