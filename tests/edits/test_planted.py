@@ -15,12 +15,13 @@ from msgspec.structs import replace
 
 from reconvene.projections.fold import attempts, renames, services, tasks
 from reconvene.projections.planner import budgets, classify, engine, rollouts, survey
+from reconvene.projections.planner.availability import Availability
 from reconvene.projections.planner.barriers import Barriers
 from reconvene.projections.planner.budgets import Budgets
-from reconvene.projections.planner.engine import Engine
 from reconvene.projections.planner.moves import NodeMoves
 from reconvene.projections.planner.requests import NodePlan
 from reconvene.projections.planner.steps import PlannedStep
+from reconvene.projections.planner.totals import Totals
 from reconvene.projections.planner.tracking import Tracker
 from reconvene.projections.planner.usage import Usage
 from reconvene.projections.render import wants
@@ -97,17 +98,17 @@ def a_start_reserves_nothing(real, self, demand, node):
     pass
 
 
-@bug(Budgets, "give_back", seed=48)
+@bug(Totals, "give_back", seed=48)
 def a_reservation_is_never_given_back(real, self):
     pass
 
 
-@bug(Budgets, "_unavailable", seed=10)
+@bug(Availability, "_unavailable", seed=10)
 def nodes_that_are_down_already_are_not_counted(real, self, *rest):
     return None
 
 
-@bug(Budgets, "_too_few", seed=3)
+@bug(Availability, "_too_few", seed=3)
 def min_available_is_off_by_one(real, self, group, names, spare):
     return real(self, group, names, spare + 1)
 
@@ -185,7 +186,7 @@ def a_halted_step_does_not_hold_up_the_next(real, step):
 
 
 @bug(Barriers, "_in_visits", seed=117)
-def a_step_waits_for_other_nodes_visits(real, self, earlier, step):
+def a_step_waits_for_other_nodes_visits(real, self, earlier, step, begun=True):
     return 0
 
 
@@ -230,10 +231,10 @@ def a_failed_node_gets_the_later_steps(real, self, step, node, found):
     pass
 
 
-@bug(Engine, "_withdraw", seed=0)
-def a_node_keeps_its_old_usage(real, self, node):
-    self._usage.pop(node, None)
-    real(self, node)
+@bug(Totals, "put", seed=0)
+def a_node_keeps_its_old_usage(real, self, node, usage):
+    self._keys.pop(node, None)
+    real(self, node, usage)
 
 
 @bug(wants.Renderer, "refresh", seed=385)

@@ -7,7 +7,7 @@ Each stage uses only those above it:
     visits     a stop, its restart and the moves between, as one
     usage      what a node holds of the fleet's budgets
     requests   what each of its moves asks for; nodes that stand alike are `twins`, and share them
-    budgets    the one admission check, over `barriers` between steps and each step's `rollouts`
-    engine     keeps all that in step with the state through `tracking`, and starts what is admitted
+    budgets    the one admission check, over `barriers`, `rollouts` and `availability`, against the `totals`
+    engine     keeps all that in step with the state through `tracking`, and starts the heads of the `queues`
     survey     the verdicts, and each stack's `outcome` and `rollback`
 """

@@ -13,7 +13,7 @@ from msgspec import Struct
 from reconvene.domain.reasons import Reason
 from reconvene.projections.planner.demands import Need
 from reconvene.projections.planner.steps import PlannedStep, Steps
-from reconvene.projections.planner.usage import Held, Key
+from reconvene.projections.planner.usage import Holding, Key
 
 Restarts = frozenset[PlannedStep]
 
@@ -40,9 +40,9 @@ class Conflict(Struct, frozen=True):
 
 
 class Barriers:
-    def __init__(self, steps: Steps, held: Mapping[Key, Mapping[str, Held]]) -> None:
+    def __init__(self, steps: Steps, held: Mapping[Key, Mapping[str, Holding]]) -> None:
         self._steps = steps
-        self._inside: dict[PlannedStep, dict[Restarts, Mapping[str, Held]]] = {}
+        self._inside: dict[PlannedStep, dict[Restarts, Mapping[str, Holding]]] = {}
         for key, nodes in held.items():
             match key:
                 case ("inside", PlannedStep() as step, frozenset() as restarts):

@@ -1,6 +1,6 @@
 """What admitting a move takes, in a form that is the same for all nodes that stand alike."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -12,9 +12,18 @@ from reconvene.projections.planner.steps import PlannedStep
 Role = Purpose | Literal["down"]
 """`down` is for a step that has no move of its own, but whose service goes down."""
 
-Obstacles = tuple[Reason | None, Reason | None, Reason | None, Reason | None]
-"""What stands in the way on the node: whatever the step's state; through the node's agent; once the step's
-limits allow the move; and for as long as the stack's undoing makes headway."""
+
+class Obstacles(NamedTuple):
+    """What stands in a move's way on its node, in the order in which that is told."""
+
+    early: Reason | None
+    """Whatever the state of its step."""
+    unable: Reason | None
+    """The node's agent cannot take it."""
+    late: Reason | None
+    """Once its step's limits allow it."""
+    soft: Reason | None
+    """For as long as its stack's undoing makes headway."""
 
 
 class Repair(Struct, frozen=True):

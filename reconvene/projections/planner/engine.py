@@ -4,8 +4,6 @@ The fold says which nodes have changed, and only their tasks are looked at again
 membership makes everything dirty, which is also all that a fresh survey is.
 """
 
-import heapq
-from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -19,48 +17,40 @@ from reconvene.projections.planner.demands import Demand, Request
 from reconvene.projections.planner.lending import lent, releasing
 from reconvene.projections.planner.moves import Move, common, in_use
 from reconvene.projections.planner.nodes import stopped
+from reconvene.projections.planner.queues import Queues
 from reconvene.projections.planner.requests import NodePlan
 from reconvene.projections.planner.rollouts import is_canary, named_canaries, trial_of
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
+from reconvene.projections.planner.totals import Totals
 from reconvene.projections.planner.tracking import Tracker
-from reconvene.projections.planner.twins import Twins, is_shared, link_on, reason_on
-from reconvene.projections.planner.usage import Held, Key
-from reconvene.projections.planner.verdicts import Held as HeldVerdict
-from reconvene.projections.planner.verdicts import Start, Verdict, Wait
+from reconvene.projections.planner.twins import Twins, is_shared, reason_on, usage_on
+from reconvene.projections.planner.verdicts import Held, Start, Verdict, Wait
 from reconvene.projections.quorum.planner import QuorumPlanner
 from reconvene.projections.render.want import Want
 
 _NEXT = reason("next")
-_PHASES = {"undo": 1, "stop": 1, "run": 2, "retake": 3, "watch": 3}
-"""What is being taken away goes first. An owner takes over again only if no toucher starts."""
 
 
 class Engine:
     def __init__(self, steps: Steps, tracker: Tracker) -> None:
         self.steps, self._state, self._tracker = steps, steps.state, tracker
-        self._held: dict[Key, dict[str, Held]] = {}
-        self._usage: dict[str, dict[Key, Held]] = {}
-        self._requests: dict[Ref, Request] = {}
-        """Each task's, or that of its twin on another node."""
-        self._asked: dict[str, list[Ref]] = {}
-        """The requests that each node has."""
-        self._queues: dict[PlannedStep, dict[Demand, list[str]]] = {step: {} for step in steps.all}
+        self._totals, self._queues = Totals(), Queues(steps.all)
         self._decided: dict[Ref, Verdict] = {}
         self._refusals: dict[Demand, Refusal | None] = {}
         self.starts: list[tuple[Ref, Start]] = []
         self.starting: set[str] = set()
         """The stacks that start something, or that others start something for."""
-        self.budgets = Budgets(steps, self._held, Barriers(steps, {}), (), {})
+        self.budgets = Budgets(steps, self._totals, Barriers(steps, {}), (), {})
 
     def advance(self, quorums: Sequence[QuorumPlanner]) -> None:
-        self.budgets.give_back()
+        self._totals.give_back()
         self._decided, self._refusals, self.starts = {}, {}, []
         dirty, twins = self._tracker.advance(), Twins(self.steps, self._tracker.active)
         for node in dirty:
             self._withdraw(node)
         for node in dirty:
             self._plan(node, twins)
-        barriers = Barriers(self.steps, self._held)
+        barriers = Barriers(self.steps, self._totals.held)
         for step, slots in self._tracker.unasked.items():
             if slots and not (barriers.blocker(step) or stopped(self._state, step.stack)):
                 for slot in sorted(slots):
@@ -70,7 +60,7 @@ class Engine:
         zones = {
             step: zone for step in self.steps.all if (zone := self._first_zone(step, barriers)) is not None
         }
-        self.budgets = Budgets(self.steps, self._held, barriers, quorums, zones)
+        self.budgets = Budgets(self.steps, self._totals, barriers, quorums, zones)
         self._admit(quorums)
         self.starting = {step.stack for step, _ in self._decided}
 
@@ -82,7 +72,7 @@ class Engine:
             return None
         if decided := self._decided.get((step, slot)):
             return decided
-        if request := self._requests.get((step, slot)):
+        if request := self._queues.requests.get((step, slot)):
             why = self._refused(request, slot) or _NEXT
         elif found.verdict:
             skipped = isinstance(found.verdict, Wait) and found.verdict.reason.kind == "after_failure"
@@ -90,7 +80,7 @@ class Engine:
             return Wait(blocker) if blocker else found.verdict
         else:
             why = self.held_back(step) or found.obstacle or _NEXT
-        return HeldVerdict(why) if why.kind in ("rollback", "adopted") else Wait(why)
+        return Held(why) if why.kind in ("rollback", "adopted") else Wait(why)
 
     def held_back(self, step: PlannedStep) -> Reason | None:
         return stopped(self._state, step.stack) or self.budgets.barriers.blocker(step)
@@ -102,8 +92,8 @@ class Engine:
             self._refusals[demand] = self.budgets.check(demand)
         if (refusal := self._refusals[demand]) is None:
             return None
-        if isinstance(refusal.why, int):
-            why = request.obstacles[refusal.why]
+        if isinstance(refusal.why, str):
+            why: Reason | None = getattr(request.obstacles, refusal.why)
             return why and reason_on(why, request.move.node, node)
         if (need := refusal.need) is None or need.role == "down":
             return refusal.why
@@ -120,19 +110,24 @@ class Engine:
 
     def waits(self, step: PlannedStep) -> Iterator[Reason]:
         """One reason for each way in which the step's moves wait."""
-        for slots in self._queues[step].values():
+        for slots in self._queues.of[step].values():
             slot = next((slot for slot in slots if (step, slot) not in self._decided), None)
             if slot is not None:
-                yield self._refused(self._requests[step, slot], slot) or _NEXT
+                yield self._refused(self._queues.requests[step, slot], slot) or _NEXT
         if unasked := self._tracker.unasked[step]:
             yield self.held_back(step) or step.classes[min(unasked)].obstacle or _NEXT
 
     def request(self, step: PlannedStep, slot: str) -> Request | None:
         """What the task asks for, or would if no earlier step held it back. It may be a twin's."""
         found = step.classes.get(slot)
-        if (step, slot) not in self._requests and found and found.kind == "due" and (slot or found.node):
+        if (
+            (step, slot) not in self._queues.requests
+            and found
+            and found.kind == "due"
+            and (slot or found.node)
+        ):
             return self._own_request(step, slot, slot or found.node)
-        return self._requests.get((step, slot))
+        return self._queues.requests.get((step, slot))
 
     def _own_request(self, step: PlannedStep, slot: str, node: str) -> Request:
         return NodePlan(self.steps, node, self._tracker.active(node)).request(step, slot)
@@ -140,16 +135,7 @@ class Engine:
     # Keeping in step
 
     def _withdraw(self, node: str) -> None:
-        for key in self._usage.pop(node, ()):
-            del self._held[key][node]
-            if not self._held[key]:
-                del self._held[key]
-        for ref in self._asked.pop(node, ()):
-            step, slot = ref
-            slots = self._queues[step][demand := self._requests.pop(ref).demand]
-            del slots[bisect_left(slots, slot)]
-            if not slots:
-                del self._queues[step][demand]
+        for step, slot in self._queues.withdraw(node):
             if (found := step.classes.get(slot)) and found.kind == "due":
                 self._tracker.unasked[step].add(slot)
 
@@ -161,13 +147,10 @@ class Engine:
             or node in self._state.services
             or self._tracker.is_active(node)
         ):
+            self._totals.put(node, {})
             return
         plan = twins.plan(node)
-        if plan.usage.held:
-            self._usage[node] = plan.usage.held
-        for key, value in plan.usage.held.items():
-            own = link_on(value, plan.node, node) if isinstance(value, tuple) else value
-            self._held.setdefault(key, {})[node] = own
+        self._totals.put(node, usage_on(plan, node))
         for request in plan.unbidden.values():
             self._enqueue(node, request)
 
@@ -176,16 +159,14 @@ class Engine:
         if request.move.node != node and not is_shared(request):
             request = self._own_request(step, slot, node)
         self._tracker.unasked[step].discard(slot)
-        self._requests[ref] = request
-        self._asked.setdefault(node, []).append(ref)
-        insort(self._queues[step].setdefault(request.demand, []), slot)
+        self._queues.add(node, ref, request)
 
     # Admitting
 
     def _first_zone(self, step: PlannedStep, barriers: Barriers) -> str | None:
         """Where the step goes next: first to a zone with a broken node, and before the rest to its named canaries."""
         zones = []
-        for demand in self._queues[step]:
+        for demand in self._queues.of[step]:
             runs = [need for need in demand.needs if need.role == "run"]
             conflict = barriers.conflicts.get(demand.restarts)
             if (zone := demand.zone) is None or demand.begun:
@@ -200,28 +181,14 @@ class Engine:
         return min(zones)[3] if zones else None
 
     def _admit(self, quorums: Sequence[QuorumPlanner]) -> None:
-        """Tries the head of each queue, in order, until the queue is refused."""
-        heads = [
-            (
-                _PHASES[demand.purpose] * (not demand.begun or demand.purpose == "retake"),
-                step.index,
-                not any(need.urgent for need in demand.needs),
-                slots[0],
-                0,
-                demand,
-            )
-            for step, queues in self._queues.items()
-            for demand, slots in queues.items()
-        ]
-        heapq.heapify(heads)
-        started: dict[str, list[Move]] = {}
-        while heads:
-            phase, index, sound, slot, at, demand = heapq.heappop(heads)
-            step = demand.needs[0].step
+        def admits(demand: Demand) -> bool:
             if refusal := self.budgets.check(demand):
                 _ask_for_a_look(quorums, demand, refusal)
-                continue
-            request, slots = self._requests[step, slot], self._queues[step][demand]
+            return refusal is None
+
+        started: dict[str, list[Move]] = {}
+        for step, slot in self._queues.admitted(admits):
+            request = self._queues.requests[step, slot]
             if slot and request.move.node != slot:
                 request = self._for_twin(request, slot)
             beside = started.setdefault(request.move.node, [])
@@ -230,8 +197,6 @@ class Engine:
             else:
                 self._start(request, quorums)
                 beside += (request.move, *request.first)
-            if at + 1 < len(slots):
-                heapq.heappush(heads, (phase, index, sound, slots[at + 1], at + 1, demand))
 
     def _for_twin(self, request: Request, node: str) -> Request:
         step = request.move.step

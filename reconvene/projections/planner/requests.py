@@ -9,7 +9,7 @@ from reconvene.domain.events import ONCE
 from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.reasons import Reason, reason
 from reconvene.projections.planner.classify import AFTER_FAILURE, excuse_of
-from reconvene.projections.planner.demands import Demand, Need, Repair, Request, Role
+from reconvene.projections.planner.demands import Demand, Need, Obstacles, Repair, Request, Role
 from reconvene.projections.planner.lending import clash, lending, lent
 from reconvene.projections.planner.moves import Move, NodeMoves, common
 from reconvene.projections.planner.nodes import unfit, unreachable
@@ -156,16 +156,17 @@ class NodePlan:
         soft = None if begun or move.purpose != "run" else self.moves.undoing_first(move.step)
         for each in later:
             soft = soft or (self.moves.undoing_first(each.step) if each.purpose == "run" else None)
+        obstacles = Obstacles(early, unable, late, soft)
         demand = Demand(
             tuple(needs),
             move.purpose,
             begun,
             visit.restarts if visit else frozenset(),
-            (_shape(early), _shape(unable), _shape(late), _shape(soft)),
+            Obstacles._make(map(_shape, obstacles)),
             usage.claims(stops, begun),
             self._member(),
         )
-        return Request(move, demand, (early, unable, late, soft), first, visit.services[0] if visit else "")
+        return Request(move, demand, obstacles, first, visit.services[0] if visit else "")
 
     def _rest_of(self, visit: Visit, head: Ref) -> tuple[list[Move], Reason | None]:
         """The visit's other moves, if each could be made in its turn."""

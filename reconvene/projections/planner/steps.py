@@ -43,6 +43,11 @@ class PlannedStep:
         return count_of(self.rollout.tolerate or 0, len(self.wants.slots))
 
     @property
+    def allowance(self) -> int:
+        """On how many nodes each of its services may be down."""
+        return self.batch + self.tolerate
+
+    @property
     def is_broken(self) -> bool:
         """It has a failure that no tolerance covers."""
         count = self.progress.count

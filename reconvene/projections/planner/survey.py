@@ -198,14 +198,16 @@ class Survey:
     def is_undone(self, step: PlannedStep, slot: str) -> bool:
         """Whether an unwanted task has anything to undo: not if it only hands its services over."""
         request = self.engine.request(step, slot)
-        lingers = request is not None and request.move.purpose == "undo" and request.obstacles[0] is not None
+        lingers = (
+            request is not None and request.move.purpose == "undo" and request.obstacles.early is not None
+        )
         return owes_undo(self.engine.steps.state, step.key(slot)) and not lingers
 
     def outages(self, allowed: bool = False) -> list[Outage]:
         """The services that cannot be handed over within their limits. Those allowed already only on request."""
         budgets, found = self.engine.budgets, []
         for conflict in budgets.barriers.conflicts.values():
-            if budgets.is_outage(conflict) and (allowed or not conflict.is_allowed):
+            if budgets.availability.is_outage(conflict) and (allowed or not conflict.is_allowed):
                 nodes = tuple(sorted(conflict.nodes))
                 found += [
                     Outage(step.stack, name, nodes, conflict.in_words) for step, name in conflict.services

@@ -1,6 +1,6 @@
 """Nodes that stand alike are planned once: most of a large fleet differs in nothing but its names."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -8,6 +8,7 @@ from reconvene.domain.reasons import Link, Reason
 from reconvene.projections.planner.demands import Request
 from reconvene.projections.planner.requests import NodePlan, has_own_change
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
+from reconvene.projections.planner.usage import Holding, Key
 from reconvene.projections.render.want import Want
 
 
@@ -81,12 +82,21 @@ class Twins:
         )
 
 
-def link_on(link: Link, twin: str, node: str) -> Link:
+def usage_on(plan: NodePlan, node: str) -> Mapping[Key, Holding]:
+    held, twin = plan.usage.held, plan.node
+    if twin == node or not held:
+        return held
+    return {
+        key: _link_on(each, twin, node) if isinstance(each, tuple) else each for key, each in held.items()
+    }
+
+
+def _link_on(link: Link, twin: str, node: str) -> Link:
     return (link[0], link[1], node) if link[2] == twin else link
 
 
 def reason_on(why: Reason, twin: str, node: str) -> Reason:
-    return replace(why, on=link_on(why.on, twin, node)) if why.on and twin != node else why
+    return replace(why, on=_link_on(why.on, twin, node)) if why.on and twin != node else why
 
 
 def is_shared(request: Request) -> bool:

@@ -22,7 +22,7 @@ from reconvene.projections.planner.visits import Visit
 from reconvene.projections.state import ALL
 
 Key = tuple[object, ...]
-Held = str | Link | frozenset[tuple[PlannedStep, str]]
+Holding = str | Link | frozenset[tuple[PlannedStep, str]]
 
 
 class Usage:
@@ -32,7 +32,7 @@ class Usage:
         link = moves.state.presence[moves.node].link
         self._online, self._heard = link == "online", link in ("online", "unknown")
         self._locked = self._record.state == "locked"
-        self.held: dict[Key, Held] = {}
+        self.held: dict[Key, Holding] = {}
         self.begun: dict[Ref, None] = {}
         """The tasks of visits that have begun."""
         self._stopping = {name for name, each in moves.services.items() if each.in_doubt}

@@ -1,0 +1,100 @@
+"""The budgets of services and groups: how many nodes may be down, and how many must serve."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from reconvene.domain.reasons import Link, Reason, reason
+from reconvene.projections.planner.barriers import Conflict
+from reconvene.projections.planner.demands import Claims, Repair
+from reconvene.projections.planner.steps import PlannedStep, Steps
+from reconvene.projections.planner.totals import Totals
+from reconvene.projections.planner.usage import Holding
+
+
+class Availability:
+    def __init__(self, steps: Steps, totals: Totals) -> None:
+        self._steps, self._state, self._totals = steps, steps.state, totals
+
+    def shortages(self, claims: Claims, begun: bool, conflict: Conflict | None) -> Iterator[Reason]:
+        """An outage that is allowed lifts the limits of its own services, and those of the groups."""
+        outage = conflict if conflict and self.is_outage(conflict) else None
+        if outage and not outage.is_allowed:
+            yield reason("outage", because=outage.in_words)
+        for step, name in claims.downs:
+            down, lifted = (
+                self._totals.holders("down", step, name),
+                outage and (step, name) in outage.services,
+            )
+            if len(down) - (name in claims.counted) >= step.allowance and not lifted:
+                yield self._unavailable(down, step, name)
+        if outage:
+            return
+        for step, name in claims.retires:
+            yield from self._too_soon(step, name, name in claims.counted)
+        for group in claims.unserves:
+            yield from self._too_few(group, [name for _, name in claims.downs], claims.unserved)
+        for group in () if begun else claims.disrupts:
+            busy, limit = self._totals.holders("disrupted", group), self._steps.max_disrupted[group]
+            if len(busy) >= limit:
+                yield reason("disrupted", _link(busy), group=group, limit=limit)
+
+    def reserve(self, claims: Claims, node: str, link: Link) -> None:
+        for step, name in claims.downs:
+            for kind in ("down", "missing"):
+                self._totals.reserve((kind, step, name), node, step.link(step.slot(node)))
+        for step, name in claims.retires:
+            self._totals.reserve(("retiring", step.stack, name), node)
+        for kind, groups in (("disrupted", claims.disrupts), ("unserved", claims.unserves)):
+            for group in groups:
+                self._totals.reserve((kind, group), node, link)
+
+    def is_outage(self, conflict: Conflict) -> bool:
+        """Not in a rollback, nor if so few nodes are in conflict that all may be down at once."""
+        if conflict.first.record.is_rolling_back or len(conflict.nodes) == 1:
+            return False
+        limited = self._steps.max_disrupted or self._steps.min_available
+        return any(
+            limited
+            or step.rollout.by
+            or len(conflict.nodes) > step.batch
+            or len({*self._totals.holders("down", step, name), *conflict.nodes}) > step.allowance
+            for step, name in conflict.services
+        )
+
+    def is_wedged(self, repair: Repair) -> bool:
+        """Whether the node's own outage keeps the steps before its repair from going on elsewhere."""
+        full = self._totals.count("down", repair.step, repair.service) >= repair.step.allowance
+        return full or any(next(self._too_few(group, [repair.service], 0), None) for group in repair.groups)
+
+    def _too_soon(self, step: PlannedStep, name: str, counted: bool) -> Iterator[Reason]:
+        """A service leaves its old nodes only as fast as it comes up on those that want it."""
+        totals = self._totals
+        missing = totals.holders("missing", step, name)
+        spare = totals.count("extra", step.stack, name) - totals.count("retiring", step.stack, name) + counted
+        if len(missing) - (spare - 1) > step.allowance:
+            yield self._unavailable(missing, step, name)
+        for group in step.spec.groups if missing else ():
+            if group in self._steps.min_available:
+                yield from self._too_few(group, [name], spare)
+
+    def _unavailable(self, down: Mapping[str, Holding], step: PlannedStep, name: str) -> Reason:
+        """One that is only starting, as after a boot, will be up by itself."""
+        node = min(down)
+        record = self._state.services.get(node, {}).get(name)
+        starting = record and record.is_starting and self._state.presence[node].link == "online"
+        facts = {"name": name, "who": node, "limit": step.allowance}
+        return reason("unavailable", _link(down), "passing" if starting else None, **facts)
+
+    def _too_few(self, group: str, names: Sequence[str], spare: int) -> Iterator[Reason]:
+        unserved = self._totals.holders("unserved", group)
+        lacking = max((self._totals.count("lacking", group, name) for name in names), default=0)
+        left = len(self._steps.roster.members(group)) - len(unserved) - lacking + spare - 1
+        if left < (least := self._steps.min_available[group]):
+            on = _link(unserved)
+            yield reason(
+                "too_few", on, None if on else "outside", group=group, left=max(left, 0), least=least
+            )
+
+
+def _link(holders: Mapping[str, Holding]) -> Link | None:
+    first = holders[min(holders)] if holders else ""
+    return first if isinstance(first, tuple) else None
