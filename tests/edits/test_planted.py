@@ -172,9 +172,10 @@ def a_reboot_is_not_known_to_stop_services(real, self, dropped, starts, reboots)
     return real(self, dropped, starts, False)
 
 
-@bug(NodeMoves, "is_resumable", seed=15)
+@bug(NodePlan, "_upkeep", seed=0)
 def an_owner_never_takes_over_again(real, self, ref):
-    return False
+    request = real(self, ref)
+    return None if request and request.move.purpose == "retake" else request
 
 
 # Barriers

@@ -127,7 +127,7 @@ class NodePlan:
                 late = late or way
             else:
                 first.append(way)
-                touched = name
+                late, touched = late or clash(moves, way), name
         request = self._request(move, step.classes[slot].obstacle, late, tuple(first))
         return replace(request, touched=touched) if first else request
 
