@@ -17,7 +17,8 @@ def because(task: Task, want: Want, purpose: Purpose = "run", borrower: str = ""
     if purpose == "release":
         return (f"it lets go for {borrower}",)
     if purpose == "retake":
-        return (f"it takes over again from {task.borrower}",)
+        lent = task.borrower
+        return (f"it takes over again from {lent}" if lent else "its member votes until it has left",)
     if task.last is None:
         return ("it is new",)
     if task.last.fingerprint == want.fingerprint:

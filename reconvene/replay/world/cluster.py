@@ -118,11 +118,11 @@ class SimCluster:
 
     def disrupt(self, box: Box, service: str | None) -> None:
         """Reconvene is about to stop this service, or with `None` to reboot the machine."""
-        if self._clock() <= self._seen_down.pop(box.name, -inf) + BLIND_SECONDS:
+        affected = [seat for seat in self.seats if seat.box is box and service in (None, seat.service)]
+        if not affected or self._clock() <= self._seen_down.pop(box.name, -inf) + BLIND_SECONDS:
             return
-        for seat in self.seats:
-            affected = seat.box is box and service in (None, seat.service)
-            if affected and self.has_majority() and not self.has_majority(without=seat):
+        for seat in affected:
+            if self.has_majority() and not self.has_majority(without=seat):
                 self._blame(f"{'stopping' if service else 'rebooting'} {box.name}", len(self.voters()))
 
     def _blame(self, cause: str, voters: int) -> None:
