@@ -34,7 +34,7 @@ LOOK_GAP_SECONDS = 0.02
 FOLLOW_UP_SECONDS = 0.02
 """The survey that follows the issuing of attempts seldom finds more, so it waits for a result to share."""
 LONGEST_REST_SECONDS = 0.25
-"""A survey visits every node. A rest as long as it took leaves half the time for listening and sending."""
+"""A survey may visit every node. A rest as long as it took leaves half the time for listening and sending."""
 
 log = logging.getLogger("reconvene")
 
