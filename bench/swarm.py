@@ -21,10 +21,10 @@ import anyio
 import reconvene
 from reconvene.adapters.cipher import AeadCipher
 from reconvene.adapters.journal import MemoryJournal
-from reconvene.adapters.mqtt import MqttTransport
+from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.adapters.sources import SystemSources
 from reconvene.domain.wire import Token
-from reconvene.reconciler.agent import AgentLoop
+from reconvene.reconciler.agent.loop import AgentLoop
 from reconvene.reconciler.ports import Host
 
 STARTS_PER_SECOND = 1_000

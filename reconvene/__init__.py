@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from reconvene.api.files import load, schema, validate
     from reconvene.api.fleet import Fleet, open
     from reconvene.api.local import LocalFleet, up
-    from reconvene.api.rehearsal import RealReport, Unsafe, replay_real
     from reconvene.api.replay import read_log, replay_chaos, replay_log, replay_stack
     from reconvene.domain.errors import (
         ConfirmationError,
@@ -71,14 +70,15 @@ if TYPE_CHECKING:
         Verification,
         Why,
     )
-    from reconvene.reconciler.agent.site import Invocation
+    from reconvene.reconciler.agent.context import Invocation
     from reconvene.reconciler.ports import QuorumDriver
+    from reconvene.rehearsal import RealReport, Unsafe, replay_real
     from reconvene.replay.report import ReplayReport, Violation
 
 _MODULES = {
     "api.dashboard": "dashboard",
     "replay.report": "ReplayReport Violation",
-    "api.rehearsal": "RealReport Unsafe replay_real",
+    "rehearsal": "RealReport Unsafe replay_real",
     "api.replay": "read_log replay_chaos replay_log replay_stack",
     "api.local": "LocalFleet up",
     "api.backup": "restore",
@@ -94,7 +94,7 @@ _MODULES = {
     "WaitForSignal",
     "domain.views": "Applied Cause DownService Explanation FileDiff FleetStatus NodeStatus OpenAttempt Outage Plan "
     "PlannedTasks Refused ServiceCount StackStatus StepStatus TaskStatus Verification Why",
-    "reconciler.agent.site": "Invocation",
+    "reconciler.agent.context": "Invocation",
     "reconciler.ports": "QuorumDriver",
 }
 

@@ -13,7 +13,8 @@ from collections.abc import Collection
 
 from reconvene.adapters.stackfile import read_stack
 from reconvene.domain.spec import Stack
-from reconvene.replay import ReplayReport, Violation, chaos, replay_log, replay_stack
+from reconvene.replay import ReplayReport, Violation, replay_log, replay_stack
+from reconvene.replay import replay_chaos as chaos
 
 __all__ = ["ReplayReport", "Violation", "assert_recovers", "chaos", "replay_log", "replay_stack"]
 
@@ -40,6 +41,6 @@ def assert_recovers(
         raise AssertionError(str(report))
     if held := [step for step in report.held if step.partition("/")[2] not in may_hold]:
         raise AssertionError(f"a power cut can leave {', '.join(held)} held for an operator\n{report}")
-    if chaos_runs and not (storms := chaos(stack, runs=chaos_runs, seed=seed, jobs=jobs)).ok:
-        raise AssertionError(str(storms))
+    if chaos_runs and not (runs := chaos(stack, runs=chaos_runs, seed=seed, jobs=jobs)).ok:
+        raise AssertionError(str(runs))
     return report

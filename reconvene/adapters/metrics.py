@@ -18,8 +18,8 @@ from reconvene.domain.limits import KIB
 from reconvene.domain.version import VERSION
 from reconvene.domain.views import StackState, TaskState
 from reconvene.projections.planner.survey import survey
-from reconvene.projections.status import node_status, stack_status
-from reconvene.reconciler.controller import ControllerLoop
+from reconvene.projections.views.status import node_status, stack_status
+from reconvene.reconciler.controller.loop import ControllerLoop
 from reconvene.reconciler.ports import Store
 
 REQUEST_BYTES = 16 * KIB

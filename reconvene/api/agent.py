@@ -7,17 +7,18 @@ from pathlib import Path
 
 from reconvene.adapters.cipher import AeadCipher
 from reconvene.adapters.etcd import EtcdDriver
-from reconvene.adapters.host import leave_signal, open_host
+from reconvene.adapters.host import open_host
 from reconvene.adapters.host.layout import Layout
+from reconvene.adapters.host.mailbox import leave_signal
 from reconvene.adapters.journal import open_journal
-from reconvene.adapters.mqtt import MqttTransport
+from reconvene.adapters.local.confinement import confined
+from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.adapters.sources import SystemSources
-from reconvene.api.confinement import confined
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.wire import Token
 from reconvene.domain.work import make_signal
-from reconvene.reconciler.agent import AgentLoop
-from reconvene.reconciler.agent.site import Handler
+from reconvene.reconciler.agent.context import Handler
+from reconvene.reconciler.agent.loop import AgentLoop
 from reconvene.reconciler.ports import QuorumDriver
 
 

@@ -12,7 +12,7 @@ from reconvene.adapters.home import Home
 from reconvene.adapters.sources import SystemSources
 from reconvene.adapters.store import backups, copy_log, open_store, sqlite_files
 from reconvene.adapters.store.log import TURN_WAIT_SECONDS
-from reconvene.api.fleet import whoami
+from reconvene.api.actor import whoami
 from reconvene.domain import events as e
 from reconvene.domain.errors import FormatError, InputError, RejectedError
 from reconvene.domain.wire import fleet_id

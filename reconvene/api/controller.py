@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack, suppress
 import anyio
 
 from reconvene.adapters.cipher import AeadCipher
-from reconvene.adapters.mqtt import MqttTransport
+from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.adapters.sources import SystemSources
 from reconvene.api.addresses import host_and_port
 from reconvene.api.fleet import Fleet
 from reconvene.domain.errors import InputError, StoreError
-from reconvene.reconciler.controller import ControllerLoop
+from reconvene.reconciler.controller.loop import ControllerLoop
 from reconvene.reconciler.ports import Transport
 
 DEFAULT_LISTEN = "127.0.0.1:1883"
@@ -65,7 +65,7 @@ class Controller:
 
     async def _start_broker(self, stack: AsyncExitStack, standby: bool) -> Transport:
         """A standby waits for the port, which may be the leader's."""
-        from reconvene.adapters.broker import embedded_broker
+        from reconvene.adapters.mqtt.broker import embedded_broker
 
         give_up = anyio.current_time() + standby * _HANDOVER_SECONDS
         while True:

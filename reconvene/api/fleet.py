@@ -1,8 +1,6 @@
 """A fleet's log, and the commands that are appended to it. All of them work while no controller runs."""
 
-import getpass
 import os
-import socket
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -12,6 +10,8 @@ from reconvene.adapters.cipher import AeadCipher
 from reconvene.adapters.home import Home
 from reconvene.adapters.sources import SystemSources
 from reconvene.adapters.store import open_store
+from reconvene.api.actor import whoami
+from reconvene.api.backup import back_up
 from reconvene.api.reader import Reader
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
@@ -21,9 +21,9 @@ from reconvene.domain.work import make_signal
 from reconvene.projections.state import State
 from reconvene.reconciler.commands import apply, nodes, secrets, steer
 from reconvene.reconciler.commands.lookup import node_named
-from reconvene.reconciler.facts import judge_signal
 from reconvene.reconciler.ledger import Decider, Ledger
 from reconvene.reconciler.ports import Store
+from reconvene.reconciler.reports import judge_signal
 
 
 class Fleet(Reader):
@@ -176,8 +176,6 @@ class Fleet(Reader):
 
     async def backup(self, path: str | os.PathLike[str]) -> int:
         """Write the log and the fleet's key to a new file, while the fleet runs. Returns the last position."""
-        from reconvene.api.backup import back_up
-
         return await back_up(self._store, self._key(), Path(path))
 
     async def _command(self, decide: Decider) -> Sequence[e.Event]:
@@ -247,11 +245,3 @@ async def open(
         if not (first and isinstance(first[0], e.FleetCreated)):
             raise InputError("the log holds no fleet yet; `reconvene init` creates one")
         yield Fleet(place, log, ledger, first[0].fleet)
-
-
-def whoami() -> str:
-    try:
-        user = os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):
-        user = str(os.getuid())
-    return f"{user}@{socket.gethostname()}"

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import anyio
 
-from reconvene.adapters.broker import embedded_broker
 from reconvene.adapters.home import Home
+from reconvene.adapters.local.confinement import trespass
+from reconvene.adapters.mqtt.broker import embedded_broker
 from reconvene.api import fleet as fleets
-from reconvene.api.children import LOCAL_NODES, warm_agents
-from reconvene.api.confinement import trespass
 from reconvene.api.controller import Controller
+from reconvene.api.local_agents import LOCAL_NODES, warm_agents
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
 from reconvene.domain.spec import Stack
 from reconvene.domain.views import Applied

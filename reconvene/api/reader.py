@@ -22,8 +22,8 @@ from reconvene.domain.messages import Output
 from reconvene.domain.work import TRUNCATED
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
-from reconvene.projections.status import node_status, stack_status
-from reconvene.projections.why import explanations
+from reconvene.projections.views.status import node_status, stack_status
+from reconvene.projections.views.why import explanations
 from reconvene.reconciler.commands.lookup import check_step, node_named, stack_named
 from reconvene.reconciler.commands.steer import locate
 from reconvene.reconciler.history import events_after, state_at, verify

@@ -76,7 +76,7 @@ async def replay_chaos(
     stack: Stack, *, runs: int | None = None, seed: int = 0, jobs: int = 1, progress: Progress | None = None
 ) -> ReplayReport:
     """Simulate a rollout under random faults and commands, once for each seed from `seed` up."""
-    chaos = partial(replay.chaos, stack, seed=seed, jobs=jobs)
+    chaos = partial(replay.replay_chaos, stack, seed=seed, jobs=jobs)
     return await _beside(chaos if runs is None else partial(chaos, runs=runs), progress)
 
 

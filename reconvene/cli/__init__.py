@@ -1,21 +1,5 @@
 """The `reconvene` command. Each subcommand is a thin call of the async API, imported only once it runs."""
 
-import io
-import sys
-from collections.abc import Sequence
+from reconvene.cli.entry import main
 
-
-def main(args: Sequence[str] | None = None) -> None:
-    """Run one command, and exit with its code."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    try:
-        from reconvene.cli.lean import run_if_lean
-
-        run_if_lean(sys.argv[1:] if args is None else args)
-        from reconvene.cli.app import build
-
-        build()(args, prog_name="reconvene")
-    except KeyboardInterrupt:
-        sys.exit(130)
+__all__ = ["main"]

@@ -56,13 +56,13 @@ def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
 
 
 def variables(given: Iterable[str] | None) -> dict[str, Any]:
-    from reconvene.adapters.stackfile import scalar
+    from reconvene.adapters.documents.scalars import scalar
 
     return {name: scalar(value) for name, value in pairs("--var", given).items()}
 
 
 def seconds(timeout: str | None) -> float | None:
-    from reconvene.adapters.stackfile import duration
+    from reconvene.adapters.documents.scalars import duration
 
     try:
         return None if timeout is None else duration(timeout)

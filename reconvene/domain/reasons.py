@@ -14,7 +14,7 @@ from typing import Literal
 from reconvene.domain.spec import Value
 
 Stance = Literal["passing", "outside", "behind", "excused", "failed"]
-Link = tuple[str, str, str | None]
+TaskRef = tuple[str, str, str | None]
 """A stack, a step, and a slot of it if only that one matters."""
 
 _RESOLVE = "reconvene resolve {stack} {step} {node} --done|--again"
@@ -172,7 +172,7 @@ class Reason(Value, frozen=True):
     stance: Stance
     text: str
     remedy: str = ""
-    on: Link | None = None
+    on: TaskRef | None = None
 
 
 class _KeepMissing(dict[str, object]):
@@ -180,6 +180,6 @@ class _KeepMissing(dict[str, object]):
         return f"{{{name}}}"
 
 
-def reason(kind: str, on: Link | None = None, stance: Stance | None = None, **facts: object) -> Reason:
+def reason(kind: str, on: TaskRef | None = None, stance: Stance | None = None, **facts: object) -> Reason:
     usual, text, remedy = KINDS[kind]
     return Reason(kind, stance or usual, text.format_map(facts), remedy.format_map(_KeepMissing(facts)), on)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from reconvene.domain.events import ONCE
 from reconvene.domain.features import lacking
 from reconvene.domain.messages import Keep, Order
-from reconvene.projections.render.want import upkeep, work_of
+from reconvene.projections.render.want import fitting_step, work_of
 from reconvene.projections.state import State
 
 
@@ -45,7 +45,7 @@ def keeps(state: State, node: str) -> tuple[Keep, ...]:
         for name, tasks in stack.tasks.items():
             task = tasks.get(node) or tasks.get(ONCE)
             if task and task.fingerprint and not (task.open or task.borrower) and task.last:
-                last, step = task.watcher or task.last, upkeep(stack, name, task.last)
+                last, step = task.watcher or task.last, fitting_step(stack, name, task.last)
                 if last.node == node and (last.holds or step.check):
                     found.append(
                         Keep(last.stack, last.step, last.attempt, step.check, step.check_every, task.soaking)

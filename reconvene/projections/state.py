@@ -83,7 +83,7 @@ class Task(Value, frozen=True):
     purpose: Purpose = "run"
     failure: Result | None = None
     failures: int = 0
-    resting: bool = False
+    backing_off: bool = False
     """The back-off after the failure has not run out."""
     hold: Literal["", "interrupted", "damaged", "drift"] = ""
     allowed: bool = False

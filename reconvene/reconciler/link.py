@@ -21,7 +21,7 @@ ABSTAIN_SECONDS = 3600.0
 log = logging.getLogger("reconvene")
 
 
-class Link:
+class BrokerLink:
     """`connected` is called at each connection, and `deliver` for each message. Neither may block.
 
     Without an agent's `access`, it is the controller's link.

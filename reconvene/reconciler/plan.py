@@ -11,8 +11,8 @@ from reconvene.domain.work import Steer
 from reconvene.projections.causes import because
 from reconvene.projections.inheritance import with_inheritance
 from reconvene.projections.planner.survey import Survey
-from reconvene.projections.planner.verdicts import Forget, Start, Stop
 from reconvene.projections.state import State, TaskKey
+from reconvene.projections.verdicts import Forget, Start, Stop
 
 STARTS_PER_COMMIT = 500
 """Keeps each commit short, so that commands and reports are never kept waiting."""

@@ -1,10 +1,10 @@
 """The production controller and agents, run in virtual time over simulated ports, with faults and invariants."""
 
+from reconvene.replay.chaos.runs import replay_chaos
 from reconvene.replay.history import replay_log
 from reconvene.replay.report import InvariantError, ReplayReport, Violation
 from reconvene.replay.rig import BROKER, CONTROLLER
 from reconvene.replay.scenario import Simulation
-from reconvene.replay.storms import chaos
 from reconvene.replay.sweeps import replay_stack, sweep
 from reconvene.replay.world.host import Act
 
@@ -16,7 +16,7 @@ __all__ = [
     "ReplayReport",
     "Simulation",
     "Violation",
-    "chaos",
+    "replay_chaos",
     "replay_log",
     "replay_stack",
     "sweep",

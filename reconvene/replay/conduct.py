@@ -12,7 +12,7 @@ from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import Call, File, Service
 from reconvene.domain.values import unpack
 from reconvene.domain.work import Job, Work
-from reconvene.reconciler.agent.site import Handler, Invocation
+from reconvene.reconciler.agent.context import Handler, Invocation
 from reconvene.reconciler.ports import Context
 from reconvene.replay.invariants.chronicle import LOOKING, Chronicle, Fail, Key
 from reconvene.replay.invariants.judge import Judge

@@ -18,8 +18,8 @@ from reconvene.projections.assignment import orders
 from reconvene.projections.fold import fold, fold_all
 from reconvene.projections.render.want import work_of
 from reconvene.projections.state import State, Task
-from reconvene.reconciler.agent.records import Cursor, Identity, Installed, Running, Table
-from reconvene.reconciler.agent.site import task_name
+from reconvene.reconciler.agent.context import task_name
+from reconvene.reconciler.agent.records import Cursor, Identity, Installed, Supervised, Table
 from reconvene.replay.conduct import Rule
 from reconvene.replay.cuts import TIMINGS, sample
 from reconvene.replay.invariants.chronicle import key_of
@@ -193,7 +193,7 @@ class _Journal:
         for action in work.actions if running else ():
             if isinstance(action, Service):
                 self._put(
-                    "service", action.name, Running(action, name, env, work.user, secrets, issued.position)
+                    "service", action.name, Supervised(action, name, env, work.user, secrets, issued.position)
                 )
 
 

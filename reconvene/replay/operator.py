@@ -8,11 +8,11 @@ from reconvene.domain.errors import Error, InputError, RejectedError, StoreError
 from reconvene.domain.views import FINAL
 from reconvene.domain.wire import sealing_key
 from reconvene.domain.work import Signal
-from reconvene.projections.planner.verdicts import Done, Held, Verdict, reason_of
 from reconvene.projections.state import State, TaskKey
+from reconvene.projections.verdicts import Done, Held, Verdict, reason_of
 from reconvene.reconciler.commands import steer
-from reconvene.reconciler.facts import judge_signal
 from reconvene.reconciler.ledger import Decider, Ledger
+from reconvene.reconciler.reports import judge_signal
 from reconvene.replay.rig import BROKER, CIPHER, CONTROLLER, FLEET_KEY, OPERATOR, Rig
 from reconvene.replay.world.process import Process
 from reconvene.replay.world.store import SimStore

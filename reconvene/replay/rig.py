@@ -12,8 +12,8 @@ from reconvene.domain.wire import Token
 from reconvene.projections.fold import fold, fold_all
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
-from reconvene.reconciler.agent import AgentLoop
-from reconvene.reconciler.controller import ControllerLoop
+from reconvene.reconciler.agent.loop import AgentLoop
+from reconvene.reconciler.controller.loop import ControllerLoop
 from reconvene.replay.conduct import Conduct, EveryName
 from reconvene.replay.invariants.chronicle import Chronicle
 from reconvene.replay.invariants.judge import Judge

@@ -38,7 +38,7 @@ from reconvene.domain.spec import Node, Stack
 from reconvene.domain.views import FINAL, NodeStatus, StackStatus, TaskStatus
 from reconvene.domain.wire import fleet_id
 from reconvene.domain.work import Signal, Work
-from reconvene.projections.status import node_status, stack_status
+from reconvene.projections.views.status import node_status, stack_status
 from reconvene.reconciler.commands import apply, nodes, steer
 from reconvene.reconciler.ledger import stamped
 from reconvene.replay.operator import Operator

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from reconvene.adapters.etcd import EtcdDriver
-from reconvene.adapters.mqtt import MqttTransport
+from reconvene.adapters.mqtt.client import MqttTransport
 from tests.support import programs
 from tests.support.certificates import Pair
 from tests.support.etcd import Etcd

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 import reconvene
-from reconvene.adapters.broker import embedded_broker
+from reconvene.adapters.mqtt.broker import embedded_broker
 
 
 async def rolled_out(folder, **handlers):

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from reconvene.api.rehearsal import RealReport, Unsafe
 from reconvene.cli import lean
 from reconvene.cli.app import build
 from reconvene.domain import views
+from reconvene.rehearsal import RealReport, Unsafe
 from reconvene.replay.report import ReplayReport, Violation
 
 MANUAL = (Path(__file__).parents[2] / "docs/cli.md").read_text()

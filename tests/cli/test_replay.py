@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 import reconvene.replay
-from reconvene.api.rehearsal.folders import Entry, differences
+from reconvene.rehearsal.folders import Entry, differences
 
 ONE = "{a: {groups: [web]}}"
 

@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 import anyio
 import pytest
 
-from reconvene.adapters.broker import embedded_broker
-from reconvene.adapters.mqtt import MqttTransport
+from reconvene.adapters.mqtt.broker import embedded_broker
+from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.domain.errors import LinkError
 from reconvene.domain.limits import MESSAGE_BYTES
 from reconvene.replay.world.network import SimBroker, SimTransport

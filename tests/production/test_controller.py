@@ -110,7 +110,7 @@ def test_sigterm_stops_cleanly_and_a_standby_inherits_the_brokers_port(fleet):
 
 @pytest.mark.parametrize(("host", "warns"), [("0.0.0.0", True), ("127.0.0.1", False), ("localhost", False)])
 async def test_a_broker_beyond_loopback_is_warned_of(tmp_path, monkeypatch, caplog, host, warns):
-    from reconvene.adapters import broker
+    from reconvene.adapters.mqtt import broker
 
     real = broker.embedded_broker
     monkeypatch.setattr(broker, "embedded_broker", lambda *_: real("127.0.0.1", 0))

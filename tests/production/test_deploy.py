@@ -8,8 +8,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from reconvene.adapters.broker import PACKET_BYTES
-from reconvene.adapters.mqtt import MqttTransport
+from reconvene.adapters.mqtt.broker import PACKET_BYTES
+from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.domain.errors import InputError, LinkError
 from reconvene.domain.limits import MESSAGE_BYTES
 from reconvene.domain.names import check_name

@@ -22,14 +22,14 @@ from reconvene.reconciler.ledger import stamped
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
 ELSEWHERE = [
-    "adapters.broker",
+    "adapters.mqtt.broker",
     "adapters.inventory.ini",
-    "adapters.mqtt",
-    "adapters.stackfile.tree",
+    "adapters.mqtt.client",
+    "adapters.documents.tree",
     "projections.render.budget",
     "projections.render.sandbox",
     "reconciler.controller.peer",
-    "reconciler.facts",
+    "reconciler.reports",
 ]
 CAPS = """
 import resource

@@ -7,8 +7,8 @@ import pytest
 
 from reconvene.adapters.stackfile import read_stack
 from reconvene.domain import events as e
-from reconvene.replay import Simulation, chaos
-from reconvene.replay.storms import storm
+from reconvene.replay import Simulation, replay_chaos
+from reconvene.replay.chaos.runs import chaos_run
 from tests.support.etcd_stack import EXAMPLE
 from tests.support.soak import SOAK
 
@@ -16,12 +16,12 @@ TRACE = """
 import hashlib, sys
 from reconvene.adapters.stackfile import read_stack
 from reconvene.replay import Simulation
-from reconvene.replay.storms import storm
+from reconvene.replay.chaos.runs import chaos_run
 ballast = [object() for _ in range(int(sys.argv[1]))]
 for file in sys.argv[2:]:
     for seed in range(2):
         with Simulation(seed) as sim:
-            storm(sim, read_stack(file))
+            chaos_run(sim, read_stack(file))
             print(hashlib.sha256(repr((sim.events, sim.rig.wire.sent)).encode()).hexdigest())
 """
 
@@ -29,14 +29,14 @@ for file in sys.argv[2:]:
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("name", ["web", "shop", "cluster", "batch"])
 def test_chaos_breaks_no_invariant(stacks, name):
-    report = chaos(stacks[name], runs=500 if SOAK else 15)
+    report = replay_chaos(stacks[name], runs=500 if SOAK else 15)
     print(report)
     assert report.ok and report.cuts == (500 if SOAK else 15), str(report)
 
 
 @pytest.mark.timeout(3600)
 def test_the_etcd_example_breaks_no_invariant():
-    report = chaos(read_stack(EXAMPLE), runs=2000 if SOAK else 15)
+    report = replay_chaos(read_stack(EXAMPLE), runs=2000 if SOAK else 15)
     assert report.ok and report.cuts == (2000 if SOAK else 15), str(report)
 
 
@@ -49,7 +49,7 @@ def test_chaos_reaches_every_part_of_the_product(stacks):
     }
     for seed in range(100):
         with Simulation(seed) as sim:
-            storm(sim, stacks[("shop", "cluster")[seed % 2]])
+            chaos_run(sim, stacks[("shop", "cluster")[seed % 2]])
         seen.update(event.kind for event in sim.events)
         seen.update(event.purpose for event in sim.events if isinstance(event, e.AttemptIssued))
         seen.update(event.result.outcome for event in sim.events if isinstance(event, e.AttemptClosed))

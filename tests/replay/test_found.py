@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.spec import Node, Rollout, Run, Service, Stack, Step
-from reconvene.replay import Act, Simulation, storms
+from reconvene.replay import Act, Simulation
+from reconvene.replay.chaos import runs
 
 APP = Step(group="all", do=(Service("app", ("app",)),))
 OWNER = Stack("owner", {"app": APP}, {"n": Node()})
@@ -136,7 +137,7 @@ def test_drift_that_is_noticed_late_is_not_blamed_on_old_messages(sim):
     sim.apply(replace(OWNER, steps={"app": replace(APP, check="healthy", check_every=2.0)}))
     sim.settle()
     sim.drift("owner", "app", "n")
-    storms._echo(sim)
+    runs._echo(sim)
     assert any(isinstance(event, e.DriftDetected) for event in sim.events)
 
 

@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain.spec import Node, Run, Stack, Step
 from reconvene.projections.fold import fold
-from reconvene.projections.planner import barriers, budgets, engine, requests, rollouts, steps
-from reconvene.projections.quorum import guards
+from reconvene.projections.planner import barriers, budgets, engine, guards, requests, rollouts, steps
 from reconvene.projections.render import cache
-from reconvene.reconciler import facts, ledger
-from reconvene.reconciler.agent import Session, actions, clusters, voice
+from reconvene.reconciler import ledger, reports
+from reconvene.reconciler.agent import actions, clusters, reporter
+from reconvene.reconciler.agent.loop import Session
 from reconvene.reconciler.controller import exchange
-from reconvene.replay import Act, InvariantError, Simulation, chaos, replay_stack
+from reconvene.replay import Act, InvariantError, Simulation, replay_chaos, replay_stack
 from reconvene.replay.world import store
 
 SMALL = Stack("small", {"a": Step(group="all", do=(Run("a"), Run("b")))}, {"n": Node()})
@@ -79,7 +79,7 @@ def test_success_before_the_flush_breaks_invariant_5(monkeypatch):
 
 
 def test_counting_a_result_for_another_attempt_breaks_invariant_6(monkeypatch):
-    news = facts._news
+    news = reports._news
 
     def unfenced(state, node, report):
         for current in state.open_on(node):
@@ -96,7 +96,7 @@ def test_counting_a_result_for_another_attempt_breaks_invariant_6(monkeypatch):
         sim.resolve("small", "a", "n", done=False)
         sim.heal()
 
-    monkeypatch.setattr(facts, "_news", unfenced)
+    monkeypatch.setattr(reports, "_news", unfenced)
     assert broken_by(story) == 6
 
 
@@ -122,7 +122,7 @@ def test_taking_a_repeated_order_for_a_new_one_breaks_invariant_4(monkeypatch):
 
 def test_an_exceeded_batch_breaks_invariant_3_and_prints_the_command_that_repeats_it(monkeypatch, stacks):
     monkeypatch.setattr(steps.PlannedStep, "batch", 2)
-    (violation,) = chaos(stacks["web"], runs=1, seed=3).violations
+    (violation,) = replay_chaos(stacks["web"], runs=1, seed=3).violations
     assert violation.invariant == 3 and "beyond a batch of 1" in violation.text
     assert shlex.split(violation.command)[3:] == [
         stacks["web"].origin.file,
@@ -154,7 +154,7 @@ def test_a_forgotten_resend_breaks_invariant_10(monkeypatch):
         sim.run(1)
         sim.heal()
 
-    monkeypatch.setattr(voice.Speaker, "keep_reporting", only_once)
+    monkeypatch.setattr(reporter.Reporter, "keep_reporting", only_once)
     assignment = exchange.Exchange._assignment
     monkeypatch.setattr(exchange.Exchange, "_assignment", lambda *each: replace(assignment(*each), heard=0))
     assert broken_by(story) == 10

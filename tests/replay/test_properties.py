@@ -15,7 +15,7 @@ from reconvene.projections.fold import fold, fold_all
 from reconvene.projections.planner.survey import survey
 from reconvene.projections.state import State
 from reconvene.replay import Simulation
-from reconvene.replay.storms import storm
+from reconvene.replay.chaos.runs import chaos_run
 
 patient = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), max_examples=40)
 FLOATS = st.floats(allow_nan=False, allow_infinity=False)
@@ -54,7 +54,7 @@ def test_an_event_comes_back_from_the_store_and_from_its_printed_form_unchanged(
 @cache
 def log_of(file, seed):
     with Simulation(seed) as sim:
-        storm(sim, read_stack(file))
+        chaos_run(sim, read_stack(file))
         return sim.events
 
 

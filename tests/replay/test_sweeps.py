@@ -9,7 +9,7 @@ from reconvene.adapters import workers
 from reconvene.domain import events as e
 from reconvene.domain.errors import FormatError, InputError
 from reconvene.domain.spec import Node, Rollout, Run, Stack, Step
-from reconvene.replay import Simulation, chaos, replay_log, replay_stack, sweep
+from reconvene.replay import Simulation, replay_chaos, replay_log, replay_stack, sweep
 from reconvene.replay.cuts import sample
 from reconvene.testing import assert_recovers
 from tests.support.soak import SOAK, SOAK_CUTS
@@ -55,7 +55,7 @@ def test_several_processes_report_what_one_does(monkeypatch):
     events = history(lambda sim: sim.apply(ONE))
     for replay in (
         partial(replay_stack, ONE, cuts=30),
-        partial(chaos, ONE, runs=4),
+        partial(replay_chaos, ONE, runs=4),
         partial(replay_log, events),
     ):
         assert replay(jobs=2) == replay(jobs=1)
@@ -115,7 +115,7 @@ def test_a_history_with_a_gap_is_refused():
 
 def test_a_violation_in_a_history_names_its_file(monkeypatch):
     events = history(lambda sim: sim.apply(ONE))
-    monkeypatch.setattr("reconvene.reconciler.controller.plan", lambda *_: [])
+    monkeypatch.setattr("reconvene.reconciler.controller.loop.plan", lambda *_: [])
     violation = replay_log(events, file="my log.db").violations[0]
     words = shlex.split(violation.command)
     assert words[:6] == ["reconvene", "replay", "my log.db", "--cuts", "1", "--seed"]

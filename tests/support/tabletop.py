@@ -20,12 +20,12 @@ from reconvene.projections.fold import fold
 from reconvene.projections.planner.survey import Cache, survey
 from reconvene.projections.render.want import work_of
 from reconvene.projections.state import State
-from reconvene.projections.status import stack_status
-from reconvene.projections.why import explanations
+from reconvene.projections.views.status import stack_status
+from reconvene.projections.views.why import explanations
 from reconvene.reconciler.commands import apply
-from reconvene.reconciler.facts import facts
 from reconvene.reconciler.ledger import stamped
 from reconvene.reconciler.plan import plan
+from reconvene.reconciler.reports import facts
 
 
 def read(text, **vars):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from reconvene.adapters.documents.syntax import parse, vault_error
+from reconvene.adapters.documents.text import read_text
 from reconvene.adapters.inventory.values import variables
-from reconvene.adapters.stackfile.syntax import parse, vault_error
-from reconvene.adapters.stackfile.text import read_text
 from reconvene.domain.errors import InputError
 
 YAML_SUFFIXES = (".yml", ".yaml", ".json")

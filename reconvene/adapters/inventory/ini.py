@@ -3,10 +3,10 @@
 import re
 import shlex
 
+from reconvene.adapters.documents.scalars import quoted
+from reconvene.adapters.inventory.listing import Listing
 from reconvene.adapters.inventory.patterns import expand
-from reconvene.adapters.inventory.roster import Roster
 from reconvene.adapters.inventory.values import from_ini
-from reconvene.adapters.stackfile.scalars import quoted
 from reconvene.domain.errors import InputError, unknown
 from reconvene.domain.limits import KIB
 
@@ -17,9 +17,9 @@ _CHILD = re.compile(r"([^:\]\s#]+)\s*(?:#.*|\s;.*)?")
 _KINDS = ("hosts", "vars", "children")
 
 
-def read_ini(text: str, file: str, roster: Roster) -> None:
+def read_ini(text: str, file: str, listing: Listing) -> None:
     group, kind = "ungrouped", "hosts"
-    declared = set(roster.groups)
+    declared = set(listing.groups)
     mentioned: dict[str, int] = {}
     for number, raw in enumerate(text.split("\n"), 1):
         line = raw.strip()
@@ -30,18 +30,18 @@ def read_ini(text: str, file: str, roster: Roster) -> None:
                 raise InputError(f"this line is longer than the limit of {LINE_CHARS:,} characters")
             if section := _section(line):
                 group, kind = section
-                roster.add_group(group)
+                listing.add_group(group)
                 mentioned.setdefault(group, number)
                 if kind != "vars":
                     declared.add(group)
             elif kind == "hosts":
-                _host(line, group, roster)
+                _host(line, group, listing)
             elif kind == "vars":
                 name, value = _assignment(line)
-                roster.set_variable(group, name.strip(), from_ini(value.strip()))
+                listing.set_variable(group, name.strip(), from_ini(value.strip()))
             elif child := _CHILD.fullmatch(line):
                 mentioned.setdefault(child[1], number)
-                roster.add_child(group, child[1], file, number)
+                listing.add_child(group, child[1], file, number)
             else:
                 raise InputError(f"expected the name of a group, not {quoted(line)}")
         except InputError as error:
@@ -64,7 +64,7 @@ def _section(line: str) -> tuple[str, str] | None:
     return None
 
 
-def _host(line: str, group: str, roster: Roster) -> None:
+def _host(line: str, group: str, listing: Listing) -> None:
     try:
         pattern, *words = (
             shlex.split(line, comments=True) if re.search(r"""["'\\#]""", line) else line.split()
@@ -78,7 +78,7 @@ def _host(line: str, group: str, roster: Roster) -> None:
     if pattern == "---" or (pattern.endswith(":") and not pattern.endswith("::")):
         raise InputError(f"expected a host, not {quoted(pattern)}; if this file is YAML, name it *.yml")
     variables = {name: from_ini(value) for name, value in map(_assignment, words)}
-    roster.add_hosts(*expand(pattern), group, variables)
+    listing.add_hosts(*expand(pattern), group, variables)
 
 
 def _assignment(text: str) -> tuple[str, str]:

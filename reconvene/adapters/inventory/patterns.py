@@ -6,7 +6,7 @@ from itertools import product
 from math import prod
 from string import ascii_letters
 
-from reconvene.adapters.stackfile.scalars import quoted
+from reconvene.adapters.documents.scalars import quoted
 from reconvene.domain.errors import InputError
 from reconvene.domain.limits import NAME_BYTES, NODES
 

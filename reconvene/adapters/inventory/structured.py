@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from reconvene.adapters.documents.syntax import parse
+from reconvene.adapters.documents.tree import Item, Scalar, Sequence, Table, is_null
+from reconvene.adapters.inventory.listing import Listing
 from reconvene.adapters.inventory.patterns import expand
-from reconvene.adapters.inventory.roster import Roster
 from reconvene.adapters.inventory.values import variables
-from reconvene.adapters.stackfile.syntax import parse
-from reconvene.adapters.stackfile.tree import Item, Scalar, Sequence, Table, is_null
 from reconvene.domain.errors import InputError, unknown
 
 _KEYS = ("hosts", "vars", "children")
 
 
-def read_structured(text: str, file: str, roster: Roster) -> None:
+def read_structured(text: str, file: str, listing: Listing) -> None:
     root = parse(text, file)
     if is_null(root):
         return
@@ -26,12 +26,12 @@ def read_structured(text: str, file: str, roster: Roster) -> None:
         )
     for name, group in root.items.items():
         if name != "_meta" and not _holds_anchors(name, group):
-            _group(name, group, file, roster)
+            _group(name, group, file, listing)
     if isinstance(meta := root.items.get("_meta"), Table) and "hostvars" in meta.items:
         for name, line, item in _entries(meta.items["hostvars"]):
-            if name in roster.hosts:
+            if name in listing.hosts:
                 with _on(line):
-                    roster.add_hosts([name], None, "all", variables(item))
+                    listing.add_hosts([name], None, "all", variables(item))
 
 
 def _holds_anchors(name: str, item: Item) -> bool:
@@ -39,22 +39,22 @@ def _holds_anchors(name: str, item: Item) -> bool:
     return name.startswith(("x-", ".", "_")) and not is_group
 
 
-def _group(name: str, item: Item, file: str, roster: Roster) -> None:
-    roster.add_group(name)
+def _group(name: str, item: Item, file: str, listing: Listing) -> None:
+    listing.add_group(name)
     if isinstance(item, Sequence):
-        _hosts(item, name, roster)
+        _hosts(item, name, listing)
     elif isinstance(item, Table):
         for key, value in item.items.items():
             if key == "hosts":
-                _hosts(value, name, roster)
+                _hosts(value, name, listing)
             elif key == "vars":
                 with _on(item.lines[key]):
                     for variable, data in variables(value).items():
-                        roster.set_variable(name, variable, data)
+                        listing.set_variable(name, variable, data)
             elif key == "children":
                 for child, line, body in _entries(value):
-                    roster.add_child(name, child, file, line)
-                    _group(child, body, file, roster)
+                    listing.add_child(name, child, file, line)
+                    _group(child, body, file, listing)
             else:
                 cause = unknown("key", key, _KEYS).cause
                 raise InputError(f"in the group {name!r}: {cause}", line=item.lines[key])
@@ -62,12 +62,12 @@ def _group(name: str, item: Item, file: str, roster: Roster) -> None:
         raise InputError(f"the group {name!r} must be a mapping of hosts, vars and children", line=item.line)
 
 
-def _hosts(item: Item, group: str, roster: Roster) -> None:
+def _hosts(item: Item, group: str, listing: Listing) -> None:
     for pattern, line, body in _entries(item):
         with _on(line):
             if len(pattern.split()) > 1:
                 raise InputError("a host's name has no spaces; end each host with a colon, as in 'web-1:'")
-            roster.add_hosts(*expand(pattern), group, variables(body))
+            listing.add_hosts(*expand(pattern), group, variables(body))
 
 
 def _entries(item: Item) -> Iterator[tuple[str, int, Item]]:

@@ -6,9 +6,9 @@ import re
 import warnings
 from typing import Any
 
-from reconvene.adapters.stackfile.scalars import scalar
-from reconvene.adapters.stackfile.syntax import vault_error
-from reconvene.adapters.stackfile.tree import NULLS, TOO_DEEP, Item, Table, is_null, to_data
+from reconvene.adapters.documents.scalars import scalar
+from reconvene.adapters.documents.syntax import vault_error
+from reconvene.adapters.documents.tree import NULLS, TOO_DEEP, Item, Table, is_null, to_data
 from reconvene.domain.errors import InputError
 from reconvene.domain.limits import NESTING_LEVELS
 

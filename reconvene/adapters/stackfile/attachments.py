@@ -4,8 +4,8 @@ import os
 from base64 import b64encode
 from pathlib import Path
 
-from reconvene.adapters.stackfile.text import read_bytes, read_text
-from reconvene.adapters.stackfile.tree import EXPANDED_BYTES
+from reconvene.adapters.documents.text import read_bytes, read_text
+from reconvene.adapters.documents.tree import EXPANDED_BYTES
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.limits import MIB
 

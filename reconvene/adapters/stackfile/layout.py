@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from reconvene.adapters.stackfile import scalars
+from reconvene.adapters.documents import scalars
+from reconvene.adapters.documents.tree import Item, Scalar
 from reconvene.adapters.stackfile.descriptions import described
 from reconvene.adapters.stackfile.shapes import (
     DATA,
@@ -26,7 +27,6 @@ from reconvene.adapters.stackfile.shapes import (
     struct,
     then,
 )
-from reconvene.adapters.stackfile.tree import Item, Scalar
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.spec import (
     Action,
@@ -153,7 +153,8 @@ def stored_path(where: Where) -> Where:
     return (*where[:2], "do", *inner)
 
 
-def json_schema() -> Schema:
+def schema() -> Schema:
+    """The JSON Schema of stack files, for editors."""
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "Reconvene stack file",

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from reconvene.adapters.documents.syntax import parse
+from reconvene.adapters.documents.text import read_text
+from reconvene.adapters.documents.tree import Table, is_null
 from reconvene.adapters.inventory import read_inventory
 from reconvene.adapters.stackfile.attachments import Attachments
 from reconvene.adapters.stackfile.layout import IGNORED_KEYS, STACK_FILE, stored_path
 from reconvene.adapters.stackfile.shapes import Reading
-from reconvene.adapters.stackfile.syntax import parse
-from reconvene.adapters.stackfile.text import read_text
-from reconvene.adapters.stackfile.tree import Table, is_null
 from reconvene.domain.errors import InputError, unknown
 from reconvene.domain.spec import Group, Node, Origin, Stack
 from reconvene.domain.values import map_text
@@ -21,7 +22,9 @@ from reconvene.domain.values import map_text
 _VARIABLE = re.compile(r"""(?<![\w.])vars(?:(?:\[|\.get\()\s*["']([^"'\n]+)["']|\.(\w[\w-]*))""")
 
 
-def read(path: Path, overrides: Mapping[str, Any]) -> Stack:
+def read_stack(file: str | PathLike[str], vars: Mapping[str, Any] | None = None) -> Stack:
+    """The stack in a file, with `vars` laid over its own. Its shape is checked here, but not its meaning."""
+    path = Path(file)
     root = _root(path)
     reading = Reading(Attachments(path.parent))
     origin = Origin(str(path), reading.lines)
@@ -29,7 +32,7 @@ def read(path: Path, overrides: Mapping[str, Any]) -> Stack:
         values = STACK_FILE.read(root, (), reading)
         inventories = [reading.attachments.path(name) for name in values.pop("inventory", ())]
         stack = Stack(values.pop("stack"), **values, origin=origin)
-        stack = _with_overrides(_with_inventory(stack, inventories, reading), overrides)
+        stack = _with_overrides(_with_inventory(stack, inventories, reading), vars or {})
     except InputError as error:
         origin.locate(error)
         if error.file is None:

@@ -6,9 +6,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from msgspec import Struct, structs
 
-from reconvene.adapters.stackfile import scalars
+from reconvene.adapters.documents import scalars
+from reconvene.adapters.documents.tree import Item, Scalar, Sequence, Table, is_null, to_data
 from reconvene.adapters.stackfile.attachments import Attachments
-from reconvene.adapters.stackfile.tree import Item, Scalar, Sequence, Table, is_null, to_data
 from reconvene.domain.errors import InputError, Where, unknown
 
 Schema = dict[str, Any]

@@ -9,7 +9,7 @@ from reconvene.domain.errors import InputError
 from reconvene.projections.fold import fold
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
-from reconvene.projections.timeline import Timeline
+from reconvene.projections.views.timeline import Timeline
 from reconvene.reconciler.history import events_after, fold_until
 from reconvene.reconciler.ports import Store
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from reconvene.domain.views import StackState, TaskStatus
 from reconvene.projections.planner.survey import StackSurvey
 from reconvene.projections.state import State
-from reconvene.projections.status import stack_status
+from reconvene.projections.views.status import stack_status
 
 CELL_CHARS = 120
 CONCERNS = 4

@@ -14,9 +14,9 @@ from reconvene.domain.messages import Output
 from reconvene.domain.views import Cause, NodeStatus, StackState
 from reconvene.projections.planner.survey import Survey, survey
 from reconvene.projections.state import State, TaskKey
-from reconvene.projections.status import node_status, task_status
-from reconvene.projections.timeline import Chart
-from reconvene.projections.why import explanations
+from reconvene.projections.views.status import node_status, task_status
+from reconvene.projections.views.timeline import Chart
+from reconvene.projections.views.why import explanations
 from reconvene.reconciler.commands.lookup import stack_named
 from reconvene.reconciler.ledger import Ledger
 from reconvene.reconciler.notes import Loss, output_note

@@ -86,7 +86,7 @@ async def token(
     json: Json = False,
 ) -> None:
     """Print the token that a node's agent needs."""
-    from reconvene.api.tokens import token_folder, write_token
+    from reconvene.adapters.tokens import token_folder, write_token
 
     if every == (node is not None):
         raise InputError("give either the name of a node or --all")

@@ -54,8 +54,8 @@ async def replay(
     if jobs and real:
         raise InputError("--jobs does not go with --real, whose runs would share this machine's ports")
     async with until_stopped(finishes=True):
+        from reconvene import rehearsal
         from reconvene.adapters.workers import cores
-        from reconvene.api import rehearsal
         from reconvene.api import replay as simulated
         from reconvene.cli.display.replay import report_lines
         from reconvene.cli.progress import counting

@@ -38,7 +38,7 @@ async def controller(
     """Run the controller, or stand by while another leads."""
     log = start_logging(log_format, log_level)
     async with until_stopped(lifeline=lifeline):
-        from reconvene.adapters.mqtt import MqttTransport
+        from reconvene.adapters.mqtt.client import MqttTransport
         from reconvene.api.addresses import host_and_port
 
         if broker is not None and listen is not None:
@@ -73,7 +73,7 @@ async def agent(
     """Run a node's agent. Its scripts and services outlive it."""
     log = start_logging(log_format, log_level)
     async with until_stopped(lifeline=lifeline):
-        from reconvene.api.tokens import read_token
+        from reconvene.adapters.tokens import read_token
 
         if not (broker := broker or os.environ.get("RECONVENE_BROKER")):
             raise InputError("an agent needs --broker URL, or RECONVENE_BROKER")

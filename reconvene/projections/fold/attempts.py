@@ -143,7 +143,7 @@ def _after(task: Task, issued: e.AttemptIssued, result: Result, position: int) -
         purpose=issued.purpose,
         failure=result if failed or unknown else None,
         failures=(task.failures if same else 0) + 1 if failed else 0,
-        resting=failed,
+        backing_off=failed,
         hold="interrupted" if unknown else "",
         repairs=task.repairs if same else 0,
         soaking=succeeded and issued.trial and (issued.purpose == "run" or task.soaking),

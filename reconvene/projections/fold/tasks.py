@@ -22,7 +22,7 @@ def fold_task(state: State, event: e.TaskEvent) -> None:
             if event.lineage:
                 state.stacks[key.stack].tried_at = event.position
         case e.RetryDue():
-            task = replace(task, resting=False)
+            task = replace(task, backing_off=False)
         case e.RerunRequested():
             task = _again(task, "a rerun was requested")
         case e.TaskResolved(done=True):
@@ -74,7 +74,7 @@ def is_on_probation(state: State, key: TaskKey) -> bool:
 
 
 def unfailed(task: Task) -> Task:
-    return replace(task, failure=None, failures=0, resting=False, stuck="", crashed=False)
+    return replace(task, failure=None, failures=0, backing_off=False, stuck="", crashed=False)
 
 
 def _crashed(task: Task, why: str, output: str) -> Task:

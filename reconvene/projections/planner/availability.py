@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from reconvene.domain.reasons import Link, Reason, reason
+from reconvene.domain.reasons import Reason, TaskRef, reason
 from reconvene.projections.planner.barriers import Conflict
 from reconvene.projections.planner.demands import Claims, Repair
 from reconvene.projections.planner.steps import PlannedStep, Steps
@@ -37,7 +37,7 @@ class Availability:
             if len(busy) >= limit:
                 yield reason("disrupted", _link(busy), group=group, limit=limit)
 
-    def reserve(self, claims: Claims, node: str, link: Link) -> None:
+    def reserve(self, claims: Claims, node: str, link: TaskRef) -> None:
         for step, name in claims.downs:
             for kind in ("down", "missing"):
                 self._totals.reserve((kind, step, name), node, step.link(step.slot(node)))
@@ -95,6 +95,6 @@ class Availability:
             )
 
 
-def _link(holders: Mapping[str, Holding]) -> Link | None:
+def _link(holders: Mapping[str, Holding]) -> TaskRef | None:
     first = holders[min(holders)] if holders else ""
     return first if isinstance(first, tuple) else None

@@ -13,14 +13,14 @@ from msgspec import Struct
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.work import Guard
+from reconvene.projections.obstacles import stopped
 from reconvene.projections.planner.availability import Availability
 from reconvene.projections.planner.barriers import Barriers, Conflict
 from reconvene.projections.planner.demands import Demand, Need
-from reconvene.projections.planner.nodes import stopped
+from reconvene.projections.planner.guards import guards, is_founding
 from reconvene.projections.planner.rollouts import Rollouts
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.planner.totals import Totals
-from reconvene.projections.quorum.guards import guards, is_founding
 from reconvene.projections.quorum.planner import QuorumPlanner
 
 

@@ -5,11 +5,13 @@ from msgspec.structs import replace
 from reconvene.domain.events import ONCE, RetryDue
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.work import Result, tighter
-from reconvene.projections.planner.nodes import running, stopped
+from reconvene.projections.obstacles import running, stopped
 from reconvene.projections.planner.placement import place
 from reconvene.projections.planner.progress import Kind, Mark, TaskClass
 from reconvene.projections.planner.steps import PlannedStep, Steps
-from reconvene.projections.planner.verdicts import (
+from reconvene.projections.render.want import Want, fitting_step
+from reconvene.projections.state import Open, State, Task, TaskKey
+from reconvene.projections.verdicts import (
     DONE,
     Failed,
     Forget,
@@ -21,8 +23,6 @@ from reconvene.projections.planner.verdicts import (
     Wait,
     reason_of,
 )
-from reconvene.projections.render.want import Want, upkeep
-from reconvene.projections.state import Open, State, Task, TaskKey
 
 FIRST_RETRY_SECONDS = 1.0
 LONGEST_RETRY_SECONDS = 300.0
@@ -114,7 +114,7 @@ def _is_proof(step: PlannedStep, task: Task) -> bool:
 
 def _is_unwatched(state: State, step: PlannedStep, task: Task) -> bool:
     """Whether the task has a `check`, and the agent that ran it is no more."""
-    if not (task.last and upkeep(step.record, step.name, task.last).check):
+    if not (task.last and fitting_step(step.record, step.name, task.last).check):
         return False
     watcher = task.watcher or task.last
     return watcher.node not in state.nodes or state.presence[watcher.node].incarnation != watcher.incarnation
@@ -235,7 +235,7 @@ def _failure(step: PlannedStep, slot: str, task: Task, failure: Result, node: st
             return _settled("failed", verdict, "undo_failed", node=node, wanted=False)
         marks: tuple[Mark, ...] = ("lost", "bad_canary") if task.last and task.last.trial else ("lost",)
         return _settled("failed", Failed(reason("failed", error=failure.error)), "run_failed", *marks)
-    if not task.resting:
+    if not task.backing_off:
         return None
     seconds = min(FIRST_RETRY_SECONDS * 2 ** min(task.failures - 1, 20), LONGEST_RETRY_SECONDS)
     waiting = Wait(reason("resting", error=failure.error))
@@ -278,7 +278,9 @@ def undo_script(state: State, key: TaskKey) -> str | None:
     """The script that the task has yet to run, if it is to be undone."""
     task = state.task(key)
     return (
-        upkeep(state.stacks[key.stack], key.step, task.last).undo if task.last and not task.released else None
+        fitting_step(state.stacks[key.stack], key.step, task.last).undo
+        if task.last and not task.released
+        else None
     )
 
 

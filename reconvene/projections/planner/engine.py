@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from reconvene.domain.events import ONCE
 from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.reasons import Reason, reason
+from reconvene.projections.obstacles import stopped
 from reconvene.projections.planner.barriers import Barriers
 from reconvene.projections.planner.budgets import Budgets, Refusal
 from reconvene.projections.planner.demands import Demand, Request
 from reconvene.projections.planner.lending import lent, releasing
 from reconvene.projections.planner.moves import Move, common, in_use
-from reconvene.projections.planner.nodes import stopped
 from reconvene.projections.planner.queues import Queues
 from reconvene.projections.planner.requests import NodePlan
 from reconvene.projections.planner.rollouts import is_canary, named_canaries, trial_of
@@ -24,9 +24,9 @@ from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
 from reconvene.projections.planner.totals import Totals
 from reconvene.projections.planner.tracking import Tracker
 from reconvene.projections.planner.twins import Twins, is_shared, reason_on, usage_on
-from reconvene.projections.planner.verdicts import Held, Start, Verdict, Wait
 from reconvene.projections.quorum.planner import QuorumPlanner
 from reconvene.projections.render.want import Want
+from reconvene.projections.verdicts import Held, Start, Verdict, Wait
 
 _NEXT = reason("next")
 

@@ -6,7 +6,7 @@ from reconvene.domain.events import ONCE, AttemptIssued
 from reconvene.domain.reasons import Reason, reason
 from reconvene.projections.planner.moves import Move, NodeMoves, common, in_use
 from reconvene.projections.planner.steps import PlannedStep, Ref
-from reconvene.projections.render.want import Want, owned_by, resources, upkeep
+from reconvene.projections.render.want import Want, fitting_step, owned_by, resources
 
 
 def clash(moves: NodeMoves, move: Move) -> Reason | None:
@@ -74,7 +74,7 @@ def _cannot_let_go(owner: PlannedStep, last: AttemptIssued, name: str) -> str:
         return "it is not repeatable"
     by_action = name not in resources(owner.spec.owns) and name.startswith(("file:", "service:", "unit:"))
     by_action = by_action or any(name in resources(owned_by(action)) for action in owner.spec.do)
-    return "" if by_action or upkeep(owner.record, owner.name, last).undo else "it has no `undo`"
+    return "" if by_action or fitting_step(owner.record, owner.name, last).undo else "it has no `undo`"
 
 
 def releasing(owner: Ref, name: str) -> Reason:

@@ -6,12 +6,12 @@ from reconvene.domain import events as e
 from reconvene.domain.limits import SETTLE_PERIODS
 from reconvene.domain.reasons import Reason, Stance
 from reconvene.domain.views import StackState
-from reconvene.projections.planner.nodes import unreachable
+from reconvene.projections.obstacles import unreachable
 from reconvene.projections.planner.steps import PlannedStep
-from reconvene.projections.planner.verdicts import Timer
 from reconvene.projections.render.program import Program
 from reconvene.projections.render.roster import Roster
 from reconvene.projections.state import Open, State, TaskKey
+from reconvene.projections.verdicts import Timer
 
 
 def at_rest(steps: Sequence[PlannedStep], stances: set[Stance], deleted: bool) -> StackState:

@@ -4,7 +4,7 @@ from itertools import chain
 
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason, reason
-from reconvene.projections.planner.nodes import unfit, unreachable
+from reconvene.projections.obstacles import unfit, unreachable
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.render.want import Want
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from reconvene.domain.reasons import Reason, Stance
 from reconvene.domain.spec import Value
-from reconvene.projections.planner.verdicts import Timer, Verdict
+from reconvene.projections.verdicts import Timer, Verdict
 
 Kind = Literal[
     "current", "soaking", "open", "due", "lent", "surplus", "backing_off", "failed", "held", "waiting"

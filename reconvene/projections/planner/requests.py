@@ -8,16 +8,16 @@ from msgspec.structs import replace
 from reconvene.domain.events import ONCE
 from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.reasons import Reason, reason
+from reconvene.projections.obstacles import unfit, unreachable
 from reconvene.projections.planner.classify import AFTER_FAILURE, excuse_of
 from reconvene.projections.planner.demands import Demand, Need, Obstacles, Repair, Request, Role
 from reconvene.projections.planner.lending import clash, lending, lent
 from reconvene.projections.planner.moves import Move, NodeMoves, common
-from reconvene.projections.planner.nodes import unfit, unreachable
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
 from reconvene.projections.planner.usage import Usage
-from reconvene.projections.planner.verdicts import reason_of
 from reconvene.projections.planner.visits import Visit, visits_of
 from reconvene.projections.render.want import Want
+from reconvene.projections.verdicts import reason_of
 
 _LOCKED = reason("locked")
 _NODE_FULL = reason("node_full", limit=ATTEMPTS_PER_NODE)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from reconvene.domain.reasons import Reason, Stance, reason
 from reconvene.domain.spec import count_of
+from reconvene.projections.obstacles import never_came, unconfirmed
 from reconvene.projections.planner.demands import Need
 from reconvene.projections.planner.moves import Move
-from reconvene.projections.planner.nodes import never_came, unconfirmed
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.quorum.planner import QuorumPlanner
 from reconvene.projections.render.want import Want

@@ -1,7 +1,7 @@
 """The steps of every stack, each with its wants and the classes of its tasks."""
 
 from reconvene.domain.events import ONCE
-from reconvene.domain.reasons import Link, Reason
+from reconvene.domain.reasons import Reason, TaskRef
 from reconvene.domain.spec import count_of
 from reconvene.projections.planner.progress import Progress, TaskClass
 from reconvene.projections.render.program import CompiledStep, Program
@@ -69,7 +69,7 @@ class PlannedStep:
     def slot(self, node: str) -> str:
         return ONCE if self.spec.once else node
 
-    def link(self, slot: str | None = None) -> Link:
+    def link(self, slot: str | None = None) -> TaskRef:
         return (self.stack, self.name, slot)
 
     def want_on(self, node: str) -> Want | Reason | None:

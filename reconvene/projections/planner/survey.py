@@ -9,18 +9,18 @@ from typing import TypeVar, cast
 
 from reconvene.domain.reasons import Reason, Stance, reason
 from reconvene.domain.views import Outage, StackState
+from reconvene.projections.obstacles import unreachable
 from reconvene.projections.planner.classify import owes_undo
 from reconvene.projections.planner.engine import Engine
-from reconvene.projections.planner.nodes import unreachable
 from reconvene.projections.planner.outcome import at_rest, followed, group_timers, step_timers
 from reconvene.projections.planner.rollback import misfit, retreat
 from reconvene.projections.planner.rollouts import canary_count, named_canaries
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.planner.tracking import Tracker
-from reconvene.projections.planner.verdicts import Done, Forget, Start, Stop, Timer, Verdict, Wait, reason_of
 from reconvene.projections.quorum.planner import QuorumPlanner
 from reconvene.projections.render.cache import RenderCache
 from reconvene.projections.state import State, TaskKey
+from reconvene.projections.verdicts import Done, Forget, Start, Stop, Timer, Verdict, Wait, reason_of
 
 T = TypeVar("T")
 _STANCES: tuple[Stance, ...] = ("passing", "outside", "behind")

@@ -6,8 +6,8 @@ from reconvene.domain.events import ONCE
 from reconvene.projections.planner.classify import AFTER_FAILURE, classify
 from reconvene.projections.planner.progress import TaskClass
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
-from reconvene.projections.planner.verdicts import reason_of
 from reconvene.projections.render.cache import RenderCache
+from reconvene.projections.verdicts import reason_of
 
 
 class Tracker:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from reconvene.domain.reasons import Link, Reason
+from reconvene.domain.reasons import Reason, TaskRef
 from reconvene.projections.planner.demands import Request
 from reconvene.projections.planner.requests import NodePlan, has_own_change
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
@@ -91,7 +91,7 @@ def usage_on(plan: NodePlan, node: str) -> Mapping[Key, Holding]:
     }
 
 
-def _link_on(link: Link, twin: str, node: str) -> Link:
+def _link_on(link: TaskRef, twin: str, node: str) -> TaskRef:
     return (link[0], link[1], node) if link[2] == twin else link
 
 

@@ -14,7 +14,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from reconvene.domain.reasons import Link, Reason
+from reconvene.domain.reasons import Reason, TaskRef
 from reconvene.projections.planner.demands import Claims
 from reconvene.projections.planner.moves import NodeMoves
 from reconvene.projections.planner.steps import PlannedStep, Ref
@@ -22,7 +22,7 @@ from reconvene.projections.planner.visits import Visit
 from reconvene.projections.state import ALL
 
 Key = tuple[object, ...]
-Holding = str | Link | frozenset[tuple[PlannedStep, str]]
+Holding = str | TaskRef | frozenset[tuple[PlannedStep, str]]
 
 
 class Usage:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reconvene.domain.quorum import Admission, Change, Endpoint, Member, Observation, majority
-from reconvene.domain.reasons import Link, Reason, reason
+from reconvene.domain.reasons import Reason, TaskRef, reason
 from reconvene.domain.spec import Value
 
 COMFORTABLE_VOTERS = 3
@@ -18,7 +18,7 @@ class Seat(Value, frozen=True):
     deployed: bool = False
     obstacle: Reason | None = None
     """Why a newcomer cannot join yet."""
-    task: Link | None = None
+    task: TaskRef | None = None
     awaits: str = ""
     """Another node, whose member still has the address at which this one is to join."""
 

@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain.errors import InputError
 from reconvene.domain.quorum import Admission, Change, Cluster, Member, Observation, majority, same_url
-from reconvene.domain.reasons import Link, Reason, reason
+from reconvene.domain.reasons import Reason, TaskRef, reason
 from reconvene.domain.values import digest
 from reconvene.domain.work import Guard, Steer, Work
-from reconvene.projections.planner.nodes import running, stopped, unconfirmed, unreachable
-from reconvene.projections.planner.verdicts import Forget, Running, Start, Stop, Verdict, Wait
+from reconvene.projections.obstacles import running, stopped, unconfirmed, unreachable
 from reconvene.projections.quorum.changes import Seat, next_change, quorum_lost
 from reconvene.projections.render.program import Program
 from reconvene.projections.render.roster import Roster
 from reconvene.projections.render.want import Want
 from reconvene.projections.state import ClusterRecord, State, Task, TaskKey
+from reconvene.projections.verdicts import Forget, Running, Start, Stop, Verdict, Wait
 
 
 class QuorumPlanner:
@@ -235,7 +235,7 @@ class QuorumPlanner:
         few = bool(self.admissions) and len(self.admissions) - offline < majority(len(self.admissions))
         return few or not self.observed.has_quorum
 
-    def _find_busy(self) -> Link | None:
+    def _find_busy(self) -> TaskRef | None:
         if self._open and self._open.issued.purpose == "change":
             return self.key
         removing, mending = None, False

@@ -92,7 +92,7 @@ def work_of(state: State, issued: AttemptIssued) -> Work:
     return decode_work(state.values[issued.work])
 
 
-def upkeep(stack: StackRecord, step: str, last: AttemptIssued) -> Step:
+def fitting_step(stack: StackRecord, step: str, last: AttemptIssued) -> Step:
     """The packed step whose `check` and `undo` fit what `last` did: the newest with the same actions."""
     ran = stack.revisions[last.revision].steps[last.step_in_revision]
     newest = stack.revisions[stack.defined[step]].steps[step]

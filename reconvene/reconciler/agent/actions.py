@@ -14,9 +14,9 @@ from reconvene.domain.limits import OUTPUT_TAIL_BYTES, OUTPUTS_BYTES
 from reconvene.domain.messages import Order
 from reconvene.domain.spec import Call, File, Ready, Service
 from reconvene.domain.work import as_outputs
-from reconvene.reconciler.agent.records import Running
+from reconvene.reconciler.agent.context import AgentContext, Invocation, task_name
+from reconvene.reconciler.agent.records import Supervised
 from reconvene.reconciler.agent.services import Supervisor
-from reconvene.reconciler.agent.site import Invocation, Site, task_name
 from reconvene.reconciler.agent.transcript import Transcript, readable, with_last_words
 from reconvene.reconciler.pacing import back_off, monotonic
 from reconvene.reconciler.ports import Exit, ServiceState
@@ -37,21 +37,23 @@ class ScriptError(ActionError):
 class Actions:
     """The actions of one attempt. Each raises `ActionError` if it fails."""
 
-    def __init__(self, site: Site, supervisor: Supervisor, order: Order, transcript: Transcript) -> None:
-        self._site, self._supervisor, self._order, self._transcript = site, supervisor, order, transcript
-        self._scripts, self._work = site.host.scripts, order.work
+    def __init__(
+        self, agent: AgentContext, supervisor: Supervisor, order: Order, transcript: Transcript
+    ) -> None:
+        self._agent, self._supervisor, self._order, self._transcript = agent, supervisor, order, transcript
+        self._scripts, self._work = agent.host.scripts, order.work
         self._task = task_name(order.stack, order.step)
-        self._env = order.work.env | site.names(order.stack, order.step, order.attempt)
+        self._env = order.work.env | agent.names(order.stack, order.step, order.attempt)
 
     async def start_script(self, run: str, script: str) -> None:
-        context = self._site.context(self._env, self._work.user, self._order.secrets, self._work.sync)
-        await self._site.records.insist(lambda: self._scripts.start(run, script, context))
+        context = self._agent.context(self._env, self._work.user, self._order.secrets, self._work.sync)
+        await self._agent.records.retry_on_disk_error(lambda: self._scripts.start(run, script, context))
 
     async def follow_script(self, run: str) -> Exit | None:
         """Wait for the script, reading its output as it comes."""
         self._transcript.begin()
         while True:
-            with anyio.move_on_after(max(0.5, self._site.voice.heartbeat / 4)):
+            with anyio.move_on_after(max(0.5, self._agent.uplink.heartbeat / 4)):
                 ended = await self._scripts.wait(run)
                 break
             await self.read_output(run)
@@ -64,31 +66,31 @@ class Actions:
     async def write(self, file: File) -> None:
         data = None
         if file.content is not None:
-            data = self._site.fill(file.content, self._order.secrets).encode()
+            data = self._agent.fill(file.content, self._order.secrets).encode()
         elif file.base64 is not None:
             data = b64decode(file.base64)
-        tasks = self._site.records.tasks
+        tasks = self._agent.records.tasks
         for name, other in list(tasks.items()):
             if file.path in other.files:
                 tasks.put(
                     name, replace(other, files={p: s for p, s in other.files.items() if p != file.path})
                 )
-        stamp = await self._site.records.insist(
-            lambda: self._site.host.files.write(file, data, self._work.sync)
+        stamp = await self._agent.records.retry_on_disk_error(
+            lambda: self._agent.host.files.write(file, data, self._work.sync)
         )
         tasks.put(self._task, replace(tasks[self._task], files={**tasks[self._task].files, file.path: stamp}))
 
     async def launch(self, service: Service) -> str:
         """Returns what had to be killed to make way for it, in words."""
-        position = self._site.records.identity.position
+        position = self._agent.records.identity.position
         try:
             return await self._supervisor.start(
-                Running(service, self._task, self._env, self._work.user, self._order.secrets, position)
+                Supervised(service, self._task, self._env, self._work.user, self._order.secrets, position)
             )
         except ActionError as error:
             if service.unit is None:
                 raise
-            state = await self._site.host.services.state(service)
+            state = await self._agent.host.services.state(service)
             await self.read_service(service)
             ending = f"; it {self._ending(state)}" if state.phase == "exited" else ""
             raise ActionError(f"{' '.join(self._transcript.mask(str(error)).split())}{ending}") from error
@@ -104,8 +106,8 @@ class Actions:
 
     async def _until_stable(self, service: Service, waiting: Callable[[str], None]) -> None:
         """A probe that fails starts `stable` anew, for as long as `timeout` allows."""
-        services, ready, name = self._site.host.services, service.ready or Ready(), f"service {service.name}"
-        context = self._site.context(self._env, self._work.user, self._order.secrets)
+        services, ready, name = self._agent.host.services, service.ready or Ready(), f"service {service.name}"
+        context = self._agent.context(self._env, self._work.user, self._order.secrets)
         first = await services.state(service)
         if not (ready.tcp or ready.http or ready.run):
             await anyio.sleep(FIRST_BREATH_SECONDS)
@@ -115,7 +117,9 @@ class Actions:
         while True:
             state, problem = await services.state(service), None
             if state.phase == "running" and service.ready:
-                problem = await self._site.records.insist(partial(services.probe, service, context))
+                problem = await self._agent.records.retry_on_disk_error(
+                    partial(services.probe, service, context)
+                )
                 state = await services.state(service)
             if not state.is_alive:
                 raise ActionError(
@@ -146,7 +150,7 @@ class Actions:
         return with_last_words(state.words, readable(self._transcript.mask, state.total, state.tail))
 
     async def _service_output(self, service: Service) -> tuple[int, bytes]:
-        printed = await self._site.host.services.tail(service, OUTPUT_TAIL_BYTES)
+        printed = await self._agent.host.services.tail(service, OUTPUT_TAIL_BYTES)
         return len(printed) + (len(printed) >= OUTPUT_TAIL_BYTES), printed
 
     async def _quoting(self, service: Service, error: str) -> str:
@@ -158,14 +162,14 @@ class Actions:
         self._transcript.take(*await self._service_output(service), final=True)
 
     async def call(self, call: Call) -> dict[str, str]:
-        site, order = self._site, self._order
-        if call.handler not in site.handlers:
-            raise ActionError(unknown("handler", call.handler, site.handlers).cause)
-        handler, arguments = site.handlers[call.handler], dict(call.arguments)
+        agent, order = self._agent, self._order
+        if call.handler not in agent.handlers:
+            raise ActionError(unknown("handler", call.handler, agent.handlers).cause)
+        handler, arguments = agent.handlers[call.handler], dict(call.arguments)
         if "call" not in arguments and _takes_call(handler):
-            env = site.context(self._work.env, None, order.secrets).env
+            env = agent.context(self._work.env, None, order.secrets).env
             arguments["call"] = Invocation(
-                site.node, order.stack, order.step, order.attempt, call.arguments, env
+                agent.node, order.stack, order.step, order.attempt, call.arguments, env
             )
         try:
             given = await handler(**arguments)
@@ -174,7 +178,7 @@ class Actions:
                 raise
             raise ActionError(f"handler {call.handler} raised {type(error).__name__}: {error}") from error
         if self._work.sync:
-            await site.host.machine.flush()
+            await agent.host.machine.flush()
         outputs = as_outputs(given) if isinstance(given, Mapping) else {}
         return {name: text.encode(errors="replace").decode() for name, text in outputs.items()}
 

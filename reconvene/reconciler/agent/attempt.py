@@ -33,13 +33,13 @@ from reconvene.domain.work import (
 )
 from reconvene.reconciler.agent import clusters
 from reconvene.reconciler.agent.actions import Actions, ScriptError, outputs_of
-from reconvene.reconciler.agent.records import Cursor, Installed, Running
+from reconvene.reconciler.agent.context import AgentContext, task_name
+from reconvene.reconciler.agent.records import Cursor, Installed, Supervised
 from reconvene.reconciler.agent.services import Supervisor
-from reconvene.reconciler.agent.site import Site, task_name
 from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT, Masker, Transcript
 from reconvene.reconciler.pacing import Alarm, monotonic
 
-PRECIOUS = "-once"
+ONCE_SUFFIX = "-once"
 """Ends the name of a run that must not be cut short, even by an agent that has lost its journal."""
 
 STOP_RECORD_SECONDS = 1.0
@@ -60,12 +60,12 @@ class _GaveWayError(Exception):
 
 
 class Attempt:
-    def __init__(self, site: Site, supervisor: Supervisor, order: Order) -> None:
-        self._site, self._supervisor, self._records = site, supervisor, site.records
+    def __init__(self, agent: AgentContext, supervisor: Supervisor, order: Order) -> None:
+        self._agent, self._supervisor, self._records = agent, supervisor, agent.records
         self.order, self.task = order, task_name(order.stack, order.step)
-        self._begun = order.attempt in site.records.cursors
-        self._cursor = site.records.cursors.get(order.attempt) or Cursor(
-            position=site.records.identity.position
+        self._begun = order.attempt in agent.records.cursors
+        self._cursor = agent.records.cursors.get(order.attempt) or Cursor(
+            position=agent.records.identity.position
         )
         self.result = self._cursor.result
         """Set only once it is durable."""
@@ -82,11 +82,11 @@ class Attempt:
         self._held_up = ""
         """What a service is waiting for, in case the attempt's time runs out."""
         if self._begun and not self.result and self._cursor.phase != "pending":
-            site.floor.occupy(order.attempt)
+            agent.reboot_lock.occupy(order.attempt)
 
     @property
     def run_name(self) -> str:
-        return f"{self.order.attempt}-{self._cursor.index}{'' if self.order.work.repeatable else PRECIOUS}"
+        return f"{self.order.attempt}-{self._cursor.index}{'' if self.order.work.repeatable else ONCE_SUFFIX}"
 
     @property
     def wants_signal(self) -> bool:
@@ -111,7 +111,7 @@ class Attempt:
         await self._save()
 
     async def run(self) -> None:
-        async with self._site.task_locks[self.task]:
+        async with self._agent.task_locks[self.task]:
             try:
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._send_output)
@@ -119,17 +119,17 @@ class Attempt:
                     tasks.cancel_scope.cancel()
                 await self._finish(result)
             finally:
-                self._site.floor.leave(self.order.attempt)
+                self._agent.reboot_lock.leave(self.order.attempt)
         for run in self._runs:
-            await self._site.host.scripts.forget(run)
+            await self._agent.host.scripts.forget(run)
 
     async def _send_output(self) -> None:
         """Again and again: any message may be lost, and the last words of an attempt that hangs matter most."""
-        transcript, voice = self._transcript, self._site.voice
+        transcript, uplink = self._transcript, self._agent.uplink
         while True:
             if transcript.end:
-                await voice.send(Output(self.order.attempt, transcript.end, transcript.text))
-                transcript.grown.ring(2 * voice.heartbeat)
+                await uplink.send(Output(self.order.attempt, transcript.end, transcript.text))
+                transcript.grown.ring(2 * uplink.heartbeat)
             await transcript.grown.wait()
             await anyio.sleep(OUTPUT_DELAY_SECONDS)
 
@@ -142,7 +142,7 @@ class Attempt:
                     self._scope.deadline = monotonic() + remaining
                 if not self._begun and not await self._prepare():
                     return self._result("withdrawn")
-                self._transcript.mask = self._site.masker()
+                self._transcript.mask = self._agent.masker()
                 if not (self._begun and (self._halt == "stop" or self._scope.deadline <= monotonic())):
                     return await self._perform()
         except _GaveWayError:
@@ -157,7 +157,7 @@ class Attempt:
 
     async def _cut_short(self) -> Result:
         """A halt or the timeout has ended the attempt."""
-        scripts = self._site.host.scripts
+        scripts = self._agent.host.scripts
         if self._begun and await scripts.find(self.run_name) == "present":
             # A crash in mid-stop must not pass for a power cut, after which the script would be resumed.
             with anyio.move_on_after(STOP_RECORD_SECONDS):
@@ -181,9 +181,9 @@ class Attempt:
         if self._halt != "go":
             return False
         if refs := references(self.order.work):
-            values = {ref: await self._site.voice.fetch(ref) for ref in dict.fromkeys(refs)}
+            values = {ref: await self._agent.uplink.fetch(ref) for ref in dict.fromkeys(refs)}
             self.order = replace(self.order, work=unpack(self.order.work, values))
-        self._observed = await clusters.at_risk(self._site, self.order.guards, begun=False)
+        self._observed = await clusters.at_risk(self._agent, self.order.guards, begun=False)
         self._spared_at = monotonic()
         self._records.orders.put(self.order.attempt, self.order)
         return not self._observed
@@ -195,7 +195,7 @@ class Attempt:
             if not resumed:
                 await self._approach(action)
             elif isinstance(action, WaitForSignal | Steer):
-                self._site.floor.leave(self.order.attempt)
+                self._agent.reboot_lock.leave(self.order.attempt)
             if self._cursor.index == 0 and not isinstance(action, Steer):
                 await self._supervisor.release(self._dropped, self._record_kill)
             outputs = self._cursor.outputs | await self._do(action, resumed)
@@ -207,7 +207,7 @@ class Attempt:
             raise ActionError(problem)
         return replace(self._result("succeeded"), outputs=outputs, action=max(len(actions) - 1, 0))
 
-    def _dropped(self, running: Running) -> bool:
+    def _dropped(self, running: Supervised) -> bool:
         """Whether the attempt stops this service before it does anything else."""
         name, actions = running.service.name, self.order.work.actions
         if self.order.stops is not None:
@@ -218,24 +218,26 @@ class Attempt:
 
     async def _approach(self, action: Job) -> None:
         """Wait for whatever must come before the action, then record that it starts."""
-        floor, attempt = self._site.floor, self.order.attempt
+        reboot_lock, attempt = self._agent.reboot_lock, self.order.attempt
         guarded = self._begun and self.order.guards and isinstance(action, DISRUPTIVE)
         idle = isinstance(action, WaitForSignal | Steer)
         warming = self._supervisor.is_warming and not idle
-        if self._begun and (guarded or idle or warming or floor.is_contested or isinstance(action, Reboot)):
+        if self._begun and (
+            guarded or idle or warming or reboot_lock.is_contested or isinstance(action, Reboot)
+        ):
             await self._save()
-            floor.leave(attempt)
+            reboot_lock.leave(attempt)
         if warming:
             await self._supervisor.warmed(self.task, attempt, self._say)
         if guarded:
             await self._until_spared()
         if not idle:
-            await floor.enter(attempt, alone=isinstance(action, Reboot))
+            await reboot_lock.enter(attempt, alone=isinstance(action, Reboot))
         if not self._begun:
             await anyio.lowlevel.checkpoint_if_cancelled()
             self._remember(Result("interrupted"), files={})
         self._begun = True
-        await self._save(phase="started", boot=self._site.boot)
+        await self._save(phase="started", boot=self._agent.boot)
         # Any of the waits above, or a disk that refused the write, may have outdated the look.
         if (
             self.order.guards
@@ -246,7 +248,7 @@ class Attempt:
 
     async def _until_spared(self) -> None:
         began = monotonic()
-        while risked := await clusters.at_risk(self._site, self.order.guards, begun=True):
+        while risked := await clusters.at_risk(self._agent, self.order.guards, begun=True):
             if self.order.work.repeatable and monotonic() > began + clusters.PATIENCE_SECONDS:
                 self._observed = risked
                 raise _GaveWayError
@@ -256,7 +258,7 @@ class Attempt:
         self._say("")
 
     async def _do(self, action: Job, resumed: bool) -> dict[str, str]:
-        same_boot = self._cursor.boot == self._site.boot
+        same_boot = self._cursor.boot == self._agent.boot
         actions = self._actions()
         match action:
             case Run():
@@ -264,7 +266,7 @@ class Attempt:
             case WaitForSignal():
                 return await self._wait()
             case Steer():
-                self._observed = await clusters.steer(self._site, action, self._say)
+                self._observed = await clusters.steer(self._agent, action, self._say)
             case Release():
                 await self._supervisor.release(self._dropped, self._record_kill)
                 if self._records.identity.damaged:
@@ -273,12 +275,12 @@ class Attempt:
                     )
             case Reboot():
                 if same_boot:
-                    await self._site.floor.enter(self.order.attempt, alone=True)
-                    await self._site.host.machine.reboot()
+                    await self._agent.reboot_lock.enter(self.order.attempt, alone=True)
+                    await self._agent.host.machine.reboot()
                     await anyio.sleep_forever()
             case Service():
                 launched = self._cursor.phase == "launched"
-                if not (launched and (await self._site.host.services.state(action)).is_alive):
+                if not (launched and (await self._agent.host.services.state(action)).is_alive):
                     await self._resume(resumed)
                     self._hold_up(f"service {action.name} was still being stopped or started")
                     self._record_kill(await actions.launch(action))
@@ -295,11 +297,11 @@ class Attempt:
         return {}
 
     async def _script(self, actions: Actions, script: str, resumed: bool) -> dict[str, str]:
-        scripts, run = self._site.host.scripts, self.run_name
-        same_boot = self._cursor.boot == self._site.boot
+        scripts, run = self._agent.host.scripts, self.run_name
+        same_boot = self._cursor.boot == self._agent.boot
         if not resumed or (same_boot and await scripts.find(run) == "absent"):
             await actions.start_script(run, script)
-        elif same_boot and self._cursor.deadline is not None and await self._site.is_running(run):
+        elif same_boot and self._cursor.deadline is not None and await self._agent.is_running(run):
             self._scope.deadline = self._cursor.deadline  # it ran on while no agent counted the time
         while (ended := await actions.follow_script(run)) is None:
             await self._resume(True)
@@ -314,7 +316,7 @@ class Attempt:
             if not isinstance(self.order.work.actions[self._cursor.index], Service):
                 await self._supervisor.restore(self.order.attempt)
                 await self._supervisor.warmed(self.task, self.order.attempt, self._say)
-            await self._save(resumes=self._cursor.resumes + 1, boot=self._site.boot)
+            await self._save(resumes=self._cursor.resumes + 1, boot=self._agent.boot)
 
     async def _wait(self) -> dict[str, str]:
         earlier = sum(
@@ -330,7 +332,7 @@ class Attempt:
         return signal.outputs
 
     def _actions(self) -> Actions:
-        return Actions(self._site, self._supervisor, self.order, self._transcript)
+        return Actions(self._agent, self._supervisor, self.order, self._transcript)
 
     def _hold_up(self, words: str) -> None:
         self._held_up = words
@@ -345,7 +347,7 @@ class Attempt:
     def _say(self, note: str) -> None:
         if note != self._note:
             self._note = note
-            self._site.voice.news()
+            self._agent.uplink.news()
 
     def _result(self, outcome: Outcome, error: str = "", code: int | None = None) -> Result:
         transcript = self._transcript
@@ -402,5 +404,5 @@ class Attempt:
         )
         await self._save(result=result, output="")
         self.result, self._note = result, ""
-        self._site.voice.news()
+        self._agent.uplink.news()
         log.info("%s: attempt %s %s %s", self.task, self.order.attempt, result.outcome, result.error)

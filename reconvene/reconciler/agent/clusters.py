@@ -7,7 +7,7 @@ import anyio
 from reconvene.domain.errors import ActionError
 from reconvene.domain.quorum import Cluster, Observation, may_disrupt
 from reconvene.domain.work import Guard, Steer
-from reconvene.reconciler.agent.site import Site
+from reconvene.reconciler.agent.context import AgentContext
 from reconvene.reconciler.pacing import monotonic
 from reconvene.reconciler.tasks import is_failure
 
@@ -18,24 +18,24 @@ PATIENCE_SECONDS = 15.0
 """A cluster refuses changes for a few seconds after the last one; only a longer refusal is worth acting on."""
 
 
-async def observe(site: Site, cluster: Cluster) -> Observation:
+async def observe(agent: AgentContext, cluster: Cluster) -> Observation:
     """Raises `ActionError` if the driver itself does not work."""
-    if cluster.driver not in site.drivers:
-        raise ActionError(f"no quorum driver named {cluster.driver!r} is registered on {site.node}")
+    if cluster.driver not in agent.drivers:
+        raise ActionError(f"no quorum driver named {cluster.driver!r} is registered on {agent.node}")
     try:
         with anyio.fail_after(DRIVER_SECONDS):
-            return await site.drivers[cluster.driver].observe(cluster)
+            return await agent.drivers[cluster.driver].observe(cluster)
     except BaseException as error:
         if not is_failure(error):
             raise
         raise ActionError(f"driver {cluster.driver} failed: {_describe(error)}") from error
 
 
-async def at_risk(site: Site, guards: Sequence[Guard], *, begun: bool) -> dict[str, Observation]:
+async def at_risk(agent: AgentContext, guards: Sequence[Guard], *, begun: bool) -> dict[str, Observation]:
     """The clusters that cannot spare this node just now."""
     risked = {}
     for guard in guards:
-        observed = await observe(site, guard.cluster)
+        observed = await observe(agent, guard.cluster)
         member = observed.at(guard.peer_url)
         came_up = guard.while_down and not begun and member and member.healthy
         if came_up or not may_disrupt(observed, guard.peer_url):
@@ -43,11 +43,11 @@ async def at_risk(site: Site, guards: Sequence[Guard], *, begun: bool) -> dict[s
     return risked
 
 
-async def steer(site: Site, action: Steer, note: Callable[[str], None]) -> dict[str, Observation]:
+async def steer(agent: AgentContext, action: Steer, note: Callable[[str], None]) -> dict[str, Observation]:
     began = monotonic()
     while True:
         try:
-            observed = await observe(site, action.cluster)
+            observed = await observe(agent, action.cluster)
         except ActionError as error:
             observed = Observation(error=str(error))
         if observed != action.expected:
@@ -56,7 +56,7 @@ async def steer(site: Site, action: Steer, note: Callable[[str], None]) -> dict[
             try:
                 # A halt waits for the answer. Else an `add` could land after the look that found it undone.
                 with anyio.fail_after(DRIVER_SECONDS, shield=True):
-                    await site.drivers[action.cluster.driver].apply(action.cluster, change)
+                    await agent.drivers[action.cluster.driver].apply(action.cluster, change)
             except BaseException as error:
                 if not is_failure(error):
                     raise

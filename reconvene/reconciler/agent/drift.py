@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from reconvene.domain.errors import ActionError, StoreError
 from reconvene.domain.messages import Drift, Keep
 from reconvene.domain.values import references, unpack
+from reconvene.reconciler.agent.context import AgentContext, task_name
 from reconvene.reconciler.agent.records import Installed
 from reconvene.reconciler.agent.services import Supervisor
-from reconvene.reconciler.agent.site import Site, task_name
 from reconvene.reconciler.agent.transcript import Transcript
 from reconvene.reconciler.pacing import monotonic
 
@@ -22,8 +22,8 @@ DETAIL_BYTES = 500
 
 
 class Watcher:
-    def __init__(self, site: Site, supervisor: Supervisor, tasks: TaskGroup) -> None:
-        self._site, self._supervisor, self._tasks = site, supervisor, tasks
+    def __init__(self, agent: AgentContext, supervisor: Supervisor, tasks: TaskGroup) -> None:
+        self._agent, self._supervisor, self._tasks = agent, supervisor, tasks
         self._watched: dict[str, tuple[Keep, anyio.CancelScope]] = {}
         self._since: dict[str, float] = {}
         self.drift: dict[str, Drift] = {}
@@ -53,18 +53,18 @@ class Watcher:
         del self._since[task]
         # The log has the drift now. If the operator calls the task done as it is, its files must not drift anew.
         if self.drift.pop(task, None) and (installed := self._installed(task, keep)):
-            self._site.records.tasks.put(task, replace(installed, files={}))
+            self._agent.records.tasks.put(task, replace(installed, files={}))
 
     def _installed(self, task: str, keep: Keep) -> Installed | None:
         """The task's record, unless a later attempt has begun."""
-        installed = self._site.records.tasks.get(task)
+        installed = self._agent.records.tasks.get(task)
         return installed if installed and installed.kept.attempt == keep.attempt else None
 
     async def _watch(self, task: str, keep: Keep, scope: anyio.CancelScope) -> None:
         every = min(keep.every, PROBATION_SECONDS) if keep.probation else keep.every
         with scope:
             check = unpack(
-                keep.check, {ref: await self._site.voice.fetch(ref) for ref in references(keep.check)}
+                keep.check, {ref: await self._agent.uplink.fetch(ref) for ref in references(keep.check)}
             )
             await anyio.sleep(0 if keep.probation else min(every, FIRST_LOOK_SECONDS))
             while (
@@ -81,30 +81,30 @@ class Watcher:
 
     async def _files(self, task: str, installed: Installed) -> str | None:
         for path, stamp in installed.files.items():
-            now = await self._site.host.files.stamp(path)
-            if now != stamp and path in self._site.records.tasks[task].files:
+            now = await self._agent.host.files.stamp(path)
+            if now != stamp and path in self._agent.records.tasks[task].files:
                 return f"file {path} " + ("is missing" if now is None else "was changed")
         return None
 
     async def _check(self, script: str, installed: Installed) -> str | None:
-        site, kept, scripts = self._site, installed.kept, self._site.host.scripts
+        agent, kept, scripts = self._agent, installed.kept, self._agent.host.scripts
         run, ended = f"{kept.attempt}-check", None
-        async with site.task_locks[f"{task_name(kept.stack, kept.step)}:check"]:
+        async with agent.task_locks[f"{task_name(kept.stack, kept.step)}:check"]:
             try:
-                env = kept.work.env | site.names(kept.stack, kept.step, kept.attempt)
+                env = kept.work.env | agent.names(kept.stack, kept.step, kept.attempt)
                 with anyio.move_on_after(CHECK_SECONDS) as limit:
-                    await scripts.start(run, script, site.context(env, kept.work.user, installed.secrets))
+                    await scripts.start(run, script, agent.context(env, kept.work.user, installed.secrets))
                     ended = await scripts.wait(run)
                 if limit.cancelled_caught:
                     return f"its check took more than {CHECK_SECONDS:g}s"
                 if ended is None or ended.code == 0:
                     return None
-                transcript = Transcript(site.masker())
+                transcript = Transcript(agent.masker())
                 transcript.take(*await scripts.tail(run, DETAIL_BYTES), final=True)
                 said = transcript.text.strip().rpartition("\n")[2]
                 return f"its check exited with {ended.code}" + (f": {said}" if said else "")
             except ActionError as error:
-                return site.masker()(f"its check did not start: {error}")
+                return agent.masker()(f"its check did not start: {error}")
             except StoreError:
                 return None
             finally:
@@ -118,4 +118,4 @@ class Watcher:
             self.drift[task] = Drift(
                 keep.stack, keep.step, keep.attempt, detail, monotonic() - self._since[task]
             )
-            self._site.voice.news()
+            self._agent.uplink.news()

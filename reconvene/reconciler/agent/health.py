@@ -7,8 +7,8 @@ import anyio
 from reconvene.domain.limits import OUTPUT_TAIL_BYTES
 from reconvene.domain.messages import ServiceHealth, Tail, Tailed
 from reconvene.domain.spec import Ready
+from reconvene.reconciler.agent.context import AgentContext, task_name
 from reconvene.reconciler.agent.services import STEADY_SECONDS, Supervisor
-from reconvene.reconciler.agent.site import Site, task_name
 from reconvene.reconciler.pacing import Alarm, monotonic
 
 OUTPUT_CHARS = 2_000
@@ -17,8 +17,8 @@ TAIL_GAP_SECONDS = 0.2
 
 
 class HealthReporter:
-    def __init__(self, site: Site, supervisor: Supervisor) -> None:
-        self._site, self._supervisor = site, supervisor
+    def __init__(self, agent: AgentContext, supervisor: Supervisor) -> None:
+        self._agent, self._supervisor = agent, supervisor
         self._back: dict[str, tuple[str, int, float]] = {}
         """For each service that has exited: its attempt and count of exits, and since when it is up again."""
         self._starting: dict[str, float] = {}
@@ -41,7 +41,7 @@ class HealthReporter:
                 back[name] = known if known and known[:2] == run else (*run, monotonic())
                 up = monotonic() >= back[name][2] + min(2.0 ** min(health.exits, 10), STEADY_SECONDS)
             if health.task not in at_work:
-                ready, late = self._site.records.services[name].service.ready, False
+                ready, late = self._agent.records.services[name].service.ready, False
                 if not health.up:
                     starting[name] = self._starting.get(name, monotonic())
                     late = monotonic() > starting[name] + (ready or Ready()).timeout
@@ -65,11 +65,11 @@ class HealthReporter:
                 await anyio.sleep(TAIL_GAP_SECONDS)
 
     async def _answer(self, tail: Tail) -> None:
-        site, printed = self._site, {}
-        for name, running in list(site.records.services.items()):
+        agent, printed = self._agent, {}
+        for name, running in list(agent.records.services.items()):
             if running.task == task_name(tail.stack, tail.step):
-                data = await site.host.services.tail(running.service, OUTPUT_TAIL_BYTES)
-                mask, text = site.masker(), data.decode(errors="replace").replace("\0", "\ufffd")
+                data = await agent.host.services.tail(running.service, OUTPUT_TAIL_BYTES)
+                mask, text = agent.masker(), data.decode(errors="replace").replace("\0", "\ufffd")
                 text = mask.after_cut(text) if len(data) >= OUTPUT_TAIL_BYTES else mask(text)
                 printed[name] = text[: len(text) - mask.unfinished(text)]
-        await site.voice.send(Tailed(tail.id, printed))
+        await agent.uplink.send(Tailed(tail.id, printed))

@@ -61,7 +61,7 @@ class Installed(Value, frozen=True):
     files: dict[str, str] = {}
 
 
-class Running(Value, frozen=True):
+class Supervised(Value, frozen=True):
     """A service that is to be kept running."""
 
     service: Service
@@ -111,7 +111,7 @@ class Records:
     orders: Table[Order]
     cursors: Table[Cursor]
     tasks: Table[Installed]
-    services: Table[Running]
+    services: Table[Supervised]
 
     def __init__(self, journal: Journal, sources: Sources, troubled: Callable[[], None]) -> None:
         self._journal, self._sources, self._troubled = journal, sources, troubled
@@ -124,12 +124,12 @@ class Records:
         return next(iter(self._troubles.values()), "")
 
     async def load(self) -> None:
-        loaded, damaged = await self.insist(self._journal.load)
+        loaded, damaged = await self.retry_on_disk_error(self._journal.load)
         try:
             self.orders = Table("order", loaded, Order, self._staged)
             self.cursors = Table("cursor", loaded, Cursor, self._staged)
             self.tasks = Table("task", loaded, Installed, self._staged)
-            self.services = Table("service", loaded, Running, self._staged)
+            self.services = Table("service", loaded, Supervised, self._staged)
             if loaded:
                 self.identity = msgspec.json.decode(loaded.get("identity", b""), type=Identity)
                 return
@@ -145,7 +145,7 @@ class Records:
         await self.flush()
 
     async def set_aside(self, why: str) -> None:
-        await self.insist(lambda: self._journal.set_aside(why))
+        await self.retry_on_disk_error(lambda: self._journal.set_aside(why))
 
     def follow(self, position: int, mark: str) -> None:
         """Every later write carries this position, so the journal never holds work from beyond its own."""
@@ -156,7 +156,7 @@ class Records:
         """Return once all that is staged is durable, however long the disk refuses."""
         async with self._lock:
             if self._staged:
-                await self.insist(self._write)
+                await self.retry_on_disk_error(self._write)
 
     async def _write(self) -> None:
         changes = dict(self._staged)
@@ -165,7 +165,7 @@ class Records:
             if self._staged[name] is data:
                 del self._staged[name]
 
-    async def insist(self, job: Callable[[], Awaitable[T]]) -> T:
+    async def retry_on_disk_error(self, job: Callable[[], Awaitable[T]]) -> T:
         """Do `job` when the disk allows it, and until then let the controller know why not."""
         tries = 0
         try:

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from reconvene.domain.errors import ActionError, StoreError
 from reconvene.domain.limits import LAST_OUTPUT_BYTES
 from reconvene.domain.spec import Service, Value
-from reconvene.reconciler.agent.records import Running
-from reconvene.reconciler.agent.site import Site
+from reconvene.reconciler.agent.context import AgentContext
+from reconvene.reconciler.agent.records import Supervised
 from reconvene.reconciler.agent.transcript import readable, with_last_words
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
 from reconvene.reconciler.ports import ServiceState
@@ -63,8 +63,8 @@ class _Watch:
 
 
 class Supervisor:
-    def __init__(self, site: Site) -> None:
-        self._site, self._records, self._services = site, site.records, site.host.services
+    def __init__(self, agent: AgentContext) -> None:
+        self._agent, self._records, self._services = agent, agent.records, agent.host.services
         self._locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
         self._watches: dict[str, _Watch] = defaultdict(_Watch)
         self._warming: dict[str, float] = {}
@@ -80,7 +80,7 @@ class Supervisor:
             if not each.released
         }
 
-    async def start(self, running: Running) -> str:
+    async def start(self, running: Supervised) -> str:
         """It is recorded first, so that whatever was started is also kept running, or stopped.
 
         Returns what had to be killed to make way for it, in words.
@@ -92,8 +92,8 @@ class Supervisor:
             if old and old.service.unit != running.service.unit:
                 killed = await self._services.stop(old.service)
             masked = self._records.services[name].masked if old else ()
-            self._records.services.put(name, replace(running, boot=self._site.boot, masked=masked))
-            self._site.remember_secrets()
+            self._records.services.put(name, replace(running, boot=self._agent.boot, masked=masked))
+            self._agent.remember_secrets()
             await self._records.flush()
             self._watches[name] = _Watch(started=monotonic())
             self._warming.pop(name, None)
@@ -103,14 +103,16 @@ class Supervisor:
                 not old or old.attempt == running.attempt or bool(self._secrets(old) - self._secrets(running))
             )
             try:
-                return await self._records.insist(lambda: self._launch(running, afresh)) or killed
+                return (
+                    await self._records.retry_on_disk_error(lambda: self._launch(running, afresh)) or killed
+                )
             except ActionError as error:
-                self._count_failure(name, f"did not start: {self._site.masker()(str(error))}")
+                self._count_failure(name, f"did not start: {self._agent.masker()(str(error))}")
                 raise
 
-    def _secrets(self, running: Running) -> set[str]:
+    def _secrets(self, running: Supervised) -> set[str]:
         return {
-            self._site.cipher.unseal(self._records.identity.key, text) for text in running.secrets.values()
+            self._agent.cipher.unseal(self._records.identity.key, text) for text in running.secrets.values()
         }
 
     def seen_ready(self, name: str) -> None:
@@ -120,9 +122,9 @@ class Supervisor:
     def _set_up(self, name: str, up: bool) -> None:
         if (watch := self._watches[name]).up != up:
             watch.up = up
-            self._site.voice.news()
+            self._agent.uplink.news()
 
-    async def release(self, which: Callable[[Running], bool], tell: Callable[[str], None]) -> None:
+    async def release(self, which: Callable[[Supervised], bool], tell: Callable[[str], None]) -> None:
         """Stop these services, and `tell` of any kill.
 
         The release is durable first, so that no boot brings one back.
@@ -156,7 +158,7 @@ class Supervisor:
         for name, running in sorted(self._records.services.items(), key=lambda item: item[1].position):
             if running.released:
                 continue
-            state, booted = await self._services.state(running.service), running.boot != self._site.boot
+            state, booted = await self._services.state(running.service), running.boot != self._agent.boot
             if state.phase == "running":
                 last = self._records.tasks.get(running.task)
                 unproven = (
@@ -170,7 +172,7 @@ class Supervisor:
             elif running.task not in at_work:
                 await self._tend(name)
             if booted:
-                self._update(name, boot=self._site.boot)
+                self._update(name, boot=self._agent.boot)
 
     async def restore(self, attempt: str) -> None:
         """Start again whatever the attempt had started before it was cut short."""
@@ -207,7 +209,7 @@ class Supervisor:
                     self._warming.pop(name, None)
         say("")
 
-    async def _is_starting(self, running: Running) -> bool:
+    async def _is_starting(self, running: Supervised) -> bool:
         async with self._locks[running.service.name]:  # it may be in the middle of being started
             state = await self._services.state(running.service)
         if state.phase != "running":
@@ -217,10 +219,10 @@ class Supervisor:
         except (ActionError, StoreError):
             return False
 
-    async def _is_ready(self, running: Running) -> bool:
+    async def _is_ready(self, running: Supervised) -> bool:
         if not running.service.ready:
             return True
-        context = self._site.context(running.env, running.user, running.secrets)
+        context = self._agent.context(running.env, running.user, running.secrets)
         return await self._services.probe(running.service, context) is None
 
     def complaint(self, task: str, strict: bool) -> str | None:
@@ -254,7 +256,7 @@ class Supervisor:
         while name in self._records.services:
             alive = await self._tend(name)
             running, watch = self._records.services.get(name), self._watches[name]
-            if alive and running and not watch.up and not self._site.task_locks[running.task].locked():
+            if alive and running and not watch.up and not self._agent.task_locks[running.task].locked():
                 with suppress(ActionError, StoreError):
                     is_ready = (
                         await self._services.state(running.service)
@@ -281,14 +283,14 @@ class Supervisor:
             state = await self._services.state(running.service)
             if state.phase == "unknown":
                 if state.words != watch.unknown:
-                    log.warning("service %s %s", name, self._site.masker()(state.words))
+                    log.warning("service %s %s", name, self._agent.masker()(state.words))
                 watch.unknown = state.words
                 return True
             restarted = watch.restarts is not None and state.restarts > watch.restarts
             watch.restarts, watch.unknown = state.restarts, ""
             if restarted or state.phase != "running":
                 self._set_up(name, False)
-            if self._site.task_locks[running.task].locked():
+            if self._agent.task_locks[running.task].locked():
                 return state.is_alive
             if state.is_alive:
                 if restarted and not running.down:
@@ -308,8 +310,8 @@ class Supervisor:
             log.warning("service %s has exited; starting it again", name)
             return await self._revive(running)
 
-    def _count_exit(self, running: Running, state: ServiceState) -> None:
-        name, mask = running.service.name, self._site.masker()
+    def _count_exit(self, running: Supervised, state: ServiceState) -> None:
+        name, mask = running.service.name, self._agent.masker()
         if monotonic() > self._watches[name].started + STEADY_SECONDS:
             self._watches[name].failures = 0
         output = readable(mask, state.total, state.tail)
@@ -320,7 +322,7 @@ class Supervisor:
         log.warning("service %s %s", name, cause)
         self._watches[name].failures += 1
         self._update(name, down=True, cause=cause)
-        self._site.voice.news()
+        self._agent.uplink.news()
         self._failed()
 
     def _update(self, name: str, **changes: Any) -> None:
@@ -332,7 +334,7 @@ class Supervisor:
         if service.ready:
             self._warming[service.name] = monotonic() + min(service.ready.timeout, WARM_UP_SECONDS)
 
-    async def _revive(self, running: Running) -> bool:
+    async def _revive(self, running: Supervised) -> bool:
         name = running.service.name
         self._warm(running.service)
         self._set_up(name, False)
@@ -341,12 +343,12 @@ class Supervisor:
             if killed := await self._launch(running):
                 log.warning("%s", killed)
         except (ActionError, StoreError) as error:
-            self._count_failure(name, f"did not start: {self._site.masker()(str(error))}")
+            self._count_failure(name, f"did not start: {self._agent.masker()(str(error))}")
             return False
         if self._records.services[name].down:
             self._update(name, down=False)
         return True
 
-    async def _launch(self, running: Running, afresh: bool = False) -> str:
-        context = self._site.context(running.env, running.user, running.secrets)
+    async def _launch(self, running: Supervised, afresh: bool = False) -> str:
+        context = self._agent.context(running.env, running.user, running.secrets)
         return await self._services.start(running.service, context, afresh=afresh)

@@ -14,8 +14,8 @@ from reconvene.projections.check import check_stack, revision_of
 from reconvene.projections.inheritance import unnamed_renames, with_inheritance
 from reconvene.projections.planner.rollback import misfit, rollback_target
 from reconvene.projections.planner.survey import Cache, survey
-from reconvene.projections.preview import availability_notes, cluster_notes, planned_tasks
 from reconvene.projections.state import State
+from reconvene.projections.views.preview import availability_notes, cluster_notes, planned_tasks
 from reconvene.reconciler.commands.consistency import Undone, check_fleet, undone, vet
 from reconvene.reconciler.commands.lookup import stack_named
 from reconvene.reconciler.commands.nodes import listed_by, matches

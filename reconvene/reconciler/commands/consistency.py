@@ -9,7 +9,7 @@ from reconvene.domain.views import Outage
 from reconvene.projections.planner.steps import PlannedStep
 from reconvene.projections.planner.survey import Cache, StackSurvey, Survey, survey
 from reconvene.projections.render.references import touch_order_error
-from reconvene.projections.render.want import Want, owned_by, resources, upkeep
+from reconvene.projections.render.want import Want, fitting_step, owned_by, resources
 from reconvene.projections.state import ALL, State
 from reconvene.reconciler.ledger import supposing
 
@@ -148,7 +148,9 @@ def undone(state: State, surveyed: Survey) -> Undone:
                 if want is None or (isinstance(want, Reason) and want.kind == "leaving"):
                     issued = task.open.issued if task.open else task.last
                     if issued and (
-                        want or surveyed.is_undone(step, slot) or upkeep(step.record, step.name, issued).undo
+                        want
+                        or surveyed.is_undone(step, slot)
+                        or fitting_step(step.record, step.name, issued).undo
                     ):
                         found.setdefault((stack.name, step.name), []).append(issued.node)
     return found

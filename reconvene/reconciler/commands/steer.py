@@ -6,9 +6,9 @@ from reconvene.domain import events as e
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.work import as_outputs, outputs_problem
 from reconvene.projections.planner.survey import Cache, survey
-from reconvene.projections.planner.verdicts import Failed, Held
 from reconvene.projections.render.want import Want
 from reconvene.projections.state import State, TaskKey
+from reconvene.projections.verdicts import Failed, Held
 from reconvene.reconciler.commands.lookup import check_step, node_named, stack_named
 
 

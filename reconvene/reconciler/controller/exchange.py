@@ -19,10 +19,10 @@ from reconvene.projections.assignment import keeps, mark, orders
 from reconvene.projections.state import State
 from reconvene.reconciler.controller.peer import Peer, patience
 from reconvene.reconciler.controller.tails import Tails
-from reconvene.reconciler.facts import facts, refusal
 from reconvene.reconciler.notes import Question, output_note
 from reconvene.reconciler.pacing import back_off, resend_seconds
 from reconvene.reconciler.ports import Cipher, Sources
+from reconvene.reconciler.reports import facts, refusal
 
 HEARTBEATS_PER_SECOND = 200
 """From the whole fleet: a large one is asked to beat more slowly."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 
 from reconvene.domain.events import Event
-from reconvene.projections.planner.verdicts import Timer
+from reconvene.projections.verdicts import Timer
 from reconvene.reconciler.controller.exchange import Exchange
 
 ASK_AGAIN_SECONDS = 0.25

@@ -266,14 +266,14 @@ def _is_outdated(past: Chronicle, revision: e.RevisionApplied, step: Step, done:
 
 
 def _batch(past: Chronicle, issued: e.AttemptIssued, size: float) -> Iterator[Breach]:
-    flying = [
+    in_flight = [
         other.node
         for key, other in past.open.items()
         if key[:2] == (issued.stack, issued.step) and other.node not in past.silent
         if (other.purpose == "undo") == (issued.purpose == "undo") and other.purpose not in ("stop", "watch")
     ]
-    if len(flying) >= size:
-        yield 3, f"beyond a batch of {size:g}, with {', '.join(flying)} in flight"
+    if len(in_flight) >= size:
+        yield 3, f"beyond a batch of {size:g}, with {', '.join(in_flight)} in flight"
 
 
 def _disruption(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:

@@ -3,7 +3,8 @@ import os
 import anyio
 import pytest
 
-from reconvene.adapters.host import leave_signal, open_host
+from reconvene.adapters.host import open_host
+from reconvene.adapters.host.mailbox import leave_signal
 from reconvene.domain.errors import InputError, WaitTimeoutError
 from reconvene.domain.work import Signal
 

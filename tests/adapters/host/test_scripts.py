@@ -293,7 +293,7 @@ async def test_runs_leave_no_descriptors_or_zombies_behind(host):
 
 
 async def test_a_second_agent_on_one_folder_is_refused(host, folder, monkeypatch):
-    monkeypatch.setattr("reconvene.adapters.host.PREDECESSOR_SECONDS", 0.1)
+    monkeypatch.setattr("reconvene.adapters.host.opening.PREDECESSOR_SECONDS", 0.1)
     with pytest.raises(InputError, match="another agent is running"):
         async with open_host(folder):
             pass

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from reconvene.adapters.stackfile import duration, scalar
+from reconvene.adapters.documents.scalars import duration, scalar
 from reconvene.domain.errors import InputError
 
 

@@ -1,0 +1,1 @@
+"""A trial fleet on one's own machine."""

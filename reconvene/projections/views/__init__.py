@@ -1,0 +1,1 @@
+"""The state and its verdicts, as people and programs read them."""

@@ -1,0 +1,204 @@
+"""What a state has yet to do, read from the verdicts that the planner will act on."""
+
+from base64 import b64decode
+from collections.abc import Iterator
+from difflib import unified_diff
+from itertools import islice
+from typing import Literal
+
+from reconvene.domain.events import ONCE
+from reconvene.domain.reasons import Reason
+from reconvene.domain.spec import File
+from reconvene.domain.values import digest, unpack
+from reconvene.domain.views import FileDiff, PlannedTasks
+from reconvene.domain.work import SECRET_MARK
+from reconvene.projections.causes import because
+from reconvene.projections.planner.rollouts import canary_count
+from reconvene.projections.planner.steps import PlannedStep
+from reconvene.projections.planner.survey import StackSurvey, Survey
+from reconvene.projections.render.want import Want, work_of
+from reconvene.projections.state import State
+from reconvene.projections.verdicts import Done, Failed, Held, Verdict, reason_of
+
+DIFFS_PER_STEP = 20
+DIFF_LINES = 400
+DIFF_CHARS = 1_000_000
+
+Action = Literal["run", "undo", "retake", "maybe", "later", "held"]
+Fate = tuple[Action, tuple[str, ...]]
+
+
+def planned_tasks(state: State, surveyed: Survey) -> Iterator[PlannedTasks]:
+    fates = {step: dict[str, Fate]() for stack in surveyed.stacks.values() for step in stack.steps.values()}
+    for stack in surveyed.stacks.values():
+        for step in stack.steps.values():
+            doubt = _doubt(state, stack, step, fates)
+            for slot, verdict in stack.verdicts_of(step):
+                if fate := _fate(surveyed, step, slot, verdict, doubt):
+                    fates[step][slot] = fate
+    _add_retakes(surveyed, fates)
+    for step, slots in fates.items():
+        grouped: dict[Fate, list[str]] = {}
+        for slot, fate in slots.items():
+            grouped.setdefault(fate, []).append(slot)
+        for (action, why), alike in grouped.items():
+            running = action == "run"
+            yield PlannedTasks(
+                step.stack,
+                step.name,
+                action,
+                tuple(filter(None, (_node(step, slot) for slot in alike))),
+                why,
+                step.batch,
+                alike == [ONCE],
+                canary_count(step) if running else 0,
+                step.spec.approve if running and step.program.revision.restores is None else None,
+                tuple(_diffs(state, step, alike)) if running else (),
+            )
+
+
+def _node(step: PlannedStep, slot: str) -> str:
+    return slot or step.host
+
+
+def _doubt(
+    state: State, stack: StackSurvey, step: PlannedStep, fates: dict[PlannedStep, dict[str, Fate]]
+) -> str:
+    """What the step reads that may yet change."""
+    if step.retired:
+        return ""
+    for name in step.compiled.reads_steps:
+        if any(action in ("run", "maybe", "retake") for action, _ in fates[stack.steps[name]].values()):
+            return f"it reads outputs of step {name}, which are not known until that has run"
+    for name in step.spec.watch:
+        if any(action == "maybe" for action, _ in fates[stack.steps[name]].values()):
+            return f"it watches step {name}, which may change"
+    for path in step.compiled.paths:
+        if path[0] == "groups" and path[2] == "available":
+            for node in state.nodes.values():
+                if (
+                    node.state == "active"
+                    and path[1] in (*node.groups, "all")
+                    and not state.presence[node.name].heard
+                ):
+                    return f"it reads groups.{path[1]}.available, and {node.name} has not been heard from"
+    return ""
+
+
+def _fate(surveyed: Survey, step: PlannedStep, slot: str, verdict: Verdict, doubt: str) -> Fate | None:
+    task, want, why = step.task(slot), step.wants.slots.get(slot), reason_of(verdict)
+    if isinstance(verdict, Failed):
+        return None
+    if why and (isinstance(verdict, Held) or why.stance == "excused"):
+        return ("held" if isinstance(verdict, Held) else "later", (why.text,))
+    if want is None or (isinstance(want, Reason) and want.kind == "leaving"):
+        because_of = "it moves to another node" if step.wants.moving else "it is no longer wanted"
+        return ("undo", (because_of,)) if surveyed.is_undone(step, slot) else None
+    if isinstance(verdict, Done):
+        return ("maybe", (doubt,)) if doubt else None
+    if isinstance(want, Want):
+        return ("run", because(task, want))
+    if task.fingerprint or step.spec.when:
+        return ("maybe", (doubt or want.text,))
+    return (
+        "run",
+        ("it is new" if task.last is None else task.voided, f"its work is not known yet: it {want.text}"),
+    )
+
+
+def _add_retakes(surveyed: Survey, fates: dict[PlannedStep, dict[str, Fate]]) -> None:
+    for toucher in [step for step in fates if step.spec.touches]:
+        for slot, (action, _) in list(fates[toucher].items()):
+            request = surveyed.engine.request(toucher, slot) if action == "run" else None
+            for move in request.first if request else ():
+                if move.purpose == "release":
+                    fates[move.step].setdefault(
+                        move.slot and (slot or toucher.host), ("retake", (f"it lets go for {toucher.label}",))
+                    )
+    for owner, slots in fates.items():
+        for slot, task in owner.tasks.items():
+            if task.borrower and task.fingerprint:
+                slots.setdefault(slot, ("retake", (f"it lets go for {task.borrower}",)))
+
+
+def _diffs(state: State, step: PlannedStep, slots: list[str]) -> Iterator[FileDiff]:
+    pairs: dict[tuple[File | None, File], tuple[Want, list[str]]] = {}
+    for slot in slots:
+        if not isinstance(want := step.wants.slots[slot], Want):
+            continue
+        last = step.task(slot).last
+        before = (
+            {each.path: each for each in work_of(state, last).actions if isinstance(each, File)}
+            if last
+            else {}
+        )
+        for file in want.work.actions:
+            if isinstance(file, File) and file != before.get(file.path):
+                pairs.setdefault((before.get(file.path), file), (want, []))[1].append(_node(step, slot))
+    for (old, new), (want, nodes) in islice(pairs.items(), DIFFS_PER_STEP):
+        old, new = unpack(old, state.values), unpack(new, want.values)
+        lines = unified_diff(
+            _lines(old), _lines(new), new.path if old else "/dev/null", new.path, lineterm=""
+        )
+        shown = list(islice(lines, DIFF_LINES + 1))
+        shown[DIFF_LINES:] = ["[the rest is left out]"] if len(shown) > DIFF_LINES else []
+        yield FileDiff(new.path, tuple(filter(None, nodes)), "\n".join(shown))
+
+
+def _lines(file: File | None) -> list[str]:
+    """The file as a diff shows it: its settings, then its text, with each secret by name."""
+    if file is None:
+        return []
+    settings = {
+        "mode": file.mode and f"{file.mode:o}",
+        "owner": file.owner,
+        "url": file.url,
+        "sha256": file.sha256,
+    }
+    lines = [f"[{name} {value}]" for name, value in settings.items() if value]
+    text = file.content or ""
+    if file.base64 is not None:
+        data = b64decode(file.base64)
+        text = data.decode(errors="replace")
+        if SECRET_MARK in text or text.encode() != data:
+            return [*lines, f"[{len(data):,} bytes of binary data, {digest(file.base64, 12)}]"]
+    if len(text) > DIFF_CHARS:
+        return [*lines, f"[{len(text):,} characters, {digest(text, 12)}]"]
+    parts = text.split(SECRET_MARK)
+    parts[1::2] = [f"${{{{ secrets.{name} }}}}" for name in parts[1::2]]
+    return [*lines, *"".join(parts).splitlines()]
+
+
+def availability_notes(surveyed: Survey, stack: str) -> Iterator[str]:
+    for group, least in surveyed.engine.steps.min_available.items():
+        if (
+            group in surveyed.stacks[stack].program.revision.groups
+            and least >= len(surveyed.roster.members(group)) > 0
+        ):
+            yield f"`min_available` of group {group} needs all of its nodes, so no service there can be restarted"
+
+
+def cluster_notes(surveyed: Survey, planned: list[PlannedTasks]) -> Iterator[str]:
+    for stack in surveyed.stacks.values():
+        for cluster in stack.quorums:
+            group, seats = cluster.group, cluster.seats
+            joining = [seat.endpoint.node for seat in seats if seat.staying and not seat.admission]
+            if joining:
+                first = "is adopted, with" if cluster.quorum.adopt else "is founded by"
+                how = "takes in, one at a time and each as a learner first," if cluster.admissions else first
+                yield f"the cluster of group {group} {how} {', '.join(joining)}"
+            if leaving := [seat.endpoint.node for seat in seats if not seat.staying]:
+                yield f"the cluster of group {group} removes {', '.join(leaving)}"
+            restarts = [
+                each.step
+                for each in planned
+                if each.action in ("run", "retake")
+                and set(each.nodes) & cluster.admissions.keys()
+                and (
+                    surveyed.stacks[each.stack].steps[each.step].compiled.disruptive
+                    or each.step == cluster.quorum.step
+                )
+            ]
+            if restarts and len(cluster.admissions) < 3:
+                voters = len(cluster.admissions)
+                yield f"downtime: group {group} has only {voters} voter(s), and {restarts[0]} restarts them"

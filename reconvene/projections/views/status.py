@@ -1,0 +1,146 @@
+"""The survey's verdicts, as people and programs read them."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from reconvene.domain.events import ONCE
+from reconvene.domain.reasons import Reason, reason
+from reconvene.domain.views import NodeStatus, StackStatus, StepStatus, TaskState, TaskStatus
+from reconvene.projections.planner.survey import StackSurvey
+from reconvene.projections.state import State, TaskKey
+from reconvene.projections.verdicts import (
+    Done,
+    Failed,
+    Forget,
+    Held,
+    Running,
+    Start,
+    Stop,
+    Verdict,
+    Wait,
+)
+from reconvene.projections.views.health import down_reason, down_services, service_counts
+
+_STATES: dict[type, TaskState] = {
+    Done: "done",
+    Running: "running",
+    Stop: "running",
+    Start: "waiting",
+    Forget: "waiting",
+    Wait: "waiting",
+    Held: "held",
+    Failed: "failed",
+}
+_NEXT = reason("next")
+_STOPPING = reason("stopping")
+
+
+def explain(verdict: Verdict) -> Reason | None:
+    if isinstance(verdict, Start | Forget):
+        return _NEXT
+    return _STOPPING if isinstance(verdict, Stop) else verdict.reason
+
+
+def task_status(state: State, key: TaskKey, verdict: Verdict) -> TaskStatus:
+    task, why = state.task(key), explain(verdict)
+    issued = task.open.issued if task.open else task.last
+    node = key.slot or (verdict.node if isinstance(verdict, Start) else issued.node if issued else None)
+    attempt = task.open.issued.attempt if task.open else task.closed or None
+    down = down_reason(state, key, node) if node and not (task.open or task.failure) else None
+    if down:
+        why = down[0] if why is None else replace(why, text=f"{why.text}; {down[0].text}")
+    if why is None and isinstance(verdict, Done):
+        return TaskStatus(key.step, node, "done", attempt, None, task.outputs)
+    remedy = None
+    if why and why.remedy:
+        remedy = why.remedy.format(stack=key.stack, step=key.step, node=node or "NODE", attempt=attempt)
+    failure = None if task.open else task.failure
+    purpose = (
+        verdict.purpose if isinstance(verdict, Start) else task.open.issued.purpose if task.open else None
+    )
+    return TaskStatus(
+        key.step,
+        node,
+        _STATES[type(verdict)],
+        attempt,
+        why.text if why else None,
+        task.outputs,
+        remedy,
+        bool(down) or (why is not None and _needs_attention(why)),
+        purpose or ("undo" if task.purpose == "undo" and failure else "run"),
+        failure.exit_code if failure else None,
+        failure.output if failure else down[1] if down else None,
+    )
+
+
+def _needs_attention(why: Reason) -> bool:
+    return why.stance in ("outside", "failed") and why.kind not in ("paused", "cancelled")
+
+
+def stack_status(state: State, stack: StackSurvey) -> StackStatus:
+    tasks: list[TaskStatus] = []
+    excused: dict[str, set[str]] = {"locked": set(), "offline": set()}
+    counts: dict[str, Counter[TaskState]] = {name: Counter() for name in stack.steps}
+    for key, verdict in stack.verdicts():
+        why = explain(verdict)
+        if why and why.stance == "excused":
+            if key.step not in stack.steps:
+                continue
+            if key.slot != ONCE and why.kind != "after_failure":
+                excused["locked" if state.nodes[key.slot].state == "locked" else "offline"].add(key.slot)
+        tasks.append(task := task_status(state, key, verdict))
+        counts.setdefault(key.step, Counter())[task.state] += 1
+    after = {name: step.compiled.after for name, step in stack.steps.items() if not step.retired}
+    revision = stack.program.revision
+    return StackStatus(
+        stack.name,
+        revision.revision,
+        stack.state,
+        _summary(stack, tasks),
+        {name: StepStatus(after.get(name, ()), dict(each)) for name, each in counts.items()},
+        tuple(tasks),
+        tuple(sorted(excused["locked"])),
+        tuple(sorted(excused["offline"])),
+        revision.restores,
+        service_counts(state, stack),
+        tuple(sorted(down_services(state, stack.name), key=lambda each: (each.service, each.node))),
+    )
+
+
+def _summary(stack: StackSurvey, tasks: list[TaskStatus]) -> str | None:
+    if stack.state not in ("blocked", "failed", "degraded"):
+        return None
+    stuck = [task for task in tasks if task.attention] or [task for task in tasks if task.state != "done"]
+    first = [task for task in stuck if (task.state == "failed") == (stack.state != "blocked")] or stuck
+    if not first:
+        return None
+    where = f"{first[0].step} on {first[0].node}" if first[0].node else first[0].step
+    more = f" (and {len(first) - 1:,} more)" if len(first) > 1 else ""
+    halted = f"; it is not rolled back, since {stack.no_way_back}" if stack.no_way_back else ""
+    return f"{where}: {first[0].reason}{more}{halted}"
+
+
+def node_status(state: State, name: str, last_seen: Mapping[str, float]) -> NodeStatus:
+    node, presence = state.nodes[name], state.presence[name]
+    problem = None
+    if presence.link in ("conflict", "ahead"):
+        problem = reason(presence.link).text
+    elif presence.trouble:
+        problem = presence.trouble
+    elif name in state.unconfirmed:
+        problem = "it has not reported since the log was restored"
+    elif presence.damaged:
+        problem = f"its journal was damaged and set aside: {presence.damaged}"
+    return NodeStatus(
+        node.state,
+        presence.link == "online",
+        node.groups,
+        node.vars,
+        presence.link,
+        problem,
+        last_seen.get(name) or (presence.link_time if presence.incarnation else None),
+        presence.version or None,
+        presence.incarnation or None,
+    )

@@ -1,0 +1,125 @@
+"""All that an agent's attempts share: the machine, the records, and what keeps them out of each other's way."""
+
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Protocol
+
+import anyio
+from msgspec.structs import replace
+
+from reconvene.domain.errors import ActionError
+from reconvene.domain.messages import Message
+from reconvene.domain.spec import Value
+from reconvene.domain.work import SECRET_MARK
+from reconvene.reconciler.agent.reboot_lock import RebootLock
+from reconvene.reconciler.agent.records import Records
+from reconvene.reconciler.agent.transcript import Masker
+from reconvene.reconciler.ports import Cipher, Context, Host, QuorumDriver
+
+LOOK_SECONDS = 1.0
+FORMER_SECRETS = 100
+
+Handler = Callable[..., Awaitable[Mapping[str, Any] | None]]
+
+
+class Invocation(Value, frozen=True):
+    """What a handler is given if it has a parameter named `call`. `env` has the step's secrets filled in."""
+
+    node: str
+    stack: str
+    step: str
+    attempt: str
+    arguments: dict[str, Any]
+    env: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"Invocation({self.stack}/{self.step} on {self.node})"
+
+
+class Uplink(Protocol):
+    """The way to the controller."""
+
+    heartbeat: float
+
+    def news(self) -> None:
+        """Report at once."""
+
+    async def send(self, message: Message) -> None: ...
+
+    async def fetch(self, ref: str) -> str: ...
+
+
+class AgentContext:
+    def __init__(
+        self,
+        node: str,
+        host: Host,
+        records: Records,
+        uplink: Uplink,
+        cipher: Cipher,
+        handlers: Mapping[str, Handler],
+        drivers: Mapping[str, QuorumDriver],
+    ) -> None:
+        self.node, self.host, self.records, self.uplink, self.cipher = node, host, records, uplink, cipher
+        self.handlers, self.drivers = handlers, drivers
+        self.boot = host.machine.boot_id()
+        self.reboot_lock = RebootLock()
+        self.task_locks: dict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
+        """Held by whatever is working on a task, so that it never runs twice at once."""
+
+    async def is_running(self, run: str) -> bool:
+        """Whether a script that an earlier agent started goes on, after a moment's wait for its end."""
+        with anyio.move_on_after(LOOK_SECONDS) as waited:
+            await self.host.scripts.wait(run)
+        return waited.cancelled_caught
+
+    def fill(self, text: str, secrets: Mapping[str, str]) -> str:
+        """Put the secrets into rendered text."""
+        parts = text.split(SECRET_MARK)
+        for index in range(1, len(parts), 2):
+            if parts[index] not in secrets:
+                raise ActionError(f"secret {parts[index]} is not set")
+            parts[index] = self.cipher.unseal(self.records.identity.key, secrets[parts[index]])
+        return "".join(parts)
+
+    def context(
+        self, env: Mapping[str, str], user: str | None, secrets: Mapping[str, str], sync: bool = False
+    ) -> Context:
+        return Context({name: self.fill(value, secrets) for name, value in env.items()}, user, sync)
+
+    def names(self, stack: str, step: str, attempt: str) -> dict[str, str]:
+        return {
+            "RECONVENE_NODE": self.node,
+            "RECONVENE_STACK": stack,
+            "RECONVENE_STEP": step,
+            "RECONVENE_ATTEMPT": attempt,
+        }
+
+    def masker(self) -> Masker:
+        """Masks every secret on this node, since one step's script can print another step's file."""
+        former = {text for service in self.records.services.values() for text in service.masked}
+        return Masker(self._by_value(self._secrets()), self._by_value(sorted(former)))
+
+    def remember_secrets(self) -> None:
+        """Call before a secret may be replaced, since a service's output outlasts what it has printed."""
+        services = self.records.services
+        present = self._by_value(self._secrets()) if services else {}
+        for name, running in list(services.items()):
+            known = self._by_value(running.masked)
+            if present.keys() - known.keys():
+                former = [text for value, text in known.items() if value not in present]
+                services.put(name, replace(running, masked=(*former[-FORMER_SECRETS:], *present.values())))
+
+    def _by_value(self, sealed: Iterable[str]) -> dict[str, str]:
+        return {self.cipher.unseal(self.records.identity.key, text): text for text in sealed}
+
+    def _secrets(self) -> list[str]:
+        records = self.records
+        held = [order.secrets for order in records.orders.values()]
+        held += [task.secrets for task in records.tasks.values()]
+        held += [service.secrets for service in records.services.values()]
+        return sorted({text for secrets in held for text in secrets.values()})
+
+
+def task_name(stack: str, step: str) -> str:
+    return f"{stack}/{step}"

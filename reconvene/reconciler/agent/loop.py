@@ -1,0 +1,266 @@
+"""The agent's loop: follow the latest assignment, and report everything not yet acknowledged.
+
+It imports no Jinja, YAML or eventsourcing.
+"""
+
+import logging
+from collections.abc import Callable, Mapping
+
+import anyio
+from anyio.abc import TaskGroup
+from msgspec.structs import replace
+
+from reconvene.domain import messages as m
+from reconvene.domain.features import FEATURES
+from reconvene.domain.version import VERSION
+from reconvene.domain.wire import Token
+from reconvene.domain.work import Signal
+from reconvene.reconciler.agent.attempt import ONCE_SUFFIX, Attempt
+from reconvene.reconciler.agent.context import AgentContext, Handler
+from reconvene.reconciler.agent.drift import Watcher
+from reconvene.reconciler.agent.health import HealthReporter
+from reconvene.reconciler.agent.records import Records
+from reconvene.reconciler.agent.reporter import Reporter
+from reconvene.reconciler.agent.services import Supervisor
+from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT
+from reconvene.reconciler.pacing import Alarm
+from reconvene.reconciler.ports import Cipher, Host, Journal, QuorumDriver, Sources, Transport
+from reconvene.reconciler.tasks import plain_errors
+
+TIDY_SECONDS = 5.0
+"""Dropping what is acknowledged needs no write of its own unless none comes for this long."""
+
+_REFUSALS = {
+    "ahead": "this node is ahead of the controller's log; it waits for `reconvene node accept`",
+    "conflict": "another agent answers to this node's name; neither gets work until one stops",
+    "outdated_journal": "it is older than what the controller had acknowledged",
+}
+
+log = logging.getLogger("reconvene")
+
+
+class AgentLoop:
+    def __init__(
+        self,
+        token: Token,
+        transport: Transport,
+        journal: Journal,
+        host: Host,
+        sources: Sources,
+        cipher: Cipher,
+        handlers: Mapping[str, Handler],
+        drivers: Mapping[str, QuorumDriver],
+        on_warm: Callable[[], None] | None = None,
+    ) -> None:
+        """`on_warm` is called when the services that were started again at the beginning are ready."""
+        self.on_warm = on_warm
+        self.token, self.transport, self.journal, self.host = token, transport, journal, host
+        self.sources, self.cipher, self.handlers, self.drivers = sources, cipher, handlers, drivers
+
+    async def run(self) -> None:
+        """Run until cancelled. Scripts and services that are running then are left to run."""
+        while True:
+            async with plain_errors(), anyio.create_task_group() as tasks:
+                session = Session(self, tasks)
+                await session.begin()
+            if session.outdated:
+                await session.records.set_aside(_REFUSALS["outdated_journal"])
+            else:
+                await session.records.flush()
+
+
+class Session:
+    """One conversation with the controller. It ends when the journal's place in history is replaced."""
+
+    def __init__(self, loop: AgentLoop, tasks: TaskGroup) -> None:
+        self._loop, self._tasks = loop, tasks
+        self.id = loop.sources.new_id()
+        self.outdated = False
+        self._reporter = Reporter(loop.token, loop.transport, loop.sources, self._hear)
+        self.records = Records(loop.journal, loop.sources, self._reporter.news)
+        self._agent = AgentContext(
+            loop.token.node,
+            loop.host,
+            self.records,
+            self._reporter,
+            loop.cipher,
+            loop.handlers,
+            loop.drivers,
+        )
+        self._supervisor = Supervisor(self._agent)
+        self._watcher = Watcher(self._agent, self._supervisor, tasks)
+        self._health = HealthReporter(self._agent, self._supervisor)
+        self._attempts: dict[str, Attempt] = {}
+        self._relayed: dict[str, tuple[Signal, int]] = {}
+        """Signals from this machine that the log may not hold, and the first report that could carry each."""
+        self._unanswered: set[str] = set()
+        self._sequence = 0
+        self._assigned = False
+        self._refused = ""
+        self._tidy = Alarm()
+
+    async def begin(self) -> None:
+        await self.records.load()
+        for name, order in self.records.orders.items():
+            if name in self.records.cursors:
+                self._attempts[name] = Attempt(self._agent, self._supervisor, order)
+                for signal in self.records.cursors[name].signals:
+                    self._relayed[signal.id] = (signal, 1)
+        for name in [name for name in self.records.orders if name not in self._attempts]:
+            self.records.orders.drop(name)
+        await self._end_strays()
+        await self._supervisor.boot({each.task for each in self._attempts.values() if not each.result})
+        for attempt in self._attempts.values():
+            if not attempt.result:
+                self._tasks.start_soon(attempt.run)
+        self._reporter.link.last_words = lambda: self._reporter.signed(replace(self._report(), goodbye=True))
+        self._tasks.start_soon(self._reporter.link.run)
+        self._tasks.start_soon(self._reporter.keep_reporting, self._report, self._wants_answer)
+        self._tasks.start_soon(self._supervisor.run, self._watcher.look_at_services)
+        self._tasks.start_soon(self._collect_signals)
+        self._tasks.start_soon(self._health.keep_answering)
+        self._tasks.start_soon(self._keep_tidy)
+        if self._loop.on_warm:
+            self._tasks.start_soon(self._announce, self._loop.on_warm)
+
+    async def _announce(self, on_warm: Callable[[], None]) -> None:
+        await self._supervisor.warmed("", "", lambda _: None)
+        on_warm()
+
+    async def _end_strays(self) -> None:
+        """A script that no record accounts for would run beside its own task's next attempt."""
+        scripts = self._loop.host.scripts
+        current = {attempt.run_name for attempt in self._attempts.values() if not attempt.result}
+        for run in await scripts.runs():
+            if run in current:
+                continue
+            # One that has ended is not stopped: what it left in the background is meant to stay.
+            if await self._agent.is_running(run):
+                if run.endswith(ONCE_SUFFIX):
+                    continue
+                await scripts.stop(run)
+            await scripts.forget(run)
+
+    def _hear(self, message: m.Down) -> None:
+        if isinstance(message, m.Assignment) and message.session == self.id:
+            self._follow(message)
+        elif isinstance(message, m.Tail):
+            self._health.asked(message)
+        elif isinstance(message, m.Refusal) and message.session == self.id:
+            if message.why == "outdated_journal":
+                self.outdated = True
+                self._tasks.cancel_scope.cancel()
+            elif message.why != self._refused:
+                log.warning(_REFUSALS[message.why])
+                self._refused = message.why
+                self._reporter.news()
+
+    def _follow(self, assignment: m.Assignment) -> None:
+        identity = self.records.identity
+        if self._tasks.cancel_scope.cancel_called:
+            return
+        if assignment.replaces and assignment.replaces == identity.mark:
+            # A new session, so that no assignment from the abandoned history can be played back to this one.
+            self.records.follow(assignment.position, assignment.mark)
+            self._tasks.cancel_scope.cancel()
+            return
+        if assignment.position < identity.position:
+            return
+        self._assigned, self._refused = True, ""
+        self._reporter.pace(assignment.heartbeat)
+        if assignment.position > identity.position:
+            self.records.follow(assignment.position, assignment.mark)
+        self._take_orders(assignment)
+        self._watcher.keep(assignment.keep)
+        for name, (signal, first) in list(self._relayed.items()):
+            if assignment.heard >= first:
+                del self._relayed[name]
+                if name in self._unanswered:
+                    self._unanswered.remove(name)
+                    self._tasks.start_soon(
+                        self._loop.host.mailbox.answer, signal, assignment.rejected.get(name)
+                    )
+        if assignment.confirm:
+            self._reporter.confirm()
+        self._tidy.ring(TIDY_SECONDS)
+
+    def _take_orders(self, assignment: m.Assignment) -> None:
+        listed = {order.attempt for order in assignment.orders}
+        for name, attempt in list(self._attempts.items()):
+            if name in listed:
+                continue
+            if attempt.reported is not None and assignment.heard >= attempt.reported:
+                del self._attempts[name]
+                self.records.orders.drop(name)
+                self.records.cursors.drop(name)
+            else:
+                attempt.halt("stop" if attempt.order.work.repeatable else "hold")
+        for order in assignment.orders:
+            if known := self._attempts.get(order.attempt):
+                known.halt(order.halt)
+                for signal in order.signals:
+                    known.signal(signal)
+            else:
+                self._agent.remember_secrets()
+                self._attempts[order.attempt] = Attempt(self._agent, self._supervisor, self._resealed(order))
+                self._tasks.start_soon(self._attempts[order.attempt].run)
+
+    def _resealed(self, order: m.Order) -> m.Order:
+        cipher, ours, theirs = self._loop.cipher, self.records.identity.key, self._loop.token
+        secrets = {
+            name: cipher.seal(ours, cipher.unseal(theirs.sealing_key, text))
+            for name, text in order.secrets.items()
+        }
+        return replace(order, secrets=secrets)
+
+    def _wants_answer(self) -> bool:
+        results = any(attempt.result for attempt in self._attempts.values())
+        return results or not self._assigned or bool(self._relayed or self._watcher.drift)
+
+    def _report(self) -> m.Report:
+        identity = self.records.identity
+        self._sequence += 1
+        for attempt in self._attempts.values():
+            if attempt.result and attempt.reported is None:
+                attempt.reported = self._sequence
+        return m.Report(
+            self.id,
+            self._sequence,
+            identity.incarnation,
+            self._reporter.nonce,
+            identity.position,
+            identity.mark,
+            VERSION,
+            self._reporter.heartbeat,
+            tuple(attempt.progress() for attempt in self._attempts.values()),
+            tuple(self._watcher.drift.values()),
+            tuple(signal for signal, _ in self._relayed.values()),
+            self.records.trouble,
+            identity.damaged,
+            tuple(task.kept for task in self.records.tasks.values()) if self._refused == "ahead" else None,
+            self._wants_answer(),
+            features=FEATURES,
+            services=self._health.report({each.task for each in self._attempts.values() if not each.result}),
+        )
+
+    async def _collect_signals(self) -> None:
+        """A signal for an attempt that is here counts at once. The controller judges any other."""
+        mailbox = self._loop.host.mailbox
+        while True:
+            for signal in await mailbox.collect():
+                if self._agent.masker().reveals(signal.outputs):
+                    await mailbox.answer(signal, SECRET_IN_OUTPUT)
+                    continue
+                attempt = self._attempts.get(signal.attempt)
+                self._relayed[signal.id] = (signal, self._sequence + 1)
+                if attempt and (attempt.wants_signal or signal.id in attempt.signals):
+                    await attempt.keep_signal(signal)
+                    await mailbox.answer(signal, None)
+                else:
+                    self._unanswered.add(signal.id)
+                self._reporter.news()
+
+    async def _keep_tidy(self) -> None:
+        while True:
+            await self._tidy.wait()
+            await self.records.flush()

@@ -1,0 +1,138 @@
+"""An agent's signed messages to the controller: when reports go, and how large values are fetched."""
+
+import logging
+from collections.abc import Callable
+
+import anyio
+from msgspec.structs import replace
+
+from reconvene.domain import messages as m
+from reconvene.domain import wire
+from reconvene.domain.limits import FETCHES_PER_SECOND
+from reconvene.domain.values import reference
+from reconvene.reconciler.access import PATIENCE_SECONDS, AgentAccess
+from reconvene.reconciler.link import BrokerLink
+from reconvene.reconciler.pacing import Alarm, back_off, resend_seconds
+from reconvene.reconciler.ports import Sources, Transport
+
+CONFIRM_DELAY_SECONDS = 0.3
+"""A report that only confirms an assignment waits this long for a result to travel with."""
+UNANSWERED_SECONDS = 15.0
+"""The longest pause of an agent that no controller has answered. A new controller greets every node."""
+FETCH_TRIES = 3
+"""This many unanswered requests for one chunk are worth a line in the log."""
+
+log = logging.getLogger("reconvene")
+
+
+class Reporter:
+    def __init__(
+        self, token: wire.Token, transport: Transport, sources: Sources, hear: Callable[[m.Down], None]
+    ) -> None:
+        self._token, self._sources, self._hear = token, sources, hear
+        self._up = wire.topic(token.fleet, "up", token.node)
+        down = wire.topic(token.fleet, "down", token.node)
+        self._access = AgentAccess(down)
+        self.link = BrokerLink(transport, down, sources, self._greet, self._deliver, self._access)
+        self._proven = False
+        """Whether a report has been answered since the last connection or challenge."""
+        self.heartbeat = m.HEARTBEAT_SECONDS
+        self.nonce = ""
+        self._tries = 0
+        self._warned = False
+        self._alarm = Alarm()
+        self._awaited = ("", 0)
+        self._chunks: list[m.Chunk] = []
+        self._chunked = Alarm()
+        self._fetching = anyio.Lock()
+
+    def news(self) -> None:
+        self._tries = 0
+        self._alarm.ring()
+
+    def _greet(self) -> None:
+        self._proven = False
+        self.news()
+
+    def confirm(self) -> None:
+        self._alarm.ring(CONFIRM_DELAY_SECONDS * resend_seconds(self.heartbeat))
+
+    def signed(self, message: m.Message) -> list[tuple[str, bytes]]:
+        return [(self._up, wire.sign(self._token.key, self._up, message))]
+
+    async def send(self, message: m.Message) -> None:
+        await self.link.send(self.signed(message))
+
+    async def keep_reporting(self, report: Callable[[], m.Report], unanswered: Callable[[], bool]) -> None:
+        """Report news at once, again with back-off until it is answered, and otherwise as a heartbeat."""
+        while True:
+            await self._alarm.wait()
+            await self._report(report())
+            longest = self.heartbeat if self.nonce else UNANSWERED_SECONDS
+            quiet = back_off(0, self.heartbeat, self.heartbeat, self._sources.random() / 2)
+            self._alarm.ring(
+                back_off(self._tries, resend_seconds(self.heartbeat), longest, self._sources.random())
+                if unanswered()
+                else quiet
+            )
+            self._tries += 1
+
+    async def _report(self, report: m.Report) -> None:
+        signed = self.signed(report if self._proven else replace(report, wants_answer=True))
+        if report.wants_answer or not self._proven:
+            self._access.expect(signed[0], max(PATIENCE_SECONDS, 2.5 * self.heartbeat))
+        await self.link.send(signed)
+
+    async def fetch(self, ref: str) -> str:
+        """Ask for the value, chunk by chunk, for as long as it takes."""
+        async with self._fetching:
+            data, tries, said = bytearray(), 0, ""
+
+            def say(cause: str) -> None:
+                nonlocal said
+                if cause != said:
+                    log.warning("cannot fetch the value %s: %s; trying again", ref, said := cause)
+
+            while True:
+                await anyio.sleep(1.1 / FETCHES_PER_SECOND)
+                self._awaited, self._chunks = (ref, len(data)), []
+                await self.send(m.Fetch(ref, len(data)))
+                self._chunked.ring(
+                    back_off(
+                        tries, resend_seconds(self.heartbeat), 5 * self.heartbeat, self._sources.random()
+                    )
+                )
+                await self._chunked.wait()
+                if not self._chunks:
+                    if (tries := tries + 1) >= FETCH_TRIES:
+                        say(self.link.trouble or f"the controller does not send it from byte {len(data)}")
+                    continue
+                chunk, tries = self._chunks[0], 0
+                data += chunk.data
+                if len(data) >= chunk.size:
+                    if reference(text := data.decode(errors="replace")) == ref:
+                        return text
+                    say("what arrived does not match its checksum")
+                    data.clear()
+
+    def _deliver(self, topic: str, payload: bytes) -> None:
+        message = wire.verify(self._token.key, topic, payload, wire.DOWN)
+        if isinstance(message, m.Chunk):
+            if (message.ref, message.offset) == self._awaited:
+                self._chunks.append(message)
+                self._chunked.ring()
+        elif isinstance(message, m.Challenge):
+            self.nonce = message.nonce
+            self.pace(message.heartbeat)
+            self._greet()
+        elif message:
+            self._proven = True
+            self._access.answered()
+            self._hear(message)
+        elif not self._warned:
+            self._warned = True
+            log.warning("dropped a message that is not signed with this token; has the token been rotated?")
+
+    def pace(self, heartbeat: float) -> None:
+        self.heartbeat = max(heartbeat, m.HEARTBEAT_SECONDS)
+        self.link.longest_pause = max(1.0, self.heartbeat / 3)

@@ -1,0 +1,249 @@
+"""The controller's loop. A message, a timer or a new event only wakes it; every pass is the same.
+
+A pass commits what the nodes have said, then what the survey calls for, and only then sends. There is no
+handler for any kind of crash: a restart is an ordinary pass.
+"""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from math import inf
+
+import anyio
+
+from reconvene.domain import events as e
+from reconvene.domain import wire
+from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
+from reconvene.domain.values import canonical
+from reconvene.projections.planner.survey import Cache, Survey, survey
+from reconvene.projections.state import State
+from reconvene.reconciler.controller.exchange import Exchange
+from reconvene.reconciler.controller.timers import Timers
+from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
+from reconvene.reconciler.link import BrokerLink
+from reconvene.reconciler.notes import LAST_SEEN, QUESTIONS, questions_in
+from reconvene.reconciler.pacing import Alarm, back_off, monotonic
+from reconvene.reconciler.plan import plan
+from reconvene.reconciler.ports import Cipher, Sources, Store, Transport
+from reconvene.reconciler.setbacks import Setbacks
+from reconvene.reconciler.tasks import plain_errors
+
+TICK_SECONDS = 0.5
+LOOK_GAP_SECONDS = 0.02
+"""Between two looks for other writers, however much this controller appends itself."""
+FOLLOW_UP_SECONDS = 0.02
+"""The survey that follows the issuing of attempts seldom finds more, so it waits for a result to share."""
+LONGEST_REST_SECONDS = 0.25
+"""A survey may visit every node. A rest as long as it took leaves half the time for listening and sending."""
+
+log = logging.getLogger("reconvene")
+
+
+class ControllerLoop:
+    def __init__(
+        self, store: Store, transport: Transport, fleet_key: bytes, sources: Sources, cipher: Cipher
+    ) -> None:
+        self._store, self._key, self._sources, self._cipher = store, fleet_key, sources, cipher
+        self.ledger = Ledger(store, sources, e.CONTROLLER)
+        self.term = sources.new_id()
+        self._loss = self.ledger.loss
+        self._lost_terms: set[str] = set()
+        """Those of the last history that was replaced."""
+        self.leading = False
+        self.trouble = ""
+        """Why the last pass could not use the store."""
+        self.surveyed: Survey | None = None
+        self.exchange = Exchange(self.ledger.state, fleet_key, sources, cipher)
+        self.link = BrokerLink(
+            transport,
+            wire.topic(wire.fleet_id(fleet_key), "up", "+"),
+            sources,
+            self._connected,
+            self._deliver,
+        )
+        self._timers = Timers(self.exchange)
+        self._alarm = Alarm()
+        self._stale = False
+        self._planned_at = -1
+        self._plan_due = inf
+        self._rested = -inf
+
+    @property
+    def cache(self) -> Cache:
+        return self.ledger.cache
+
+    async def run(self) -> None:
+        """Wait for the lock, then lead until cancelled. Raises `DeposedError` if another takes over.
+
+        When the log is replaced it starts again, lock and all, since the new log may have another leader.
+        """
+        while True:
+            state = self.ledger.state
+            try:
+                async with self._store.lead():
+                    await self._begin_term()
+                    state = self.ledger.state
+                    await self._lead()
+            except HistoryChangedError:
+                self._loss, self._lost_terms = self.ledger.loss, set(state.terms)
+                self.term, self.surveyed, self._planned_at = self._sources.new_id(), None, -1
+            except DeposedError:
+                with suppress(StoreError):  # this may be the only process that can tell of a loss
+                    await self.ledger.refresh()
+                raise
+
+    async def _lead(self) -> None:
+        log.info("leading, from position %d", self.ledger.state.position)
+        self.leading = True
+        try:
+            async with plain_errors(), anyio.create_task_group() as tasks:
+                for job in (self.link.run, self._watch_log, self._tick, self._keep_notes):
+                    tasks.start_soon(job)
+                await self._loop()
+        finally:
+            self.leading = False
+
+    async def _begin_term(self) -> None:
+        tries = 0
+        while True:
+            try:
+                await self.ledger.command(self._opening)
+                break
+            except StoreError as error:
+                await self._endure(error, tries := tries + 1)
+        self._check_term(self.ledger.state)
+        self.exchange = Exchange(self.ledger.state, self._key, self._sources, self._cipher)
+        self._timers = Timers(self.exchange)
+        self.exchange.follow(monotonic())
+
+    def _opening(self, state: State) -> Sequence[e.Event]:
+        """A log that has gone back is treated as a restored one, unless another controller has led it since."""
+        self.ledger.require_history(self._loss)
+        if self.term in state.terms:
+            return []
+        return [
+            *([e.LogRestored()] if state.term in self._lost_terms else []),
+            e.ControllerStarted(self.term),
+        ]
+
+    async def _loop(self) -> None:
+        tries = 0
+        while True:
+            try:
+                await self._pass()
+                tries, self.trouble = 0, ""
+            except StoreError as error:
+                self._stale = True
+                await self._endure(error, tries := tries + 1)
+                continue
+            if (due := min(self.exchange.next_due(), self._next_plan())) < inf:
+                self._alarm.ring(due - monotonic())
+            await self._alarm.wait()
+
+    async def _pass(self) -> None:
+        if self._stale:
+            self._stale = False
+            self._check_term(await self.ledger.refresh())
+        news = self.exchange.take_news(monotonic())
+        try:
+            await self._commit(lambda state: list(self.exchange.facts(state, news)))
+        except StoreError:
+            self.exchange.put_back(news)
+            raise
+        strangers = any(not self.exchange.is_live(node) for node in news if node in self.ledger.state.nodes)
+        self.exchange.logged(news, monotonic())
+        if strangers or self._planned_at != self.ledger.state.position:
+            self._plan_due = -inf
+        if self._next_plan() <= monotonic():
+            events = await self._commit(self._plan)
+            issued = any(isinstance(event, e.AttemptIssued) for event in events)
+            self._planned_at = self.ledger.state.position
+            self._plan_due = monotonic() + issued * FOLLOW_UP_SECONDS if events else inf
+        self.exchange.follow(now := monotonic())
+        for messages in self.exchange.outgoing(now):
+            await self.link.send(messages)
+        await anyio.lowlevel.checkpoint()
+
+    def _next_plan(self) -> float:
+        return max(min(self._plan_due, self._timers.next_due), self._rested)
+
+    def _plan(self, state: State) -> Sequence[e.Event]:
+        began = monotonic()
+        self.surveyed = survey(state, self.cache)
+        self._rested = monotonic() + min(monotonic() - began, LONGEST_REST_SECONDS)
+        wanted = self.surveyed.timers if self.link.is_up else []
+        elapsed = self._timers.elapsed(wanted, monotonic())
+        return elapsed or plan(state, self.surveyed, self._sources.new_id, self.exchange.is_live)
+
+    async def _commit(self, decide: Decider) -> Sequence[e.Event]:
+        def as_leader(state: State) -> Sequence[e.Event]:
+            self._check_term(state)
+            return decide(state)
+
+        events = await self.ledger.commit(as_leader)
+        for event in events:
+            if log.isEnabledFor(level := logging.INFO if isinstance(event, _NOTABLE) else logging.DEBUG):
+                log.log(level, "%s", event.summary())
+        return events
+
+    def _check_term(self, state: State) -> None:
+        self.ledger.require_history(self._loss)
+        if state.term != self.term:
+            raise DeposedError("another controller has taken over")
+
+    async def _endure(self, error: StoreError, tries: int) -> None:
+        if str(error) != self.trouble:
+            log.error("%s; nothing is acknowledged until the store works again", error)
+        self.trouble = str(error)
+        await anyio.sleep(back_off(tries, 0.05, 2.0, self._sources.random()))
+
+    def _connected(self) -> None:
+        self.exchange.reconnected(monotonic())
+        self._timers.reset()
+        self._planned_at = -1
+        self._alarm.ring()
+
+    def _deliver(self, topic: str, payload: bytes) -> None:
+        if self.exchange.receive(topic, payload, monotonic()):
+            self._alarm.ring()
+
+    async def _watch_log(self) -> None:
+        """Notice other writers. One whose event comes after this controller's own is seen at the next look."""
+        while True:
+            seen = self.ledger.state.position
+            await self._store.moved(seen, self.ledger.state.time)
+            if self.ledger.state.position == seen:
+                self._stale = True
+                self._alarm.ring()
+            await anyio.sleep(LOOK_GAP_SECONDS)
+
+    async def _tick(self) -> None:
+        """A tick counts the same however late it comes, so a frozen controller blames nobody for the silence."""
+        while True:
+            await anyio.sleep(TICK_SECONDS)
+            if self.link.is_up and self.exchange.tick(TICK_SECONDS, monotonic()):
+                self._alarm.ring()
+
+    async def _keep_notes(self) -> None:
+        seen_at, setbacks = -inf, Setbacks("keeping snapshots and live output")
+        while True:
+            await anyio.sleep(TICK_SECONDS)
+            notes, self.exchange.notes = self.exchange.notes, {}
+            if snapshot := self.ledger.snapshot():
+                notes[SNAPSHOT] = snapshot
+            if monotonic() >= seen_at + self.exchange.heartbeat:
+                seen_at = monotonic()
+                notes[LAST_SEEN] = canonical(
+                    {node: peer.seen for node, peer in self.exchange.peers.items() if peer.seen}
+                )
+            try:
+                if notes:
+                    await self._store.put_notes(notes)
+                    setbacks.clear()
+                if self.exchange.ask(questions_in(await self._store.get_note(QUESTIONS))):
+                    self._alarm.ring()
+            except StoreError as error:
+                setbacks.note(error)
+
+
+_NOTABLE = (e.NodeEvent, e.RevisionApplied, e.RevisionConverged, e.Rejection, e.DriftDetected)

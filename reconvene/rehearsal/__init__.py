@@ -1,0 +1,5 @@
+"""Finds scripts that are not safe to repeat, on real processes."""
+
+from reconvene.rehearsal.search import RUN_SECONDS, RealReport, Unsafe, replay_real
+
+__all__ = ["RUN_SECONDS", "RealReport", "Unsafe", "replay_real"]

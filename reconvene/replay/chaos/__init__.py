@@ -1,0 +1,1 @@
+"""Seeded runs in which everything goes wrong at once."""
