@@ -6,10 +6,13 @@ TESTS := tests
 DEV := .venv
 DEMO := .venv-demo
 
-.PHONY: test demo lint soak bench
+.PHONY: test check demo lint soak bench
 
 test: $(DEV)/installed
 	$(DEV)/bin/python -m pytest $(PYTEST_FLAGS) $(TESTS)
+
+check: lint
+	$(DEV)/bin/python -m pytest $(PYTEST_FLAGS) tests/domain tests/projections tests/reconciler
 
 demo: $(DEMO)/installed
 	@set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
