@@ -183,3 +183,17 @@ def test_a_node_that_is_removed_in_mid_visit_holds_up_no_other(force):
     fleet.do(nodes.remove, "n1", force=force)
     assert is_node_by_node(fleet.settle(), "app", "install", "setup", "serve")
     assert (fleet.status().state, sorted(fleet.state.nodes)) == ("converged", ["n2", "n3"])
+
+
+def test_a_node_that_is_being_repaired_is_not_restarted_for_free():
+    top = "groups: {web: {min_available: 2}}"
+    fleet = converged(text := stack(f"app: {{{API}, {V}}}", f"db: {{{DB}}}", top=top))
+    for node in ("n1", "n2"):
+        up, down = (fleet.task(step, node).attempt for step in ("app", "db"))
+        fleet.report(
+            node, services=(ServiceHealth("api", up, up=True), ServiceHealth("db", down, up=False, exits=1))
+        )
+    fleet.do(steer.rerun, "s", "db", "n1")
+    fleet.apply(text, v=2)
+    assert "db@n1" in fleet.running
+    assert "app@n1" not in fleet.running

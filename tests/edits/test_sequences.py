@@ -15,7 +15,7 @@ SHARES, SEQUENCES = (20, 500) if SOAK else (1, 40)
 @pytest.mark.parametrize("cuts", [False, True], ids=["calm", "with cuts"])
 @pytest.mark.parametrize("share", range(SHARES))
 def test_seeded_sequences_break_no_invariant(share, cuts):
-    first = (2 * share + cuts) * SEQUENCES
+    first = 10_000 * cuts + share * SEQUENCES
     found = [each for each in try_seeds(range(first, first + SEQUENCES), cuts) if each.invariant is not None]
     assert not found, f"seeds {[each.seed for each in found]}{' with --cuts' * cuts}; the first is {found[0]}"
 

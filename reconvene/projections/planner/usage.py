@@ -77,8 +77,12 @@ class Usage:
 
     @property
     def _is_down(self) -> bool:
+        """Whether a service is down that no open attempt may bring up."""
+        moves = self._moves
+        in_hand = {resource for issued in moves.open.values() for resource in issued.holds}
         return any(
-            not each.up and name in self._moves.wanted_by for name, each in self._moves.services.items()
+            not each.up and name in moves.wanted_by and f"service:{name}" not in in_hand
+            for name, each in moves.services.items()
         )
 
     def _task(self, ref: Ref) -> None:
