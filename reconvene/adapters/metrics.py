@@ -2,19 +2,23 @@
 
 import asyncio
 import json
+import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from http import HTTPStatus
 from typing import Any, get_args
 
 import anyio
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from reconvene.adapters.listener import listen
+from reconvene.adapters.web.server import serving
 from reconvene.domain.errors import Error
-from reconvene.domain.limits import KIB
 from reconvene.domain.version import VERSION
 from reconvene.domain.views import StackState, TaskState
 from reconvene.projections.planner.survey import survey
@@ -22,7 +26,6 @@ from reconvene.projections.views.status import node_status, stack_status
 from reconvene.reconciler.controller.loop import ControllerLoop
 from reconvene.reconciler.ports import Store
 
-REQUEST_BYTES = 16 * KIB
 REQUEST_SECONDS = 10.0
 STORE_PROBE_SECONDS = 2.0
 FRESH_SECONDS = 1.0
@@ -31,18 +34,32 @@ _FEW_NODES = 100
 _NO_BROKER = "the broker is out of reach"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
+_http_log = logging.getLogger("reconvene.http")
+_http_log.setLevel(logging.ERROR)
+
 
 @asynccontextmanager
 async def serve_metrics(loop: ControllerLoop, store: Store, host: str, port: int) -> AsyncIterator[None]:
-    endpoint = _Endpoint(loop, store)
     with listen("the metrics endpoint", host, port) as listener:
-        server = await asyncio.start_server(endpoint.accept, sock=listener, limit=REQUEST_BYTES)
-        try:
+        async with serving(_Endpoint(loop, store), listener, _Connection):
             yield
-        finally:
-            server.close()
-            for task in endpoint.requests:
-                task.cancel()
+
+
+class _Connection(H11Protocol):
+    """Anyone may connect, and uvicorn's own would wait for ever for a request, and log each bad one."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.logger, self.access_log = _http_log, False
+        self._hang_up = asyncio.get_running_loop().call_later(REQUEST_SECONDS, transport.abort)
+        super().connection_made(transport)
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A client such as `nc` closes its half after the request, and still wants the answer."""
+        return self.cycle is not None
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._hang_up.cancel()
+        super().connection_lost(exc)
 
 
 class _Endpoint:
@@ -53,24 +70,10 @@ class _Endpoint:
         self._registry.register(self)
         self._fleet: list[Metric] = []
         self._fresh_until = 0.0
-        self.requests: set[asyncio.Task[None]] = set()
 
-    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.requests.add(task := asyncio.create_task(self._serve(reader, writer)))
-        task.add_done_callback(self.requests.discard)
-
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
-            with anyio.move_on_after(REQUEST_SECONDS), suppress(OSError, EOFError, asyncio.LimitOverrunError):
-                method, _, rest = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").partition(" ")
-                status, kind, body = await self._answer(method, rest.partition(" ")[0].partition("?")[0])
-                head = f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {kind}\r\n"
-                writer.write(f"{head}Content-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode())
-                writer.write(b"" if method == "HEAD" else body)
-                writer.close()
-                await writer.wait_closed()
-        finally:
-            writer.transport.abort()
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        status, kind, body = await self._answer(scope["method"], scope["path"])
+        await Response(body, status, {"Content-Type": kind, "Connection": "close"})(scope, receive, send)
 
     async def _answer(self, method: str, path: str) -> tuple[HTTPStatus, str, bytes]:
         if method not in ("GET", "HEAD"):

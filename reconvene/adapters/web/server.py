@@ -2,15 +2,20 @@
 
 import asyncio
 import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import anyio
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.lifespan.off import LifespanOff
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 
-async def run(app: ASGIApp, listener: socket.socket) -> None:
-    """Serve until cancelled."""
+@asynccontextmanager
+async def serving(
+    app: ASGIApp, listener: socket.socket, connection: type[H11Protocol] = H11Protocol
+) -> AsyncIterator[None]:
     requests: set[anyio.CancelScope] = set()
 
     async def cancellable(scope: Scope, receive: Receive, send: Send) -> None:
@@ -22,7 +27,7 @@ async def run(app: ASGIApp, listener: socket.socket) -> None:
                 requests.remove(request)
 
     config = uvicorn.Config(
-        cancellable, http="h11", ws="none", lifespan="off", log_config=None, proxy_headers=False
+        cancellable, http=connection, ws="none", lifespan="off", log_config=None, proxy_headers=False
     )
     config.load()
     server = uvicorn.Server(config)
@@ -30,7 +35,7 @@ async def run(app: ASGIApp, listener: socket.socket) -> None:
     with anyio.CancelScope(shield=True):
         await server.startup([listener])
     try:
-        await anyio.sleep_forever()
+        yield
     finally:
         with anyio.CancelScope(shield=True):
             for each in server.servers:

@@ -22,16 +22,17 @@ async def serve(store: Store, ledger: Ledger, host: str, port: int) -> AsyncIter
             with scope:
                 await anyio.wait_readable(listener)
                 from reconvene.adapters.web.app import application
-                from reconvene.adapters.web.server import run
+                from reconvene.adapters.web.server import serving
 
-                await run(application(store, ledger, host if private else None), listener)
+                async with serving(application(store, ledger, host if private else None), listener):
+                    await anyio.sleep_forever()
 
         # A task group around the `yield` would wrap the caller's own errors in an `ExceptionGroup`.
         scope = anyio.CancelScope()
-        serving = asyncio.create_task(on_first_visit())
+        task = asyncio.create_task(on_first_visit())
         try:
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}/"
         finally:
             scope.cancel()
             with anyio.CancelScope(shield=True):
-                await serving
+                await task
