@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread
@@ -12,7 +13,7 @@ import anyio
 from reconvene.domain.errors import StoreError
 
 T = TypeVar("T")
-_Job = tuple[Callable[[], Any], asyncio.Future[Any] | None]
+_Job = tuple[Callable[[], Any], Future[Any]]
 
 ANSWER_SECONDS = 60.0
 """A call that takes longer is reported as failed, though it may yet take effect."""
@@ -34,19 +35,19 @@ class Lane:
         if self._closed:
             raise StoreError(f"the log {self._name} is closed")
         if self._thread is None:
-            # A daemon, so that a database that hangs cannot keep the process from exiting.
+            # Python joins a `ThreadPoolExecutor` at exit, so a database that hangs would hold the process.
             self._thread = Thread(target=_work, args=(self._jobs,), name="reconvene-store", daemon=True)
             self._thread.start()
         await anyio.lowlevel.checkpoint_if_cancelled()
-        outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put((call, outcome))
         with anyio.move_on_after(seconds, shield=shield):
-            return await outcome
+            return await asyncio.wrap_future(self.post(call))
         raise StoreError(f"the log {self._name} did not answer within {seconds:g} s{self._hint}")
 
-    def post(self, call: Callable[[], object]) -> None:
-        """Run `call` after the earlier ones, and ignore its outcome."""
-        self._jobs.put((call, None))
+    def post(self, call: Callable[[], T]) -> Future[T]:
+        """Run `call` after the earlier ones, without waiting for it."""
+        outcome: Future[T] = Future()
+        self._jobs.put((call, outcome))
+        return outcome
 
     async def close(self, last: Callable[[], object] = lambda: None, seconds: float = ANSWER_SECONDS) -> None:
         """If the lane was ever used, run `last` after every other call, and wait a while for that."""
@@ -64,23 +65,9 @@ def _work(jobs: SimpleQueue[_Job | None]) -> None:
         del job  # it may hold a large note
 
 
-def _do(call: Callable[[], Any], outcome: asyncio.Future[Any] | None) -> None:
-    if outcome and outcome.cancelled():
-        return
-    result = error = None
-    try:
-        result = call()
-    except Exception as caught:
-        error = caught
-    if outcome:
-        with suppress(RuntimeError):  # the loop has closed
-            outcome.get_loop().call_soon_threadsafe(_settle, outcome, result, error)
-
-
-def _settle(outcome: asyncio.Future[Any], result: object, error: Exception | None) -> None:
-    if outcome.cancelled():
-        return
-    if error:
-        outcome.set_exception(error)
-    else:
-        outcome.set_result(result)
+def _do(call: Callable[[], T], outcome: Future[T]) -> None:
+    if outcome.set_running_or_notify_cancel():
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
