@@ -1,6 +1,7 @@
 """Shares pure work among processes.
 
-`multiprocessing` would either fork a process that has threads, or run the caller's `__main__` again.
+`multiprocessing` would either fork a process that has threads, or run the caller's `__main__` again,
+as `anyio.to_process` does too.
 """
 
 import gc

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from contextlib import closing
 
 import psutil
@@ -36,3 +38,14 @@ def test_closing_early_ends_the_workers():
 def test_a_worker_that_dies_is_an_error_and_not_a_short_result():
     with pytest.raises(Error, match="ended before its work was done"):
         list(spread(os._exit, MANY, 2))
+
+
+def test_a_script_without_a_main_guard_is_not_run_again(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from reconvene.adapters.workers import spread\n"
+        "with open(__file__ + '.runs', 'a') as runs: runs.write('ran')\n"
+        f"print(sum(spread(abs, {MANY}, 2)))\n"
+    )
+    assert int(subprocess.check_output([sys.executable, script], timeout=60)) == sum(MANY)
+    assert (tmp_path / "script.py.runs").read_text() == "ran"
