@@ -24,13 +24,13 @@ PARKED_SECONDS = 600
 
 _WRAPPER = """\
 mark() {{ : >{marks}/"$1"; }}
-trap() {{ if [ -e {marks}/"$1" ]; then mark closed; mark parked.$$; exec sleep {seconds}; fi; }}
+park_if() {{ if [ -e {marks}/"$1" ]; then mark closed; mark parked.$$; exec sleep {seconds}; fi; }}
 {entrance}
-trap before.{number}
+park_if before.{number}
 mark "began.{number}.$$.$RECONVENE_NODE"
 {command}
 mark "ended.{number}.$$.$RECONVENE_NODE"
-trap after.{number}
+park_if after.{number}
 """
 
 
@@ -66,7 +66,7 @@ class Traps:
         (file := self._folder / f"script-{number}").write_bytes(action.script.encode())
         file.chmod(0o644)
         command = shlex.join([*interpreter(action.script), str(file)])
-        marks, entrance = shlex.quote(str(self._marks)), "trap closed" if repeatable else ""
+        marks, entrance = shlex.quote(str(self._marks)), "park_if closed" if repeatable else ""
         return Run(
             _WRAPPER.format(
                 marks=marks, entrance=entrance, number=number, command=command, seconds=PARKED_SECONDS

@@ -117,7 +117,8 @@ class LocalServices:
         words = exit_in_words(code := self._commands.code(run))
         if code == 0:
             words += " (a command must stay in the foreground)"
-        return ServiceState("exited", words, 0, *await self._commands.tail(run, LAST_OUTPUT_BYTES))
+        total, tail = await self._commands.tail(run, LAST_OUTPUT_BYTES)
+        return ServiceState("exited", words, total=total, tail=tail, no_status=code is None)
 
     async def watch(self, service: Service) -> None:
         if service.unit is not None:

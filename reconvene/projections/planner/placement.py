@@ -2,6 +2,8 @@
 
 from itertools import chain
 
+from msgspec.structs import replace
+
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason, reason
 from reconvene.projections.obstacles import unfit, unreachable
@@ -51,4 +53,9 @@ def place(steps: Steps, step: PlannedStep) -> str | Reason:
                 return node
             outdated = outdated or why
     unheard = any(state.presence[node].link == "unknown" and not is_spared(node) for node in members)
-    return outdated or reason("unheard" if unheard else "no_node")
+    if outdated or unheard:
+        return outdated or reason("unheard")
+    for node in members:
+        if not is_spared(node) and (why := unreachable(state, node)) and why.kind != "offline":
+            return replace(why, text=f"on {node}, {why.text}", remedy=why.remedy.replace("{node}", node))
+    return reason("no_node")

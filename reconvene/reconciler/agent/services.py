@@ -153,7 +153,8 @@ class Supervisor:
     async def boot(self, at_work: Collection[str]) -> None:
         """Start what has ended while no agent ran, in the order in which it was first deployed.
 
-        The tasks `at_work` may have stopped their own, so those are started only after a boot.
+        The tasks `at_work` may have stopped their own, so those are started only after a boot. One that died
+        with the agent, and left no status, is not blamed for it: as at a boot, that is no exit.
         """
         for name, running in sorted(self._records.services.items(), key=lambda item: item[1].position):
             if running.released:
@@ -167,7 +168,7 @@ class Supervisor:
                 self._watches[name].up = not (running.service.ready and (booted or unproven))
             elif state.phase == "changing":
                 self._warm(running.service)
-            elif booted:
+            elif booted or (state.no_status and not running.down and running.task not in at_work):
                 await self._revive(running)
             elif running.task not in at_work:
                 await self._tend(name)

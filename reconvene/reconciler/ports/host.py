@@ -73,6 +73,8 @@ class ServiceState(Value, frozen=True):
     total: int = 0
     tail: bytes = b""
     """Once it has exited: the last of the `total` bytes that it printed."""
+    no_status: bool = False
+    """What would have recorded its exit status died with it."""
 
     @property
     def is_alive(self) -> bool:
