@@ -27,8 +27,8 @@ def operations_left() -> int:
 
 
 def spend(operations: int) -> None:
-    _budget.left -= operations
-    if _budget.left < 0:
+    _budget.left = left = _budget.left - operations
+    if left < 0:
         raise TemplateRuntimeError(f"the expression takes more than {EXPRESSION_OPERATIONS:,} operations")
 
 
@@ -51,16 +51,18 @@ def paid(value: Any) -> Any:
 def data(value: Any) -> Any:
     """Plain JSON data. Walking it pays for every repeat of a shared part, so nothing can grow unseen."""
     spend(cost(value))
-    if isinstance(value, Undefined):
-        value._fail_with_undefined_error()
-    if isinstance(value, str) and SECRET_MARK in value:
-        raise TemplateRuntimeError("a value holds a NUL character")
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, str):
+        if SECRET_MARK in value:
+            raise TemplateRuntimeError("a value holds a NUL character")
+        return value
+    if value is None or isinstance(value, (int, float)):
         return value
     if isinstance(value, dict):
         return {key: data(each) for key, each in value.items()}
     if isinstance(value, list | tuple | range):
         return [data(each) for each in value]
+    if isinstance(value, Undefined):
+        value._fail_with_undefined_error()
     raise TemplateRuntimeError("the result is not text, a number, a list or a mapping")
 
 

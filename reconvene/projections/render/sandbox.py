@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import wraps
 from typing import Any
 
-from jinja2 import StrictUndefined, Undefined, nodes
-from jinja2.exceptions import TemplateRuntimeError
+from jinja2 import Environment, StrictUndefined, Undefined, nodes
+from jinja2.exceptions import TemplateRuntimeError, UndefinedError
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
@@ -40,16 +40,9 @@ _SCALAR_FILTERS = re.compile(
     "abs|capitalize|center|e|escape|float|format|indent|int|lower|replace|round|title|trim|truncate|upper|urlencode"
 )
 _COMPARISONS = re.compile("==|!=|<=?|>=?|eq|equalto|ne|lt|lessthan|le|gt|greaterthan|ge")
-_OPERATORS = {
-    "eq": "==",
-    "ne": "!=",
-    "lt": "<",
-    "lteq": "<=",
-    "gt": ">",
-    "gteq": ">=",
-    "in": "in",
-    "notin": "in",
-}
+_TESTS = {"lteq": "le", "gteq": "ge", "notin": "in"}
+"""The comparisons whose test has another name."""
+_INDEXED = (dict, list, tuple, str, range)
 _METHODS = {
     str: re.compile(
         "capitalize|count|endswith|find|isdigit|join|lower|lstrip|partition|removeprefix|removesuffix|replace"
@@ -69,17 +62,6 @@ class _Unfinished(list[Any]):
     """What `map` and its kin give. Printing one is nearly always a forgotten `join`."""
 
 
-class _Missing(StrictUndefined):
-    """A key that a mapping lacks. Most meet a `default`, so the nearest match is sought only for an error."""
-
-    __slots__ = ()
-
-    @property
-    def _undefined_message(self) -> str:
-        known: Any = self._undefined_obj
-        return unknown("name", str(self._undefined_name)[:NAME_BYTES], map(str, known)).cause
-
-
 def text(value: Any) -> str:
     """How a value is printed: text as it is, nothing for null, and all else as JSON."""
     if isinstance(value, Secret):
@@ -89,7 +71,11 @@ def text(value: Any) -> str:
             "the result is a sequence, not text; end it with `| join(...)` or `| list`"
         )
     plain = data(value)
-    return plain if isinstance(plain, str) else "" if plain is None else json.dumps(plain, ensure_ascii=False)
+    if isinstance(plain, str):
+        return plain
+    if type(plain) is int:  # as JSON would print it, but sooner
+        return str(plain)
+    return "" if plain is None else json.dumps(plain, ensure_ascii=False)
 
 
 def _pluck(parts: Any, attribute: str | None) -> Any:
@@ -118,22 +104,31 @@ def _sum(parts: Any, attribute: str | None = None, start: Any = 0) -> Any:
 def _lookup(value: Any, key: Any) -> Any:
     """Keys and indexes only, so `vars.items` is a variable and Python's attributes are out of reach."""
     spend(1)
-    if not isinstance(key, int) and not (isinstance(key, str) and len(key) < CHARS_PER_OPERATION):
+    if not (len(key) < CHARS_PER_OPERATION if isinstance(key, str) else isinstance(key, int)):
         data(key)
-    if isinstance(value, Undefined):
-        value._fail_with_undefined_error()
-    if isinstance(value, LoopContext | Namespace):
-        found = None if str(key).startswith("_") else getattr(value, str(key), None)
-        if found is not None and not callable(found):
-            return found
-    elif isinstance(value, dict | list | tuple | str | range):
+    if isinstance(value, _INDEXED):
         try:
             return value[key]
         except (LookupError, TypeError):
             pass
-    if isinstance(value, dict):
-        return _Missing(obj=value, name=key)
-    return StrictUndefined(hint=f"there is no item {key!r:.200}")
+    elif isinstance(value, LoopContext | Namespace):
+        found = None if str(key).startswith("_") else getattr(value, str(key), None)
+        if found is not None and not callable(found):
+            return found
+    elif isinstance(value, Undefined):
+        value._fail_with_undefined_error()
+    return _missing(value, key)
+
+
+def _missing(value: Any, key: Any) -> Undefined:
+    """Most missing keys meet a `default`, so the nearest match is sought only for an error."""
+    if not isinstance(value, dict):
+        return StrictUndefined(hint=f"there is no item {key!r:.200}")
+
+    def error(_: str) -> UndefinedError:
+        return UndefinedError(unknown("name", str(key)[:NAME_BYTES], map(str, value)).cause)
+
+    return StrictUndefined(exc=error)  # type: ignore[arg-type]
 
 
 def _made(value: Any) -> Any:
@@ -154,12 +149,12 @@ def _in_order(arguments: Sequence[Any], named: dict[str, Any]) -> list[Any]:
 
 
 def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    skip = 1 if hasattr(function, "jinja_pass_arg") else 0
     walks = bool(_SEQUENCE_FILTERS.fullmatch(name))
 
     @wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
-        given = _in_order(arguments[skip:], named)
+        from_jinja = isinstance(arguments[0], Context | Environment | nodes.EvalContext)
+        given = _in_order(arguments[from_jinja:], named)
         shallow = walks and isinstance(given[0], Sized) and not callable(given[0])
         spend(len(given[0]) if shallow else 0)
         for each in given[shallow:]:
@@ -229,6 +224,9 @@ def _range(*bounds: int) -> range:
     return numbers
 
 
+GLOBALS: dict[str, Any] = {"range": _range, "namespace": Namespace}
+
+
 class Meter(NodeTransformer):
     """Routes what Jinja would do inline (loops, `~`, literals, methods) through the metered functions."""
 
@@ -266,12 +264,14 @@ def _as_test(node: nodes.Compare) -> nodes.Node:
             operand.expr = _through("_literal", operand.expr)
         return node
     [operand] = node.ops
-    test = nodes.Test(node.expr, _OPERATORS[operand.op], [operand.expr], [], None, None, lineno=node.lineno)
+    name = _TESTS.get(operand.op, operand.op)
+    test = nodes.Test(node.expr, name, [operand.expr], [], None, None, lineno=node.lineno)
     return nodes.Not(test, lineno=node.lineno) if operand.op == "notin" else test
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(["+", "*", "**", "%"])
+    getattr = getitem = staticmethod(_lookup)  # type: ignore[assignment]
 
     def __init__(self, *, statements: bool) -> None:
         # Delimiters that no text can hold: comments would eat shell text such as `${#x}`.
@@ -298,13 +298,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters |= {"_loop": _loop, "_literal": _literal, "_method": _method, "_made": _made}
         tests: dict[str, Any] = self.tests
         self.tests = {name: _metered_test(name, test) for name, test in tests.items()}
-        self.globals = {"range": _range, "namespace": Namespace}
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        return _lookup(obj, attribute)
-
-    def getitem(self, obj: Any, argument: Any) -> Any:
-        return _lookup(obj, argument)
+        self.globals = GLOBALS
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%" and isinstance(left, str):

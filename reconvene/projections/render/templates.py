@@ -6,11 +6,11 @@ from functools import cache, lru_cache
 from typing import Any, Literal
 
 from jinja2 import TemplateError, nodes
+from jinja2.runtime import Context
 
 from reconvene.domain.errors import InputError, unknown
-from reconvene.domain.limits import RENDERED_BYTES
 from reconvene.projections.render.budget import check_size, data, reset_budget
-from reconvene.projections.render.sandbox import Meter, Sandbox
+from reconvene.projections.render.sandbox import GLOBALS, Meter, Sandbox
 
 Path = tuple[str, ...]
 Mode = Literal["text", "content", "value", "expression"]
@@ -41,8 +41,18 @@ _FAILURES = (
     TypeError,
     ValueError,
     AttributeError,
+    AssertionError,  # how `truncate` refuses its arguments
     RecursionError,
 )
+
+
+class Scope:
+    """Serves many renderings on one thread. `names` may be changed between them."""
+
+    def __init__(self, names: Mapping[str, Any]) -> None:
+        self.names = {**GLOBALS, **names}
+        self.spare: Context | None = None
+        """A Jinja context in which nothing was set. Making one costs as much as a short rendering."""
 
 
 class Template:
@@ -63,17 +73,18 @@ class Template:
                 tree.body = [nodes.Assign(nodes.Name("result", "store"), whole, lineno=1)]
             for literal in tree.find_all(nodes.TemplateData):
                 literal.data = literal.data.replace(_RETURN, "\r")
-            self._plain = None if self._typed else _plain_parts(tree)
             self._compiled = sandbox.from_string(Meter().visit(tree).set_environment(sandbox))
         except (TemplateError, RecursionError, SyntaxError) as error:
             raise InputError(f"bad expression: {_message(error)}") from None
 
     def render(self, names: Mapping[str, Any]) -> Any:
         """Raises `InputError`."""
-        if self._plain is not None and (filled := _fill_plain(self._plain, names)) is not None:
-            return filled
+        return self.render_in(Scope(names))
+
+    def render_in(self, scope: Scope) -> Any:
+        """Raises `InputError`."""
         reset_budget()
-        context = self._compiled.new_context({**self._compiled.globals, **names}, shared=True)
+        context = scope.spare or self._compiled.new_context(scope.names, shared=True)
         parts, size = [], 0
         try:
             for part in self._compiled.root_render_func(context):
@@ -83,6 +94,8 @@ class Template:
             str(result).encode()
         except _FAILURES as error:
             raise InputError(_message(error)) from None
+        finally:
+            scope.spare = None if context.vars else context
         return result
 
     def _inspect(self, tree: nodes.Template, local: set[str]) -> None:
@@ -96,7 +109,7 @@ class Template:
                 continue
             if name.name in _DEPTH:
                 self._note(name.name, name, above)
-            elif name.name not in {*local, "loop", "range", "namespace"}:
+            elif name.name not in {*local, *GLOBALS, "loop"}:
                 dashed = any(isinstance(ancestor, nodes.Sub) for ancestor in above)
                 hint = '; a name with a dash is written like vars["my-name"]' if dashed else ""
                 raise InputError(unknown("name", name.name, _DEPTH).cause + hint)
@@ -157,36 +170,6 @@ def _prepare(source: str, mode: Mode) -> str:
 def _sole_expression(tree: nodes.Template) -> nodes.Node | None:
     parts = [part for output in tree.find_all(nodes.Output) for part in output.nodes]
     return parts[0] if len(parts) == 1 and not isinstance(parts[0], nodes.TemplateData) else None
-
-
-def _plain_parts(tree: nodes.Template) -> list[str | Path] | None:
-    """The text and the dotted names of a template that has nothing else, as most do."""
-    parts: list[str | Path] = []
-    for statement in tree.body:
-        for node in statement.nodes if isinstance(statement, nodes.Output) else [statement]:
-            keys: Path = ()
-            while isinstance(node, nodes.Getattr):
-                keys, node = (node.attr, *keys), node.node
-            if not isinstance(node, nodes.Name | nodes.TemplateData):
-                return None
-            parts.append((node.name, *keys) if isinstance(node, nodes.Name) else node.data)
-    return parts
-
-
-def _fill_plain(parts: list[str | Path], names: Mapping[str, Any]) -> str | None:
-    """Much faster than Jinja, to which it leaves every value but a number or short printable text."""
-    texts = []
-    for part in parts:
-        value: Any = part
-        if isinstance(part, tuple):
-            value = names
-            for key in part:
-                value = value.get(key) if isinstance(value, dict) else None
-            if not (type(value) is int or (type(value) is str and len(value) < 100 and value.isprintable())):
-                return None
-        texts.append(str(value))
-    filled = "".join(texts)
-    return filled if len(filled) <= RENDERED_BYTES else None
 
 
 def _names(node: nodes.Node, above: list[nodes.Node]) -> Iterator[tuple[nodes.Name, list[nodes.Node]]]:

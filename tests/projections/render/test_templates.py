@@ -1,7 +1,7 @@
 import pytest
 
 from reconvene import InputError
-from reconvene.projections.render.templates import compile_template
+from reconvene.projections.render.templates import Scope, compile_template
 
 NAMES = {
     "vars": {
@@ -60,6 +60,7 @@ def test_text_renders_as_a_user_would_expect(source, mode, expected):
         ("${{ secrets.pin | upper }}", "can only stand alone"),
         ("{% include 'x' %}", "only `if`, `for`, `set` and `raw`"),
         ("${{ vars.my-name }}", 'vars\\["my-name"\\]'),
+        ("${{ vars.version | truncate(1) }}", "expected length >= 3"),
         ("${{ 1 +", "bad expression"),
     ],
 )
@@ -72,3 +73,18 @@ def test_a_loop_variable_named_node_is_not_an_input():
     source = "{% for node in groups.web.members %}${{ node.name }}{% endfor %}"
     assert compile_template(source, "content").paths == [("groups", "web", "members")]
     assert ("node", "name") in compile_template(source + "${{ node.name }}", "content").paths
+
+
+def test_a_scope_gives_each_rendering_the_present_names_and_nothing_that_another_set():
+    scope = Scope({"node": {"name": "a"}})
+    reads = compile_template(
+        "${{ node.name }} ${{ mark is defined }}{% if false %}{% set mark = 1 %}{% endif %}", "content"
+    )
+    assert reads.render_in(scope) == "a false"
+    scope.names["node"] = {"name": "b"}
+    assert reads.render_in(scope) == "b false"
+    assert compile_template("{% set mark = 1 %}${{ mark }}", "content").render_in(scope) == "1"
+    assert reads.render_in(scope) == "b false"
+    with pytest.raises(InputError, match="division by zero"):
+        compile_template("{% set mark = 0 %}${{ 1 / mark }}", "content").render_in(scope)
+    assert reads.render_in(scope) == "b false"
