@@ -69,6 +69,8 @@ def data(value: Any) -> Any:
 def guard_growth(name: str, arguments: list[Any]) -> None:
     """Refuse, before it is made, a result that a small argument would blow up, or make slow."""
     subject, *rest = arguments
+    if name == "indent" and not isinstance(subject, str):  # Jinja's would append to a list, then fail
+        raise TemplateRuntimeError("`indent` takes text")
     if name in _SPLITTING:
         spend(len(str(subject)) // (1 if name in ("title", "urlencode") else 8))
     if name == "replace" and len(rest) >= 2:

@@ -88,3 +88,10 @@ def test_a_scope_gives_each_rendering_the_present_names_and_nothing_that_another
     with pytest.raises(InputError, match="division by zero"):
         compile_template("{% set mark = 0 %}${{ 1 / mark }}", "content").render_in(scope)
     assert reads.render_in(scope) == "b false"
+
+
+def test_a_refused_indent_leaves_its_list_as_it_was():
+    names = {"vars": {"hosts": ["a"]}}
+    with pytest.raises(InputError, match="`indent` takes text"):
+        compile_template("${{ vars.hosts | indent(2) }}", "text").render(names)
+    assert names == {"vars": {"hosts": ["a"]}}
