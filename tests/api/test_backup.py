@@ -167,7 +167,7 @@ async def test_a_file_that_is_no_backup_is_bad_input(tmp_path):
 
 _DYING_RESTORE = """
 import os, sys, anyio, functools, reconvene
-from reconvene.adapters.store.opening import {module} as module
+from reconvene.adapters.store import {module} as module
 setattr({owner}, {name!r}, lambda *_: os._exit(9))
 anyio.run(functools.partial(reconvene.restore, *sys.argv[1:3], store=sys.argv[3] or None))
 """

@@ -76,3 +76,17 @@ def is_wedged(service, stack, nodes):
                     if early.once or any(_wide(stack, first, second, nodes) for second in later):
                         return True
     return False
+
+
+def crossed(down, stack):
+    """The nodes whose repair needs a reboot, which would stop a service that is down on another node."""
+    found = set()
+    for each in down:
+        starts = [
+            name for name, step in stack.steps.items() if each.service in [s.name for s in services(step)]
+        ]
+        path = [name for restart in starts for name in before(stack.steps, restart)]
+        reboots = any(isinstance(action, Reboot) for name in path for action in stack.steps[name].do)
+        if reboots and any(other.node != each.node and other.service != each.service for other in down):
+            found.add(each.node)
+    return found

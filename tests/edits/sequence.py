@@ -11,7 +11,7 @@ from reconvene.domain.spec import Stack
 from reconvene.reconciler.commands.apply import apply, preview
 from reconvene.replay import BROKER, CONTROLLER, Act, InvariantError, Simulation
 from reconvene.replay.cuts import strike
-from tests.edits.conflicts import conflict, is_wedged
+from tests.edits.conflicts import conflict, crossed, is_wedged
 from tests.edits.model import (
     ANYTHING,
     CRASHES,
@@ -270,9 +270,9 @@ class Sequence:
     def _lock_out(self, stack):
         """Do as the manual says when a broken node cannot be repaired before the others have gone on."""
         sim, nodes = self.sim, self._applied[MAIN].nodes
-        if wedged := {
-            each.node for each in sim.status(stack.name).down if is_wedged(each.service, stack, nodes)
-        }:
+        down = sim.status(stack.name).down
+        wedged = {each.node for each in down if is_wedged(each.service, stack, nodes)}
+        if wedged := wedged or crossed(down, stack):
             self._say(f"lock {sorted(wedged)} until the others are through")
             self.outages["none, but a broken node had to be locked"] += 1
             for node in sorted(wedged):

@@ -66,3 +66,16 @@ TestEditing.settings = settings(
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(16243, id="two services are down on different nodes, and each repair needs a reboot"),
+        pytest.param(16669, id="a service leaves a node while an earlier step has failed on its new ones"),
+        pytest.param(17464, id="a toucher stops a crashed service whose heir restarts another"),
+    ],
+)
+def test_rare_sequences_break_no_invariant(seed):
+    (found,) = try_seeds([seed], cuts=True)
+    assert found.invariant is None, str(found)

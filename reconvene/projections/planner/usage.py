@@ -15,11 +15,13 @@
 from collections.abc import Iterator, Sequence
 
 from reconvene.domain.reasons import Reason, TaskRef
+from reconvene.projections.planner.classify import AFTER_FAILURE
 from reconvene.projections.planner.demands import Claims
 from reconvene.projections.planner.moves import NodeMoves
 from reconvene.projections.planner.steps import PlannedStep, Ref
 from reconvene.projections.planner.visits import Visit
 from reconvene.projections.state import ALL
+from reconvene.projections.verdicts import reason_of
 
 Key = tuple[object, ...]
 Holding = str | TaskRef | frozenset[tuple[PlannedStep, str]]
@@ -143,7 +145,9 @@ class Usage:
                 link = step.link(step.slot(self._node))
                 if name in moves.services:
                     held["down", step, name] = link
-                if "excused" not in step.classes[step.slot(self._node)].marks:
+                found = step.classes[step.slot(self._node)]
+                skipped = found.verdict and reason_of(found.verdict) == AFTER_FAILURE and self._heard
+                if skipped or "excused" not in found.marks:
                     held["missing", step, name] = link
         for name, record in moves.services.items():
             if name not in moves.wanted_by and self.is_up(name) and self._online:

@@ -65,7 +65,15 @@ def _stops(moves: NodeMoves) -> Iterator[tuple[Ref, list[str]]]:
         slot = step.slot(moves.node)
         if step.want_on(moves.node) is not None and step.classes[slot].kind == "due":
             names = [name for move, _ in lending(moves, (step, slot)) for name in _not_resumed(moves, move)]
-            yield (step, slot), [name for name in names if moves.heir(name) and moves.services[name].up]
+            yield (step, slot), [name for name in names if _costs(moves, name)]
+
+
+def _costs(moves: NodeMoves, name: str) -> bool:
+    """Whether handing the service over takes anything down: itself, or another that its heir restarts."""
+    heir = moves.heir(name)
+    return heir is not None and any(
+        each.up and moves.heir(other) == heir for other, each in moves.services.items()
+    )
 
 
 def _not_resumed(moves: NodeMoves, move: object) -> list[str]:
