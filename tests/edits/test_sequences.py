@@ -74,6 +74,7 @@ TestEditing.settings = settings(
         pytest.param(16243, id="two services are down on different nodes, and each repair needs a reboot"),
         pytest.param(16669, id="a service leaves a node while an earlier step has failed on its new ones"),
         pytest.param(17464, id="a toucher stops a crashed service whose heir restarts another"),
+        pytest.param(18256, id="several copies retire in one pass while none is missing"),
     ],
 )
 def test_rare_sequences_break_no_invariant(seed):

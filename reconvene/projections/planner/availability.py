@@ -70,7 +70,7 @@ class Availability:
         totals = self._totals
         missing = totals.holders("missing", step, name)
         spare = totals.count("extra", step.stack, name) - totals.count("retiring", step.stack, name) + counted
-        if len(missing) - (spare - 1) > step.allowance:
+        if missing and len(missing) - (spare - 1) > step.allowance:
             yield self._unavailable(missing, step, name)
         for group in step.spec.groups if missing else ():
             if group in self._steps.min_available:
