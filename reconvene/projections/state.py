@@ -170,6 +170,8 @@ class StackRecord(Struct):
     """The services that may be taken down beyond their limits."""
     tried_at: int = 0
     """When a run that starts services was last issued."""
+    went_to: dict[str, str] = {}
+    """The node to which each step last went in this rollout."""
     ended_at: int = 0
     """When a rollout last ended."""
     approved_at: int = 0

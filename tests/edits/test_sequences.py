@@ -75,6 +75,9 @@ TestEditing.settings = settings(
         pytest.param(16669, id="a service leaves a node while an earlier step has failed on its new ones"),
         pytest.param(17464, id="a toucher stops a crashed service whose heir restarts another"),
         pytest.param(18256, id="several copies retire in one pass while none is missing"),
+        pytest.param(18420, id="a node that is down is unlocked in the middle of another node's visit"),
+        pytest.param(19118, id="a rollback takes a service from a node that has left its group"),
+        pytest.param(19199, id="a zone is finished after its node without the service has gone first"),
     ],
 )
 def test_rare_sequences_break_no_invariant(seed):

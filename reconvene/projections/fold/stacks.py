@@ -64,7 +64,7 @@ def _revise(state: State, revision: e.RevisionApplied) -> None:
             for task in stack.tasks.get(name, {}).values():
                 if task.last:
                     notify(state, (task.watcher or task.last).node)
-    stack.outages = ()
+    stack.outages, stack.went_to = (), {}
     if stack.current.deleted and revision.restores is None:
         stack.good = ()
     if revision.deleted or revision.restores is not None:
@@ -80,7 +80,7 @@ def _revise(state: State, revision: e.RevisionApplied) -> None:
 
 
 def _end_rollout(state: State, name: str) -> None:
-    state.stacks[name].ended_at = state.position
+    state.stacks[name].ended_at, state.stacks[name].went_to = state.position, {}
     services.forget_stopped(state, name)
 
 

@@ -19,6 +19,8 @@ def fold_task(state: State, event: e.TaskEvent) -> None:
     match event:
         case e.AttemptIssued():
             task = replace(task, open=Open(event))
+            if event.purpose == "run":
+                state.stacks[key.stack].went_to[key.step] = event.node
             if event.lineage:
                 state.stacks[key.stack].tried_at = event.position
         case e.RetryDue():

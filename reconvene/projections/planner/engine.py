@@ -164,7 +164,10 @@ class Engine:
     # Admitting
 
     def _first_zone(self, step: PlannedStep, barriers: Barriers) -> str | None:
-        """Where the step goes next: first to a zone with a broken node, and before the rest to its named canaries."""
+        """Where the step goes next: first to a zone with a broken node, and before the rest to its named canaries.
+
+        Otherwise it finishes the zone that it is in.
+        """
         zones = []
         for demand in self._queues.of[step]:
             runs = [need for need in demand.needs if need.role == "run"]
@@ -175,10 +178,14 @@ class Engine:
                 passed_over = any(
                     named_canaries(need.step) and need.sound and not need.named for need in runs
                 )
-                zones.append(
-                    (passed_over, not any(need.urgent for need in runs), bool(demand.claims.downs), zone)
-                )
-        return min(zones)[3] if zones else None
+                calm = not any(need.urgent for need in runs)
+                elsewhere = not any(need.zone == zone == self._last_zone(need.step) for need in runs)
+                zones.append((passed_over, calm, bool(demand.claims.downs), elsewhere, zone))
+        return min(zones)[-1] if zones else None
+
+    def _last_zone(self, step: PlannedStep) -> str | None:
+        node = self.steps.state.nodes.get(step.record.went_to.get(step.name, ""))
+        return str(node.vars.get(step.rollout.by, "")) if node and step.rollout.by else None
 
     def _admit(self, quorums: Sequence[QuorumPlanner]) -> None:
         def admits(demand: Demand) -> bool:

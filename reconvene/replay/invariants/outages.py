@@ -50,6 +50,8 @@ class OutageWatch:
         self._known: dict[str, Known] = {}
         self._allowed: dict[str, tuple[int, frozenset[str]]] = {}
         self._converged: dict[tuple[str, int], Files] = {}
+        self._unlocked: dict[str, int] = {}
+        """When each node was last unlocked. It does not count against a visit that began before."""
         self._files = past.files
 
     # The log
@@ -72,6 +74,8 @@ class OutageWatch:
                 self._forget(event.node)
             case e.NodeRemoved() | e.TaskResolved():
                 self._forget(event.node)
+            case e.NodeUnlocked():
+                self._unlocked[event.node] = event.position
             case e.RevisionConverged():
                 self._converged[event.stack, event.revision] = past.files
             case e.RevisionApplied() if event.restores is not None:
@@ -129,7 +133,13 @@ class OutageWatch:
         after = Files({**past.revisions, event.stack: event}, past.nodes, past.leaving)
         for copy, owner in past.files.placed.items():
             wanted_then = (earlier := then.placed.get(copy)) and earlier.stack == event.stack
-            if owner.stack == event.stack and wanted_then and not after.claims(*copy):
+            # A rollback leaves a node out of a group that goes on without it.
+            moved_out = (
+                earlier
+                and wanted_then
+                and not set(then.nodes_of(earlier)).isdisjoint(after.nodes_of(earlier))
+            )
+            if owner.stack == event.stack and wanted_then and not moved_out and not after.claims(*copy):
                 text = f"takes service {copy[0]} away from {copy[1]}, where both revisions want it"
                 self._fail(11, f"the rollback of {event.stack} to revision {restores} {text}")
 
@@ -210,6 +220,7 @@ class OutageWatch:
                 each: spell.why
                 for each in files.nodes_of(owner)
                 if each in files.active and each in self._past.files.active
+                if self._unlocked.get(each, 0) <= known.position
                 if (spell := self._held((service, each), known))
             }
             if len(down) > (limit := files.limit(owner)):
