@@ -71,6 +71,6 @@ def test_what_is_not_a_duration_is_refused(text):
         duration(text)
 
 
-def test_importing_the_package_loads_no_yaml():
-    code = "import sys, reconvene.adapters.stackfile; print('yaml' in sys.modules)"
+def test_reading_a_flags_value_loads_no_yaml():
+    code = "import sys, reconvene.adapters.documents.scalars; print('yaml' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
