@@ -185,7 +185,7 @@ class Engine:
 
     def _last_zone(self, step: PlannedStep) -> str | None:
         node = self.steps.state.nodes.get(step.record.went_to.get(step.name, ""))
-        return str(node.vars.get(step.rollout.by, "")) if node and step.rollout.by else None
+        return step.zone_of(node) if node and step.rollout.by else None
 
     def _admit(self, quorums: Sequence[QuorumPlanner]) -> None:
         def admits(demand: Demand) -> bool:

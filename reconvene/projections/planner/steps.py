@@ -8,7 +8,7 @@ from reconvene.projections.render.program import CompiledStep, Program
 from reconvene.projections.render.roster import Roster
 from reconvene.projections.render.want import Want
 from reconvene.projections.render.wants import Wants
-from reconvene.projections.state import NO_TASK, State, Task, TaskKey
+from reconvene.projections.state import NO_TASK, NodeRecord, State, Task, TaskKey
 
 
 class PlannedStep:
@@ -68,6 +68,9 @@ class PlannedStep:
 
     def slot(self, node: str) -> str:
         return ONCE if self.spec.once else node
+
+    def zone_of(self, node: NodeRecord) -> str:
+        return str(node.vars.get(self.rollout.by, "")) if self.rollout.by else ""
 
     def link(self, slot: str | None = None) -> TaskRef:
         return (self.stack, self.name, slot)

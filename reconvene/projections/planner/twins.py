@@ -63,7 +63,7 @@ class Twins:
             parts += (each.in_visit, each.unit)
         for step in steps.all:
             if step.rollout.by:
-                parts.append(str(record.vars.get(step.rollout.by, "")))
+                parts.append(step.zone_of(record))
             parts.append(self._task(step, node))
         return tuple(parts)
 

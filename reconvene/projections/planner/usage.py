@@ -46,7 +46,7 @@ class Usage:
             self._services()
 
     def zone(self, step: PlannedStep) -> str:
-        return str(self._record.vars.get(step.rollout.by, "")) if step.rollout.by else ""
+        return step.zone_of(self._record)
 
     def has_place(self, step: PlannedStep) -> bool:
         return ("place", step) in self.held
