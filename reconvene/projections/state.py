@@ -135,6 +135,8 @@ class ServiceRecord(Value, frozen=True):
     """It has been stopped, or lost with its disk, and not started since. A rollout's end forgets it."""
     in_visit: bool = False
     """It was stopped in order to be started again."""
+    stopped_at: int = 0
+    """When the attempt that stopped it was issued."""
     was_up: bool = False
     in_doubt: bool = False
     """It was up when an attempt to stop or restart it was cut short, and its agent has not said since."""

@@ -10,12 +10,13 @@ from tests.edits.sequence import COMMANDS, CUTS, Sequence
 from tests.support.soak import SOAK
 
 SHARES, SEQUENCES = (20, 500) if SOAK else (1, 40)
+FIRST_WITH_CUTS = 10_000
 
 
 @pytest.mark.parametrize("cuts", [False, True], ids=["calm", "with cuts"])
 @pytest.mark.parametrize("share", range(SHARES))
 def test_seeded_sequences_break_no_invariant(share, cuts):
-    first = 10_000 * cuts + share * SEQUENCES
+    first = FIRST_WITH_CUTS * cuts + share * SEQUENCES
     found = [each for each in try_seeds(range(first, first + SEQUENCES), cuts) if each.invariant is not None]
     assert not found, f"seeds {[each.seed for each in found]}{' with --cuts' * cuts}; the first is {found[0]}"
 
@@ -71,6 +72,10 @@ TestEditing.settings = settings(
 @pytest.mark.parametrize(
     "seed",
     [
+        pytest.param(1635, id="a revision adds a stop to a visit that has begun"),
+        pytest.param(
+            1808, id="a reboot needs a new node to serve, and that node's service waits for the reboot"
+        ),
         pytest.param(16243, id="two services are down on different nodes, and each repair needs a reboot"),
         pytest.param(16669, id="a service leaves a node while an earlier step has failed on its new ones"),
         pytest.param(17464, id="a toucher stops a crashed service whose heir restarts another"),
@@ -81,5 +86,5 @@ TestEditing.settings = settings(
     ],
 )
 def test_rare_sequences_break_no_invariant(seed):
-    (found,) = try_seeds([seed], cuts=True)
+    (found,) = try_seeds([seed], cuts=seed >= FIRST_WITH_CUTS)
     assert found.invariant is None, str(found)

@@ -22,7 +22,8 @@ def closed(state: State, key: TaskKey, issued: e.AttemptIssued, result: Result) 
         known = (each.owner.stack, each.known_as) == (issued.stack, issued.step) and name not in listed
         if not each.stopped and (known if issued.stops is None else name in issued.stops):
             if result.outcome == "succeeded" or result.action:
-                after[name] = replace(each, up=False, stopped=True, in_visit=True, was_up=each.up, output="")
+                each = replace(each, stopped=True, stopped_at=issued.position, in_visit=True, output="")
+                after[name] = replace(each, up=False, was_up=each.up)
                 if name in issued.for_good:
                     del after[name]
             elif result.outcome == "failed" or not each.up:

@@ -62,8 +62,19 @@ class Availability:
 
     def is_wedged(self, repair: Repair) -> bool:
         """Whether the node's own outage keeps the steps before its repair from going on elsewhere."""
-        full = self._totals.count("down", repair.step, repair.service) >= repair.step.allowance
-        return full or any(next(self._too_few(group, [repair.service], 0), None) for group in repair.groups)
+        short = any(next(self._too_few(group, [repair.service], 0), None) for group in repair.groups)
+        if repair.is_new:
+            return short and self._would_stop(repair.ahead, repair.service)
+        return short or self._totals.count("down", repair.step, repair.service) >= repair.step.allowance
+
+    def _would_stop(self, steps: Sequence[PlannedStep], name: str) -> bool:
+        """Whether one of the steps is yet to run on a node that has the service up."""
+        return any(
+            (found := step.classes.get(step.slot(node))) and "pending" in found.marks
+            for node, services in self._state.services.items()
+            if name in services and services[name].up
+            for step in steps
+        )
 
     def _too_soon(self, step: PlannedStep, name: str, counted: bool) -> Iterator[Reason]:
         """A service leaves its old nodes only as fast as it comes up on those that want it."""

@@ -34,6 +34,8 @@ class Repair(Struct, frozen=True):
     ahead: tuple[PlannedStep, ...]
     groups: tuple[str, ...]
     """Those of the node's that have a `min_available`."""
+    is_new: bool
+    """The node has never had the service."""
 
 
 class Need(Struct, frozen=True):

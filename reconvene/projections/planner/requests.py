@@ -30,14 +30,20 @@ class NodePlan:
         self.visits = visits_of(self.moves)
         self.usage = Usage(self.moves, self.visits)
         self._runs: dict[Ref, Request] = {}
-        self._repairs = dict(self._find_repairs()) if self.moves.services else {}
+        self._repairs = dict(self._find_repairs())
 
     def _find_repairs(self) -> Iterator[tuple[Ref, Repair]]:
+        """A service that is new to the node counts too where `min_available` may need the node to serve."""
         moves, node = self.moves, self.node
-        for name, record in moves.services.items():
-            if record.up or record.in_visit or (heir := moves.heir(name)) is None or heir[1] == ONCE:
+        groups = tuple(self.usage.groups(self._steps.min_available))
+        for name in moves.wanted_by if groups else moves.services:
+            record = moves.services.get(name)
+            if (
+                (record and (record.up or record.in_visit))
+                or not (heir := moves.heir(name))
+                or heir[1] == ONCE
+            ):
                 continue
-            groups = tuple(self.usage.groups(self._steps.min_available))
             holds = moves.claims(heir[0], heir[0].wants.slots[node])[0]
             earlier = [step for step in self._steps.ancestors(heir[0]) if node in step.wants.slots]
             ahead = tuple(
@@ -45,10 +51,10 @@ class NodePlan:
                 for step in earlier
                 if step.compiled.reboots
                 or common(holds, moves.claims(step, step.wants.slots[node])[1])
-                or (groups and (step.compiled.services or step.spec.touches))
+                or (record and groups and (step.compiled.services or step.spec.touches))
             )
             for step in (*earlier, heir[0]) if ahead else ():
-                yield (step, node), Repair(heir[0], name, ahead, groups)
+                yield (step, node), Repair(heir[0], name, ahead, groups, is_new=record is None)
 
     @cached_property
     def unbidden(self) -> dict[Ref, Request]:
@@ -219,12 +225,13 @@ class NodePlan:
             )
         found, task = step.classes[slot], step.task(slot)
         repair = self._repairs.get(move.ref)
+        broken = repair is not None and not repair.is_new
         return replace(
             self._need_of(step, slot, "run"),
             repair=repair,
             disturbs=disturbs,
-            sound="sound" in found.marks and (repair is None or repair.step is step),
-            urgent=found.urgent or repair is not None,
+            sound="sound" in found.marks and not (repair and broken and repair.step is not step),
+            urgent=found.urgent or broken,
             named=slot in step.compiled.named_canaries,
             mending=task.mending,
             own_change=bool(step.spec.approve) and has_own_change(step, slot, move.want),

@@ -107,6 +107,7 @@ class Steps:
         self.owning = [step for step in current if step.compiled.owning]
         self.touching = [step for step in current if step.spec.touches]
         self.holding = [step for step in self.all if step.retired or step.compiled.owning or step.tasks]
+        self.revised_at = max((stack.current.position for stack in state.stacks.values()), default=0)
         self.max_disrupted: dict[str, int] = {}
         self.min_available: dict[str, int] = {}
         for stack in state.stacks.values():

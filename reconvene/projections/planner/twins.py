@@ -60,7 +60,7 @@ class Twins:
                 each.stopped,
                 each.in_doubt,
             )
-            parts += (each.in_visit, each.unit)
+            parts += (each.in_visit, each.in_visit and each.stopped_at < steps.revised_at, each.unit)
         for step in steps.all:
             if step.rollout.by:
                 parts.append(step.zone_of(record))

@@ -122,20 +122,29 @@ class Usage:
 
     def _visit(self, visit: Visit) -> None:
         moves = self._moves
+        coming = {
+            ref: moves.run(*ref) if kind == "due" else moves.undo(*ref)
+            for ref in (visit.tasks if visit.begun else ())
+            if (kind := ref[0].classes[ref[1]].kind) in ("due", "surplus")
+        }
+        stops = {*visit.services, *(name for move in coming.values() for name in move.stops)}
+        # A later revision may have added stops that were never admitted, so those that are left ask again.
+        # Meanwhile the node gives up its places, in case another has to be repaired first.
+        admitted = visit.begun and not (visit.revised and any(map(self.is_up, stops)))
         for step, slot in visit.tasks:
             found = step.classes[slot]
             if "pending" in found.marks:
                 self.held["inside", step, visit.restarts] = frozenset(
                     () if visit.begun else ((moves.wanted_by[name], name) for name in visit.services)
                 )
-            if visit.begun and found.kind in ("due", "surplus"):
-                self.begun[step, slot] = None
-                self._disrupt((step, slot))
-                move = moves.run(step, slot) if found.kind == "due" else moves.undo(step, slot)
+        for ref, move in coming.items():
+            self.begun[ref] = None
+            self._disrupt(ref)
+            if admitted:
                 self._stop(move.stops, self._is_at_hand)
                 if self._is_at_hand:
-                    self._place(step, runs=found.kind == "due")
-        if visit.begun:
+                    self._place(ref[0], runs=move.purpose == "run")
+        if admitted:
             self._stopping.update(visit.services)
 
     def _services(self) -> None:

@@ -22,6 +22,8 @@ class Visit(Struct, frozen=True):
     begun: bool
     after: tuple[Ref, ...] = ()
     """Tasks on the node that a restart waits for and no stop holds up, and which therefore go first."""
+    revised: bool = False
+    """A revision has been applied since it began."""
 
     @property
     def restarts(self) -> frozenset[PlannedStep]:
@@ -41,7 +43,8 @@ def visits_of(moves: NodeMoves) -> list[Visit]:
         heads = order.entangled(stops, stopped)
         names = [*stopped, *(name for head in heads for name in stops.pop(head))]
         heirs = order.heirs(names)
-        found.append(Visit(_unique(names), _sorted(order.up_to(heirs)), heirs, begun=True))
+        revised = _began_at(moves, stopped) < moves.steps.revised_at
+        found.append(Visit(_unique(names), _sorted(order.up_to(heirs)), heirs, begun=True, revised=revised))
     reach = {head: order.entangled(stops, names) for head, names in stops.items()}
     while stops:
         first = next(iter(stops))
@@ -101,6 +104,11 @@ def _stopped(moves: NodeMoves) -> Iterator[str]:
             listed = task and task.last and f"service:{name}" in task.last.holds
             if not (owner and lent and listed and moves.is_resumable(owner)):
                 yield name
+
+
+def _began_at(moves: NodeMoves, stopped: list[str]) -> int:
+    done = (moves.services[name].stopped_at for name in stopped if moves.services[name].in_visit)
+    return min([*done, *(issued.position for issued in moves.open.values() if moves.dropped_by(issued))])
 
 
 class _Order:

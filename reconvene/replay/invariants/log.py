@@ -109,7 +109,12 @@ def _goes_by_node(past: Chronicle, issued: e.AttemptIssued, parent: str, slot: s
         for name, step in steps.items()
         if any(isinstance(action, Service) for action in step.do)
     )
-    return visiting or _mends(past, issued, parent) or (restarts and unvisited)
+    return (
+        visiting
+        or _mends(past, issued, parent)
+        or _relieves(past, issued, parent)
+        or (restarts and unvisited)
+    )
 
 
 def _mends(past: Chronicle, issued: e.AttemptIssued, parent: str) -> bool:
@@ -123,6 +128,28 @@ def _mends(past: Chronicle, issued: e.AttemptIssued, parent: str) -> bool:
             for step in (steps[name] for name in (parent, *ancestors(steps, parent))):
                 kinds = Reboot | Service if is_counted else Reboot
                 if step.touches or any(isinstance(action, kinds) for action in step.do):
+                    return True
+    return False
+
+
+def _relieves(past: Chronicle, issued: e.AttemptIssued, parent: str) -> bool:
+    """Nor need a node that is new to a service, if too few have it for that step to take one of them down."""
+    steps = past.revisions[issued.stack].steps
+    earlier = [steps[name] for name in (parent, *ancestors(steps, parent))]
+    if not any(step.touches or any(isinstance(action, Reboot) for action in step.do) for step in earlier):
+        return False
+    for (service, node), owner in past.files.placed.items():
+        if (node, owner.stack) != (issued.node, issued.stack):
+            continue
+        having = {last.node for last in past.left.values() if service in past.services(last)}
+        if node in having or issued.step not in (owner.step, *ancestors(steps, owner.step)):
+            continue
+        serving = having - past.silent - {each for _, each in past.down}
+        for revision in past.revisions.values():
+            for group, settings in revision.groups.items():
+                members = past.members([group])
+                least = share(settings.min_available or 0, len(members))
+                if having and least and node in members and len(serving.intersection(members)) <= least:
                     return True
     return False
 
