@@ -44,6 +44,7 @@ steps:
       command: [etcd]
       ready: {http: "http://127.0.0.1:${{ vars.base_port + node.vars.client }}/health"}
     # Runs once the member has left the cluster. With its old data, the node could never join again.
+    # A step that `touches` service:etcd would run this too, so remove it before you add such a step.
     undo: rm -rf etcd-data
 
   # This step is outside the group, so it waits for the last membership change and then runs once.
