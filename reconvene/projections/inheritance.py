@@ -1,6 +1,7 @@
 """Which of a new revision's steps and groups take the place of earlier ones."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from msgspec.structs import replace
 
@@ -56,3 +57,14 @@ def unnamed_renames(record: StackRecord, revision: RevisionApplied) -> Iterator[
                 kept = old in revision.steps and revision.steps[old].do == actions
                 if actions == step.do and not kept and old not in revision.renames.values():
                     yield name, old
+
+
+def unknown_names(record: StackRecord, revision: RevisionApplied) -> Iterator[tuple[str, str]]:
+    """New steps whose `was` names no step that the stack has, each with the likeliest of those that are going."""
+    going = [
+        name for name in record.current.steps if name not in (*revision.steps, *revision.renames.values())
+    ]
+    for name, step in revision.steps.items():
+        if name not in record.current.steps and not any(old in record.defined for old in step.was):
+            for near in get_close_matches(step.was[0], going, n=1) if step.was else ():
+                yield name, near

@@ -141,6 +141,12 @@ def test_what_looks_like_a_rename_of_a_step_that_must_not_run_twice_is_asked_abo
         fleet.do(apply.apply, read(stack.replace("db:", "data:")), allow_undo=False)
 
 
+def test_a_mistyped_was_is_asked_about():
+    fleet = converged(stack := web(1, "database: {group: web, run: x}"))
+    with pytest.raises(ConfirmationError, match="did you mean database"):
+        fleet.do(apply.apply, read(stack.replace("database: {", "db: {was: databse, ")), allow_undo=False)
+
+
 @pytest.mark.parametrize(
     ("steps", "cause"),
     [

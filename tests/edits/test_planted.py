@@ -262,7 +262,7 @@ def a_rollback_goes_back_to_a_group_that_is_gone(real, *arguments):
     return ""
 
 
-@bug(survey, "retreat", seed=107)
+@bug(survey, "automatic_target", seed=107)
 def on_failure_is_ignored(real, *arguments):
     return None
 

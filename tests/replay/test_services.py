@@ -58,3 +58,16 @@ def test_health_counts_exits_across_agents_and_no_boot(sim, monkeypatch):
     sim.run(100)
     for end in (sim.kill_agent, sim.power_off):
         assert after_a_new_agent(end) == ("s/app", True, 1, "exited with code 1")
+
+
+def test_a_service_that_is_killed_with_its_agent_is_no_failure_of_the_release(sim):
+    sim.apply(stack("2"))
+    sim.until(lambda: sim.runs("s", "app", "b") == 2)
+    sim.pause("s")
+    sim.kill_agent("a")
+    sim.rig.boxes["a"].kill_services()
+    sim.power_on("a")
+    sim.run(5)
+    sim.resume("s")
+    assert sim.wait("s").state == "converged"
+    assert sim.services("a")["app"]["VERSION"] == "2"

@@ -18,7 +18,9 @@ def rollback_target(state: State, name: str) -> int | None:
     )
 
 
-def retreat(state: State, cache: RenderCache, name: str, broken: Sequence[PlannedStep]) -> int | None:
+def automatic_target(
+    state: State, cache: RenderCache, name: str, failed: Sequence[PlannedStep]
+) -> int | None:
     """Where `on_failure` goes back to. A rollback never sets off another, nor does what has worked before."""
     record = state.stacks[name]
     if record.current.on_failure != "rollback" or record.current.restores is not None:
@@ -26,7 +28,7 @@ def retreat(state: State, cache: RenderCache, name: str, broken: Sequence[Planne
     if (target := rollback_target(state, name)) is None or target == record.good[-1]:
         return target
     before = cache.program(state, name, target).steps
-    first_tries = (step for step in broken if step.name in record.untried)
+    first_tries = (step for step in failed if step.name in record.untried)
     changed = any(
         step.name not in before or before[step.name].basis != step.compiled.basis for step in first_tries
     )

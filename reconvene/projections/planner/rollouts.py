@@ -52,7 +52,7 @@ class Rollouts:
         lost = sorted(step.progress.slots("lost"), key=lambda slot: step.classes[slot].kind != "failed")
         tolerate = step.tolerate if len(lost) > step.tolerate else 0
         # Silence may end, and the attempt with it, even on a node that would otherwise be deferred.
-        stance: Stance | None = None if step.is_broken else "outside"
+        stance: Stance | None = None if step.has_failed else "outside"
         return reason("halted", step.link(lost[0]), stance, count=len(lost), tolerate=tolerate)
 
     def unapproved(self, need: Need, founding: bool) -> Reason | None:

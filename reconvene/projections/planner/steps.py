@@ -48,7 +48,7 @@ class PlannedStep:
         return self.batch + self.tolerate
 
     @property
-    def is_broken(self) -> bool:
+    def has_failed(self) -> bool:
         """It has a failure that no tolerance covers."""
         count = self.progress.count
         return bool(count["run_failed"]) and (
@@ -58,7 +58,7 @@ class PlannedStep:
     @property
     def is_halted(self) -> bool:
         lost = self.progress.count["lost"]
-        return bool(lost) and (self.is_broken or lost > self.tolerate)
+        return bool(lost) and (self.has_failed or lost > self.tolerate)
 
     def task(self, slot: str) -> Task:
         return self.tasks.get(slot, NO_TASK)

@@ -13,7 +13,7 @@ from reconvene.projections.obstacles import unreachable
 from reconvene.projections.planner.classify import owes_undo
 from reconvene.projections.planner.engine import Engine
 from reconvene.projections.planner.outcome import at_rest, followed, group_timers, step_timers
-from reconvene.projections.planner.rollback import misfit, retreat
+from reconvene.projections.planner.rollback import automatic_target, misfit
 from reconvene.projections.planner.rollouts import canary_count, named_canaries
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.planner.tracking import Tracker
@@ -131,8 +131,8 @@ class StackSurvey:
         if record.cancelled or record.paused:
             self.state = "cancelled" if record.cancelled else "paused"
             return
-        broken = [step for step in steps if step.is_broken]
-        if broken and (target := retreat(state, cache, self.name, broken)):
+        failed = [step for step in steps if step.has_failed]
+        if failed and (target := automatic_target(state, cache, self.name, failed)):
             stamp = (state.roster_at, record.current.position, target)
             self.no_way_back = cache.remember(
                 f"way back of {self.name}", stamp, lambda: misfit(state, cache, self.name, target)

@@ -78,7 +78,7 @@ class _Tracer:
         if (stack, step) not in self._ranked:
             verdicts = surveyed.verdicts_of(surveyed.steps[step])
             self._ranked[stack, step] = sorted(
-                verdicts, key=lambda item: _rank(item[1], surveyed.steps[step].is_broken)
+                verdicts, key=lambda item: _rank(item[1], surveyed.steps[step].has_failed)
             )
         for slot, verdict in self._ranked[stack, step]:
             if (key := TaskKey(stack, step, slot)) not in seen and verdict != Done():

@@ -11,7 +11,7 @@ from reconvene.domain.spec import Group, Stack
 from reconvene.domain.values import canonical
 from reconvene.domain.views import Outage, Plan
 from reconvene.projections.check import check_stack, revision_of
-from reconvene.projections.inheritance import unnamed_renames, with_inheritance
+from reconvene.projections.inheritance import unknown_names, unnamed_renames, with_inheritance
 from reconvene.projections.planner.rollback import misfit, rollback_target
 from reconvene.projections.planner.survey import Cache, survey
 from reconvene.projections.state import State
@@ -75,6 +75,8 @@ def _outage_in_words(outage: Outage) -> str:
 def _run_again(state: State, events: list[e.Event]) -> Iterator[str]:
     for event in events:
         if isinstance(event, e.RevisionApplied) and (record := state.stacks.get(event.stack)):
+            for new, old in unknown_names(record, event):
+                yield f"the `was` of {event.stack}/{new} names no step that it has had; did you mean {old}?"
             for new, old in unnamed_renames(record, event):
                 yield (
                     f"{event.stack}/{new} runs what {event.stack}/{old} has run already; "

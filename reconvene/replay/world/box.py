@@ -74,6 +74,8 @@ class Box:
         self.journal = JournalFile()
         self.scripts: dict[str, Script] = {}
         self.daemons: dict[str, Daemon] = {}
+        self.unrecorded: set[str] = set()
+        """The services whose last run ended with no exit status."""
         self.lifetime: Callable[[Service, Context], float] = lambda service, context: inf
         """How many seconds a service runs, after each start, before it exits by itself."""
         self.warm_up: Callable[[Service, Context], float] = lambda service, context: 0.0
@@ -89,6 +91,11 @@ class Box:
         if self.agent is not None:
             self.agent.kill()
             self.agent = None
+
+    def kill_services(self) -> None:
+        """With whatever would have recorded their exits, as when the agent's whole session is killed."""
+        self.unrecorded.update(self.daemons)
+        self.daemons.clear()
 
     def lose_power(self) -> None:
         """Records of scripts are never synced, so each may be kept, lose its exit status, or vanish."""

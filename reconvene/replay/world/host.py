@@ -125,6 +125,7 @@ class _Services(_Port):
     async def start(self, service: Service, context: Context, *, afresh: bool = False) -> str:
         def land() -> None:
             self._stop(service)
+            self._box.unrecorded.discard(service.name)
             if self._stage.service_starts(self._box, service, context):
                 loop = asyncio.get_running_loop()
                 daemon = Daemon(context, loop.time(), loop.time() + self._box.lifetime(service, context))
@@ -164,8 +165,9 @@ class _Services(_Port):
 
     async def state(self, service: Service) -> ServiceState:
         await self._process.pause()
-        running = service.name in self._box.daemons
-        return ServiceState("running") if running else ServiceState("exited", "exited with code 1")
+        if service.name in self._box.daemons:
+            return ServiceState("running")
+        return ServiceState("exited", "exited with code 1", no_status=service.name in self._box.unrecorded)
 
     async def watch(self, service: Service) -> None:
         daemon = self._box.daemons.get(service.name)
