@@ -26,7 +26,7 @@ ELSEWHERE = [
     "adapters.inventory.ini",
     "adapters.mqtt.client",
     "adapters.documents.tree",
-    "projections.render.budget",
+    "projections.render.metering",
     "projections.render.sandbox",
     "reconciler.controller.peer",
     "reconciler.reports",

@@ -5,6 +5,7 @@ import re
 import msgspec
 import yaml
 
+from reconvene.adapters.documents.text import located
 from reconvene.adapters.documents.tree import TOO_DEEP, Builder, Item
 from reconvene.domain.errors import InputError
 
@@ -37,12 +38,9 @@ _HINTS = (
 
 def parse(text: str, file: str) -> Item:
     builder = Builder()
-    try:
+    with located(file=file):
         (_parse_json if _is_json(text) else _parse_yaml)(text, builder)
         return builder.root()
-    except InputError as error:
-        error.file = file
-        raise
 
 
 def _is_json(text: str) -> bool:

@@ -1,18 +1,21 @@
 """Files as people save them, in any Unicode encoding and with any line ending."""
 
-import codecs
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from reconvene.domain.errors import InputError
 from reconvene.domain.limits import FILE_BYTES, MIB
 
-# UTF-32 comes first: its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+
+@contextmanager
+def located(*, file: str | None = None, line: int | None = None) -> Iterator[None]:
+    """Say where an `InputError` arose, as far as it does not say so itself."""
+    try:
+        yield
+    except InputError as error:
+        error.file, error.line = error.file or file, error.line or line
+        raise
 
 
 def read_bytes(path: Path) -> bytes:
@@ -48,12 +51,10 @@ def read_text(path: Path) -> str:
 
 
 def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    match [byte == 0 for byte in data[:4]]:
-        case [False, True, False, True]:
-            return "utf-16-le"
-        case [True, False, True, False]:
-            return "utf-16-be"
+    """By the byte order mark, or else by where the zeros fall in the first letters."""
+    zeros = [byte == 0 for byte in data[:4]]
+    # UTF-32 comes first: its little-endian mark begins with that of UTF-16.
+    for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        if data.startswith("\ufeff".encode(name)) or zeros == [byte == 0 for byte in "aa".encode(name)[:4]]:
+            return name
     return "utf-8"

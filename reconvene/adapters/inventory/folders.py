@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reconvene.adapters.documents.syntax import parse, vault_error
-from reconvene.adapters.documents.text import read_text
+from reconvene.adapters.documents.text import located, read_text
 from reconvene.adapters.inventory.values import variables
 from reconvene.domain.errors import InputError
 
@@ -44,11 +44,8 @@ class VariableFolder:
         merged: dict[str, Any] = {}
         # Like Ansible, read the first of NAME, NAME.yml, NAME.yaml and NAME.json alone.
         for file in _walk(found[0], _holds_variables, set()) if found else ():
-            try:
+            with located(file=str(file)):
                 merged |= variables(parse(read_unencrypted(file), str(file)))
-            except InputError as error:
-                error.file = str(file)
-                raise
         return merged
 
 

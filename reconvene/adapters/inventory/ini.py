@@ -4,6 +4,7 @@ import re
 import shlex
 
 from reconvene.adapters.documents.scalars import quoted
+from reconvene.adapters.documents.text import located
 from reconvene.adapters.inventory.listing import Listing
 from reconvene.adapters.inventory.patterns import expand
 from reconvene.adapters.inventory.values import from_ini
@@ -25,7 +26,7 @@ def read_ini(text: str, file: str, listing: Listing) -> None:
         line = raw.strip()
         if not line or line[0] in "#;":
             continue
-        try:
+        with located(line=number):
             if len(line) > LINE_CHARS:
                 raise InputError(f"this line is longer than the limit of {LINE_CHARS:,} characters")
             if section := _section(line):
@@ -44,8 +45,6 @@ def read_ini(text: str, file: str, listing: Listing) -> None:
                 listing.add_child(group, child[1], file, number)
             else:
                 raise InputError(f"expected the name of a group, not {quoted(line)}")
-        except InputError as error:
-            raise InputError(error.cause, line=number) from None
     for name, number in mentioned.items():
         if name not in declared:
             cause = unknown("group", name, declared).cause

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from reconvene.adapters.documents.text import located
 from reconvene.adapters.inventory.folders import (
     YAML_SUFFIXES,
     VariableFolder,
@@ -56,11 +57,8 @@ def _read_file(path: Path, listing: Listing) -> None:
         raise InputError(cause, file=str(path), line=1)
     first = _FIRST_STATEMENT.search(text)
     is_structured = path.suffix in YAML_SUFFIXES or (first and _STRUCTURED.match(first[1]))
-    try:
+    with located(file=str(path)):
         (read_structured if is_structured else read_ini)(text, str(path), listing)
-    except InputError as error:
-        error.file = str(path)
-        raise
 
 
 def _nodes(listing: Listing, folders: list[Path]) -> dict[str, Node]:

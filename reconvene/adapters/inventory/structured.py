@@ -1,9 +1,9 @@
 """The YAML format, and the JSON of `ansible-inventory --list`, which has lists where YAML has mappings."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 from reconvene.adapters.documents.syntax import parse
+from reconvene.adapters.documents.text import located
 from reconvene.adapters.documents.tree import Item, Scalar, Sequence, Table, is_null
 from reconvene.adapters.inventory.listing import Listing
 from reconvene.adapters.inventory.patterns import expand
@@ -30,7 +30,7 @@ def read_structured(text: str, file: str, listing: Listing) -> None:
     if isinstance(meta := root.items.get("_meta"), Table) and "hostvars" in meta.items:
         for name, line, item in _entries(meta.items["hostvars"]):
             if name in listing.hosts:
-                with _on(line):
+                with located(line=line):
                     listing.add_hosts([name], None, "all", variables(item))
 
 
@@ -48,7 +48,7 @@ def _group(name: str, item: Item, file: str, listing: Listing) -> None:
             if key == "hosts":
                 _hosts(value, name, listing)
             elif key == "vars":
-                with _on(item.lines[key]):
+                with located(line=item.lines[key]):
                     for variable, data in variables(value).items():
                         listing.set_variable(name, variable, data)
             elif key == "children":
@@ -64,7 +64,7 @@ def _group(name: str, item: Item, file: str, listing: Listing) -> None:
 
 def _hosts(item: Item, group: str, listing: Listing) -> None:
     for pattern, line, body in _entries(item):
-        with _on(line):
+        with located(line=line):
             if len(pattern.split()) > 1:
                 raise InputError("a host's name has no spaces; end each host with a colon, as in 'web-1:'")
             listing.add_hosts(*expand(pattern), group, variables(body))
@@ -79,12 +79,3 @@ def _entries(item: Item) -> Iterator[tuple[str, int, Item]]:
             if not isinstance(each, Scalar):
                 raise InputError("expected a name; write 'name:' with no '- ' before it", line=each.line)
             yield each.text, each.line, Scalar(each.line, "", True)
-
-
-@contextmanager
-def _on(line: int) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        error.line = error.line or line
-        raise

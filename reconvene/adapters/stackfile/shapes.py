@@ -42,12 +42,9 @@ def leaf(wanted: str, meaning: Callable[[str], Any], schema: Schema) -> Shape:
     def read(item: Item, where: Where, _: Reading) -> Any:
         if not isinstance(item, Scalar):
             raise mismatch(item, wanted, where)
-        try:
-            return meaning(item.text)
-        except InputError as error:
-            raise InputError(error.cause, where=where) from None
+        return item.text
 
-    return Shape(read, schema)
+    return then(Shape(read, schema), meaning)
 
 
 def choice(*words: str) -> Shape:

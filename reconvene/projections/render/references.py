@@ -6,7 +6,7 @@ from reconvene.domain.errors import InputError, Where, unknown
 from reconvene.domain.names import check_name
 from reconvene.projections.render.program import CompiledStep, Program, located
 from reconvene.projections.render.templates import Path, Template
-from reconvene.projections.render.want import owned_by, resources
+from reconvene.projections.render.want import all_owned_by, resources
 from reconvene.projections.state import ALL
 
 _PARTS = {
@@ -86,9 +86,7 @@ def _check_touches(program: Program) -> None:
     order = {name: set(step.after) for name, step in program.steps.items()}
     for toucher in program.steps.values():
         for owner in program.steps.values() if toucher.spec.touches else ():
-            owned = resources(
-                [*owner.spec.owns, *(name for action in owner.spec.do for name in owned_by(action))]
-            )
+            owned = resources(all_owned_by(owner.spec))
             groups = {*toucher.spec.groups}, {*owner.spec.groups}
             meet = groups[0] & groups[1] or ALL in groups[0] | groups[1]
             for name in resources(toucher.spec.touches) if meet else ():

@@ -16,7 +16,7 @@ from jinja2.visitor import NodeTransformer
 from reconvene.domain.errors import unknown
 from reconvene.domain.limits import NAME_BYTES
 from reconvene.domain.work import SECRET_MARK
-from reconvene.projections.render.budget import (
+from reconvene.projections.render.metering import (
     CHARS_PER_OPERATION,
     check_size,
     cost,
@@ -73,8 +73,6 @@ def text(value: Any) -> str:
     plain = data(value)
     if isinstance(plain, str):
         return plain
-    if type(plain) is int:  # as JSON would print it, but sooner
-        return str(plain)
     return "" if plain is None else json.dumps(plain, ensure_ascii=False)
 
 
@@ -298,7 +296,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters |= {"_loop": _loop, "_literal": _literal, "_method": _method, "_made": _made}
         tests: dict[str, Any] = self.tests
         self.tests = {name: _metered_test(name, test) for name, test in tests.items()}
-        self.globals = GLOBALS
+
+    def make_globals(self, _: object) -> dict[str, Any]:
+        """A plain dict. Jinja copies it for each rendering, and its own chain of maps is slow to copy."""
+        return GLOBALS
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%" and isinstance(left, str):

@@ -1,15 +1,14 @@
 """Compiles text with expressions in it, and says which inputs it names."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any, Literal
 
 from jinja2 import TemplateError, nodes
-from jinja2.runtime import Context
 
 from reconvene.domain.errors import InputError, unknown
-from reconvene.projections.render.budget import check_size, data, reset_budget
+from reconvene.projections.render.metering import check_size, data, reset_operations
 from reconvene.projections.render.sandbox import GLOBALS, Meter, Sandbox
 
 Path = tuple[str, ...]
@@ -34,6 +33,7 @@ _DASHED = re.compile(r"\b(steps|groups)\.(\w+(?:-\w+)+)(?=\.(?:outputs|by_node|m
 _RETURN = "\0r"  # Jinja would turn a carriage return into a line feed.
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 _BRANCHES = (nodes.If, nodes.For, nodes.CondExpr, nodes.And, nodes.Or)
+_TAKE_UNDEFINED = ("d", "default", "defined", "undefined")
 _FAILURES = (
     TemplateError,
     ArithmeticError,
@@ -44,15 +44,7 @@ _FAILURES = (
     AssertionError,  # how `truncate` refuses its arguments
     RecursionError,
 )
-
-
-class Scope:
-    """Serves many renderings on one thread. `names` may be changed between them."""
-
-    def __init__(self, names: Mapping[str, Any]) -> None:
-        self.names = {**GLOBALS, **names}
-        self.spare: Context | None = None
-        """A Jinja context in which nothing was set. Making one costs as much as a short rendering."""
+_sandbox = cache(Sandbox)
 
 
 class Template:
@@ -62,8 +54,8 @@ class Template:
         self.paths: list[Path] = []
         self.optional: set[Path] = set()
         self.required: set[Path] = set()
-        sandbox = _sandbox(mode == "content")
-        reset_budget()
+        sandbox = _sandbox(statements=mode == "content")
+        reset_operations()
         try:
             tree = sandbox.parse(_prepare(source, mode))
             self._inspect(tree, {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"})
@@ -77,26 +69,24 @@ class Template:
         except (TemplateError, RecursionError, SyntaxError) as error:
             raise InputError(f"bad expression: {_message(error)}") from None
 
-    def render(self, names: Mapping[str, Any]) -> Any:
+    def render(self, names: dict[str, Any]) -> Any:
         """Raises `InputError`."""
-        return self.render_in(Scope(names))
-
-    def render_in(self, scope: Scope) -> Any:
-        """Raises `InputError`."""
-        reset_budget()
-        context = scope.spare or self._compiled.new_context(scope.names, shared=True)
-        parts, size = [], 0
+        reset_operations()
         try:
-            for part in self._compiled.root_render_func(context):
-                check_size(size := size + len(part))
-                parts.append(part)
-            result = data(context.vars["result"]) if self._typed else "".join(parts)
+            result = (
+                data(vars(self._compiled.make_module(names))["result"]) if self._typed else self._text(names)
+            )
             str(result).encode()
         except _FAILURES as error:
             raise InputError(_message(error)) from None
-        finally:
-            scope.spare = None if context.vars else context
         return result
+
+    def _text(self, names: dict[str, Any]) -> str:
+        parts, size = [], 0
+        for part in self._compiled.generate(names):
+            check_size(size := size + len(part))
+            parts.append(part)
+        return "".join(parts)
 
     def _inspect(self, tree: nodes.Template, local: set[str]) -> None:
         if taken := sorted(local & _DEPTH.keys() - {"node"}):
@@ -128,12 +118,7 @@ class Template:
         if path not in self.paths:
             self.paths.append(path)
         parent = above[-1]
-        if isinstance(parent, nodes.Filter | nodes.Test) and parent.name in (
-            "d",
-            "default",
-            "defined",
-            "undefined",
-        ):
+        if isinstance(parent, nodes.Filter | nodes.Test) and parent.name in _TAKE_UNDEFINED:
             self.optional.add(path)
         elif not any(isinstance(ancestor, _BRANCHES) for ancestor in above):
             self.required.add(path)
@@ -147,11 +132,6 @@ def is_template(source: str, mode: Mode) -> bool:
 def compile_template(source: str, mode: Mode) -> Template:
     """Raises `InputError`."""
     return Template(source, mode)
-
-
-@cache
-def _sandbox(statements: bool) -> Sandbox:
-    return Sandbox(statements=statements)
 
 
 def _prepare(source: str, mode: Mode) -> str:

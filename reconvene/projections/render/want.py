@@ -52,7 +52,7 @@ def want_of(
         for action in work.actions
     ]
     covered = {"key": key} if step.key is not None else [untimed, work.env, work.user, secrets, watched]
-    holds = resources([*step.owns, *(name for action in step.do for name in owned_by(action))])
+    holds = resources(all_owned_by(step))
     return Want(work, digest(covered), values, inputs, holds, resources(step.touches), services_in(work))
 
 
@@ -65,6 +65,10 @@ def owned_by(action: Action) -> tuple[str, ...]:
         unit = [f"unit:{action.unit.removesuffix('.service')}"] if action.unit else []
         return (f"service:{action.name}", *unit)
     return (f"file:{action.path}",) if isinstance(action, File) else ()
+
+
+def all_owned_by(step: Step) -> list[str]:
+    return [*step.owns, *(name for action in step.do for name in owned_by(action))]
 
 
 def resources(names: Iterable[str]) -> tuple[str, ...]:

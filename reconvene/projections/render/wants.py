@@ -12,7 +12,7 @@ from reconvene.domain.values import digest
 from reconvene.projections.render.program import CompiledStep, Program, fill_step
 from reconvene.projections.render.roster import Roster, view
 from reconvene.projections.render.sandbox import Secret
-from reconvene.projections.render.templates import Mode, Path, Scope
+from reconvene.projections.render.templates import Mode, Path
 from reconvene.projections.render.want import Want, want_of
 from reconvene.projections.state import NO_TASK, State
 
@@ -67,8 +67,12 @@ class Renderer:
         self._tasks = state.stacks[self._stack].tasks
         self._watched = {name: earlier[name] for name in step.spec.watch}
         self._quorum = program.quorum_of(step)
-        self._scope = Scope({"vars": program.revision.vars, "groups": {}, "secrets": {}, "steps": {}})
-        self._names = self._scope.names
+        self._names: dict[str, Any] = {
+            "vars": program.revision.vars,
+            "groups": {},
+            "secrets": {},
+            "steps": {},
+        }
         self._secrets: dict[str, int] = {}
         self._digests: dict[Path, str] = {}
         self._texts: dict[tuple[object, ...], Any] = {}
@@ -256,7 +260,7 @@ class Renderer:
         key = (where, *(self._digests[path] for path in template.paths))
         if key not in self._texts:
             try:
-                self._texts[key] = template.render_in(self._scope)
+                self._texts[key] = template.render(self._names)
             except InputError as error:
                 raise InputError(error.cause, where=where) from None
         return self._texts[key]

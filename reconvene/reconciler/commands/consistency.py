@@ -9,7 +9,7 @@ from reconvene.domain.views import Outage
 from reconvene.projections.planner.steps import PlannedStep
 from reconvene.projections.planner.survey import Cache, StackSurvey, Survey, survey
 from reconvene.projections.render.references import touch_order_error
-from reconvene.projections.render.want import Want, fitting_step, owned_by, resources
+from reconvene.projections.render.want import Want, all_owned_by, fitting_step, resources
 from reconvene.projections.state import ALL, State
 from reconvene.reconciler.ledger import supposing
 
@@ -59,7 +59,7 @@ def _check_names(state: State, stack: StackSurvey) -> None:
                 raise InputError(
                     f"{error.cause} (a group with no nodes is declared under `groups`)", where=error.where
                 )
-        for node in step.rollout.canary if isinstance(step.rollout.canary, tuple) else ():
+        for node in step.named_canaries:
             if node not in state.nodes:
                 raise unknown("node", node, state.nodes, where=("steps", step.name, "rollout", "canary"))
 
@@ -104,9 +104,7 @@ def _check_inputs(state: State, stack: StackSurvey, step: PlannedStep) -> None:
 def _claims(surveyed: Survey, step: PlannedStep) -> Iterator[tuple[str, tuple[str, ...], tuple[str, ...]]]:
     """What the step would own and touch on each node. Before it can be rendered, only what is written out."""
     spec = step.spec
-    owns = resources(
-        name for name in (*spec.owns, *(n for a in spec.do for n in owned_by(a))) if "${{" not in name
-    )
+    owns = resources(name for name in all_owned_by(spec) if "${{" not in name)
     for slot, want in step.wants.slots.items():
         for node in surveyed.roster.members(*spec.groups) if slot == ONCE else (slot,):
             if isinstance(want, Want):

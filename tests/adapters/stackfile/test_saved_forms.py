@@ -27,6 +27,8 @@ FORMS = {
     "utf-16-be": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "utf-16-unmarked": CLEAN.encode("utf-16-le"),
     "utf-32": CLEAN.encode("utf-32"),
+    "utf-32-unmarked": CLEAN.encode("utf-32-le"),
+    "utf-32-be-unmarked": CLEAN.encode("utf-32-be"),
     "markers": f"%YAML 1.1\n---\n{CLEAN}...\n".encode(),
     "empty-second-document": f"{CLEAN}---\n".encode(),
     "json-escaped": json.dumps(DATA, separators=(",", ":")).replace("/", "\\/").encode(),

@@ -1,7 +1,7 @@
 import pytest
 
 from reconvene import InputError
-from reconvene.projections.render.templates import Scope, compile_template
+from reconvene.projections.render.templates import compile_template
 
 NAMES = {
     "vars": {
@@ -75,19 +75,19 @@ def test_a_loop_variable_named_node_is_not_an_input():
     assert ("node", "name") in compile_template(source + "${{ node.name }}", "content").paths
 
 
-def test_a_scope_gives_each_rendering_the_present_names_and_nothing_that_another_set():
-    scope = Scope({"node": {"name": "a"}})
+def test_a_rendering_sees_the_present_names_and_nothing_that_another_set():
+    names = {"node": {"name": "a"}}
     reads = compile_template(
         "${{ node.name }} ${{ mark is defined }}{% if false %}{% set mark = 1 %}{% endif %}", "content"
     )
-    assert reads.render_in(scope) == "a false"
-    scope.names["node"] = {"name": "b"}
-    assert reads.render_in(scope) == "b false"
-    assert compile_template("{% set mark = 1 %}${{ mark }}", "content").render_in(scope) == "1"
-    assert reads.render_in(scope) == "b false"
+    assert reads.render(names) == "a false"
+    names["node"] = {"name": "b"}
+    assert reads.render(names) == "b false"
+    assert compile_template("{% set mark = 1 %}${{ mark }}", "content").render(names) == "1"
+    assert reads.render(names) == "b false"
     with pytest.raises(InputError, match="division by zero"):
-        compile_template("{% set mark = 0 %}${{ 1 / mark }}", "content").render_in(scope)
-    assert reads.render_in(scope) == "b false"
+        compile_template("{% set mark = 0 %}${{ 1 / mark }}", "content").render(names)
+    assert reads.render(names) == "b false"
 
 
 def test_a_refused_indent_leaves_its_list_as_it_was():

@@ -15,19 +15,19 @@ CHARS_PER_OPERATION = 64
 WIDTH_CHARS = 9999
 _WIDENING = {"batch", "center", "indent", "round", "slice", "tojson", "zfill"}
 _SPLITTING = {"indent", "rsplit", "split", "splitlines", "title", "urlencode"}
-_budget = threading.local()
+_operations = threading.local()
 
 
-def reset_budget() -> None:
-    _budget.left = EXPRESSION_OPERATIONS
+def reset_operations() -> None:
+    _operations.left = EXPRESSION_OPERATIONS
 
 
 def operations_left() -> int:
-    return int(_budget.left)
+    return int(_operations.left)
 
 
 def spend(operations: int) -> None:
-    _budget.left = left = _budget.left - operations
+    _operations.left = left = _operations.left - operations
     if left < 0:
         raise TemplateRuntimeError(f"the expression takes more than {EXPRESSION_OPERATIONS:,} operations")
 
