@@ -2,11 +2,13 @@
 
 import errno
 import os
+import pwd
 import stat
+import struct
 from pathlib import Path
 from typing import NamedTuple
 
-from reconvene.adapters.host.accounts import owner_ids
+from reconvene.adapters.host.accounts import NO_ID, owner_ids
 from reconvene.adapters.host.disk import DEFAULT_ACL, attribute
 from reconvene.domain.spec import File
 
@@ -15,7 +17,8 @@ ACL = "system.posix_acl_access"
 _CAPABILITIES = "security.capability"
 _OF_THE_CONTENT = (_CAPABILITIES, "security.ima", "security.evm")
 """These vouch for the bytes that they were set on, and for no others."""
-_OWNER, _GROUP, _MASK, _OTHERS = 0x01, 0x04, 0x10, 0x20
+_ENTRY = struct.Struct("<HHI")
+_OWNER, _USER, _GROUP, _MASK, _OTHERS = 0x01, 0x02, 0x04, 0x10, 0x20
 
 
 class Access(NamedTuple):
@@ -41,8 +44,26 @@ def wanted(file: File, old: Path | None, folder: Path) -> Access:
 def _new_mode(folder: Path) -> int:
     if (acl := attribute(folder, DEFAULT_ACL)) is None:
         return DEFAULT_MODE
-    bits = {acl[at]: acl[at + 2] for at in range(4, len(acl), 8)}
+    bits: dict[int, int] = {tag: bits for tag, bits, _ in _ENTRY.iter_unpack(acl[4:])}
     return (bits[_OWNER] << 6 | bits.get(_MASK, bits[_GROUP]) << 3 | bits[_OTHERS]) & 0o666
+
+
+def let_write(folder: Path, account: pwd.struct_passwd) -> None:
+    """Let `account` use `folder`, through an access control list, or else through the folder's group."""
+    mode = stat.S_IMODE(folder.stat().st_mode)
+    if acl := attribute(folder, ACL):
+        entries = {(tag, who): bits for tag, bits, who in _ENTRY.iter_unpack(acl[4:])}
+    else:
+        entries = {(tag, NO_ID): mode >> at & 7 for tag, at in ((_OWNER, 6), (_GROUP, 3), (_OTHERS, 0))}
+    entries |= {(_USER, account.pw_uid): 7, (_MASK, NO_ID): 7}
+    packed = b"".join(_ENTRY.pack(tag, bits, who) for (tag, who), bits in sorted(entries.items()))
+    try:
+        os.setxattr(folder, ACL, struct.pack("<I", 2) + packed)
+    except OSError as error:
+        if error.errno != errno.EOPNOTSUPP:
+            raise
+        os.chown(folder, -1, account.pw_gid)
+        folder.chmod(mode | 0o070)
 
 
 def grant(path: Path, access: Access) -> None:

@@ -1,20 +1,15 @@
 """Other accounts: finding them, becoming them, and letting them into the agent's folder."""
 
-import errno
 import grp
 import os
 import pwd
 import stat
-import struct
 import sys
 from pathlib import Path
 
 from reconvene.domain.errors import ActionError
 
-_ACL = "system.posix_acl_access"
-_ENTRY = struct.Struct("<HHI")
-_OWNER, _USER, _GROUP, _MASK, _OTHERS = 0x01, 0x02, 0x04, 0x10, 0x20
-_UNNAMED = 0xFFFFFFFF
+NO_ID = 0xFFFFFFFF
 
 # Python is the one program on every node that can change accounts. As it starts, it ignores two signals and
 # may set LC_CTYPE, neither of which is passed on.
@@ -54,7 +49,7 @@ def owner_ids(owner: str) -> tuple[int, int]:
             gid = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
         except KeyError:
             raise ActionError(f"there is no group {group!r} on this node") from None
-    if max(uid, gid) >= _UNNAMED:
+    if max(uid, gid) >= NO_ID:
         raise ActionError(f"the owner {owner!r} is out of range")
     return uid, gid
 
@@ -84,24 +79,6 @@ def own_environment() -> dict[str, str]:
 def let_through(folder: Path) -> None:
     """Let anyone reach what is in `folder` by name, as far as its own mode allows."""
     folder.chmod(stat.S_IMODE(folder.stat().st_mode) | 0o011)
-
-
-def let_write(folder: Path, account: pwd.struct_passwd) -> None:
-    """Let `account` use `folder`, through an access control list, or else through the folder's group."""
-    mode = stat.S_IMODE(folder.stat().st_mode)
-    try:
-        entries = {(tag, who): bits for tag, bits, who in _ENTRY.iter_unpack(os.getxattr(folder, _ACL)[4:])}
-    except OSError as error:
-        if error.errno == errno.EOPNOTSUPP:
-            os.chown(folder, -1, account.pw_gid)
-            folder.chmod(mode | 0o070)
-            return
-        if error.errno != errno.ENODATA:
-            raise
-        entries = {(tag, _UNNAMED): mode >> at & 7 for tag, at in ((_OWNER, 6), (_GROUP, 3), (_OTHERS, 0))}
-    entries |= {(_USER, account.pw_uid): 7, (_MASK, _UNNAMED): 7}
-    packed = b"".join(_ENTRY.pack(tag, bits, who) for (tag, who), bits in sorted(entries.items()))
-    os.setxattr(folder, _ACL, struct.pack("<I", 2) + packed)
 
 
 def can_reach(folder: Path, account: pwd.struct_passwd) -> bool:

@@ -27,12 +27,18 @@ def as_action_error(doing: str) -> Iterator[None]:
         raise kind(f"cannot {doing}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def sync_path(path: str | Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
+@contextmanager
+def descriptor(path: str | Path, flags: int, mode: int = 0o600) -> Iterator[int]:
+    fd = os.open(path, flags, mode)
     try:
-        os.fsync(fd)
+        yield fd
     finally:
         os.close(fd)
+
+
+def sync_path(path: str | Path) -> None:
+    with descriptor(path, os.O_RDONLY) as fd:
+        os.fsync(fd)
 
 
 def by_descriptor(fd: int) -> Path:
@@ -55,14 +61,11 @@ def make_shared_folder(path: Path) -> None:
         path.mkdir(0o777 if inherits else 0o755)
     except FileExistsError:
         return
-    fd = os.open(path, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
+    with descriptor(path, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW) as fd:
         mode = stat.S_IMODE(os.fstat(fd).st_mode)
         if not inherits and mode & 0o755 != 0o755:
             with suppress(PermissionError):  # a file system without modes, such as FAT
                 by_descriptor(fd).chmod(mode | 0o755)
-    finally:
-        os.close(fd)
 
 
 def make_folders(path: Path, *, sync: bool, mode: int | None = None) -> None:

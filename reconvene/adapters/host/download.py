@@ -5,7 +5,6 @@ range or a changed file has spoilt is thrown away, and fetched again from the st
 """
 
 import errno
-import logging
 import os
 import re
 from collections.abc import Generator
@@ -19,8 +18,7 @@ import anyio
 from reconvene.adapters.host.web import Answer, FetchError, get, shown, source_faults
 from reconvene.domain.errors import ActionError
 from reconvene.domain.limits import KIB
-
-log = logging.getLogger("reconvene")
+from reconvene.reconciler.setbacks import Setbacks
 
 RETRY_SECONDS: tuple[float, ...] = (0.5, 1.0, 2.0, 4.0)
 """The pause before each further try. A try that gets further begins the list again."""
@@ -29,8 +27,8 @@ BLOCK_BYTES = 256 * KIB
 
 async def download(url: str, digest: str, fd: int) -> None:
     """Fill the file `fd` from `url`. Raises `ActionError` unless what arrived has this SHA-256."""
-    name, told = shown(url), ""
-    stalls = setbacks = 0
+    setbacks = Setbacks(failed := f"cannot download {shown(url)}")
+    stalls = rewinds = 0
     # A cancelled fetch may sit in a read for a while yet. Once this is closed, it can write nothing more.
     with open(fd, "r+b", closefd=False) as target, closing(_Transfer(url, digest, target)) as transfer:
         while True:
@@ -45,14 +43,13 @@ async def download(url: str, digest: str, fd: int) -> None:
                 if target.tell() > had:
                     stalls = 0
                 elif transfer.rewound:
-                    setbacks += 1
+                    rewinds += 1
                 else:
                     stalls += 1
-                failures = max(stalls, setbacks)
+                failures = max(stalls, rewinds)
                 if error.final or failures > len(RETRY_SECONDS):
-                    raise ActionError(f"cannot download {name}: {error}") from None
-                if str(error) != told:
-                    log.warning("cannot download %s: %s; trying again", name, told := str(error))
+                    raise ActionError(f"{failed}: {error}") from None
+                setbacks.note(error)
                 pause = max(RETRY_SECONDS[max(failures - 1, 0)], error.wait)
             await anyio.sleep(pause)
 

@@ -4,7 +4,7 @@ import os
 import pwd
 from pathlib import Path
 
-from reconvene.adapters.host import accounts
+from reconvene.adapters.host import access, accounts
 from reconvene.adapters.host.disk import make_folders
 
 
@@ -34,4 +34,4 @@ class Layout:
         for folder in (self.root, self.scripts, self.probes, self.services):
             accounts.let_through(folder)
         for folder in (self.work, self.signals):
-            accounts.let_write(folder, account)
+            access.let_write(folder, account)

@@ -15,7 +15,7 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from reconvene.adapters.host.disk import Draft, write_all
+from reconvene.adapters.host.disk import Draft, descriptor, write_all
 from reconvene.adapters.host.layout import Layout
 from reconvene.domain.errors import InputError, StoreError, WaitTimeoutError
 from reconvene.domain.limits import OUTPUTS_BYTES
@@ -35,13 +35,9 @@ def _listen(pipe: Path) -> int:
 
 def _tell(pipe: Path, word: bytes) -> None:
     """Write to a pipe, if anyone is listening."""
-    with suppress(OSError):
-        fd = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-        try:
-            if stat.S_ISFIFO(os.fstat(fd).st_mode):
-                os.write(fd, word[: select.PIPE_BUF])
-        finally:
-            os.close(fd)
+    with suppress(OSError), descriptor(pipe, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW) as fd:
+        if stat.S_ISFIFO(os.fstat(fd).st_mode):
+            os.write(fd, word[: select.PIPE_BUF])
 
 
 async def _hear(fd: int) -> bytes:
@@ -51,9 +47,7 @@ async def _hear(fd: int) -> bytes:
             return os.read(fd, select.PIPE_BUF)
 
 
-class Spool:
-    """The `Mailbox` port."""
-
+class LocalMailbox:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._bell = _listen(folder / "bell")
@@ -96,7 +90,7 @@ class Spool:
             reply.unlink()
 
 
-def _spool(path: Path, data: bytes) -> None:
+def _write_signal(path: Path, data: bytes) -> None:
     with closing(Draft(path)) as draft:
         write_all(draft.fd, data)
         os.fchmod(draft.fd, 0o644)  # root may be leaving it for an agent that is not root
@@ -119,7 +113,7 @@ async def leave_signal(dir: str | os.PathLike[str], signal: Signal, timeout: flo
             answers = _listen(reply)
             stack.callback(reply.unlink, missing_ok=True)
             stack.callback(os.close, answers)
-            await anyio.to_thread.run_sync(_spool, path, data)
+            await anyio.to_thread.run_sync(_write_signal, path, data)
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{dir} is not an agent's folder") from None
         except PermissionError:

@@ -8,10 +8,11 @@ from contextlib import ExitStack, asynccontextmanager, closing, suppress
 import anyio
 
 from reconvene.adapters.host import probes
+from reconvene.adapters.host.disk import descriptor
 from reconvene.adapters.host.files import LocalFiles
 from reconvene.adapters.host.layout import Layout
 from reconvene.adapters.host.machine import LinuxMachine
-from reconvene.adapters.host.mailbox import Spool
+from reconvene.adapters.host.mailbox import LocalMailbox
 from reconvene.adapters.host.processes import POLL_SECONDS
 from reconvene.adapters.host.runs import Runs
 from reconvene.adapters.host.services import LocalServices
@@ -46,10 +47,8 @@ async def open_host(dir: str | os.PathLike[str]) -> AsyncIterator[Host]:
     with ExitStack() as stack:
         try:
             layout.create()
-            folder = os.open(layout.root, os.O_RDONLY)
-            stack.callback(os.close, folder)
-            await _lock(folder, layout)
-            mailbox = stack.enter_context(closing(Spool(layout.signals)))
+            await _lock(stack.enter_context(descriptor(layout.root, os.O_RDONLY)), layout)
+            mailbox = stack.enter_context(closing(LocalMailbox(layout.signals)))
         except OSError as error:
             raise InputError(f"cannot use {layout.root} as an agent's folder: {error.strerror}") from error
         scripts, commands, probing = _all_runs(layout)

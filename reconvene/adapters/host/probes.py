@@ -22,31 +22,31 @@ NETWORK_SECONDS = 5.0
 SCRIPT_SECONDS = 30.0
 
 
-class Answer(NamedTuple):
+class Probed(NamedTuple):
     problem: NotReady | None = None
     local: Address | None = None
     """The address that answered, if it is this machine's."""
 
 
-async def probe(ready: Ready, context: Context, runs: Runs) -> Answer:
+async def probe(ready: Ready, context: Context, runs: Runs) -> Probed:
     if ready.run is not None:
-        return Answer(await _run(ready.run, replace(context, sync=False), runs))
+        return Probed(await _run(ready.run, replace(context, sync=False), runs))
     if (target := target_of(ready)) is None:
-        return Answer()
+        return Probed()
     where = f"{target[0]} port {target[1]}"
     with anyio.move_on_after(NETWORK_SECONDS):
         try:
             if ready.http is not None:
                 return await anyio.to_thread.run_sync(_get, ready.http, *target, abandon_on_cancel=True)
             async with await anyio.connect_tcp(*target) as stream:
-                return Answer(None, _local(stream.extra(SocketAttribute.raw_socket)))
+                return Probed(None, _local(stream.extra(SocketAttribute.raw_socket)))
         except TimeoutError:
             pass
         except OSError as error:
-            return Answer(NotReady(f"could not reach {where}: {_in_words(error)}"))
+            return Probed(NotReady(f"could not reach {where}: {_in_words(error)}"))
         except ValueError as error:
             raise _no_address(ready) from error
-    return Answer(NotReady(f"got no answer from {where} within {NETWORK_SECONDS:g}s"))
+    return Probed(NotReady(f"got no answer from {where} within {NETWORK_SECONDS:g}s"))
 
 
 def _in_words(error: BaseException) -> str:
@@ -89,7 +89,7 @@ def _local(connected: socket.socket) -> Address | None:
     return peer if peer.is_loopback or peer == own else None
 
 
-def _get(url: str, host: str, port: int) -> Answer:
+def _get(url: str, host: str, port: int) -> Probed:
     """Ready is 2xx or 3xx. The service itself is asked: no proxy, and no redirect followed."""
     from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
@@ -105,15 +105,15 @@ def _get(url: str, host: str, port: int) -> Answer:
             connection.request("GET", request.selector or "/", headers=dict(request.header_items()))
             with connection.getresponse() as response:
                 if 200 <= response.status < 400:
-                    return Answer(None, local)
+                    return Probed(None, local)
                 # Only a whole body is shown, since a secret that is cut in two cannot be masked.
                 with suppress(OSError, HTTPException):
                     if response.length is not None and response.length <= LAST_OUTPUT_BYTES:
                         body = response.read()
                 status = f"got HTTP {response.status} {response.reason}".strip()
-                return Answer(NotReady(status, len(body), body), local)
+                return Probed(NotReady(status, len(body), body), local)
     except HTTPException as error:
-        return Answer(NotReady(f"got no HTTP answer from {host} port {port} ({type(error).__name__})"))
+        return Probed(NotReady(f"got no HTTP answer from {host} port {port} ({type(error).__name__})"))
 
 
 async def _run(script: str, context: Context, runs: Runs) -> NotReady | None:

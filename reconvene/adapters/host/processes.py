@@ -40,12 +40,9 @@ class Process(NamedTuple):
         now = look_up(self.pid)
         return now is not None and now.identity == self.identity
 
-    def has_in_environment(self, entry: bytes) -> bool:
-        return entry in _read(self.pid, "environ").split(b"\0")
-
-    def variable(self, name: bytes) -> bytes:
+    def variable(self, name: bytes) -> bytes | None:
         entries = (entry.partition(b"=") for entry in _read(self.pid, "environ").split(b"\0"))
-        return next((value for key, _, value in entries if key == name), b"")
+        return next((value for key, _, value in entries if key == name), None)
 
     def is_in_control_group(self, name: bytes) -> bool:
         return any(name in line.split(b"/") for line in _read(self.pid, "cgroup").splitlines())

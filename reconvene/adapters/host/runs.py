@@ -12,7 +12,7 @@ from typing import Literal
 import anyio
 
 from reconvene.adapters.host import accounts, processes
-from reconvene.adapters.host.disk import as_action_error, write_all
+from reconvene.adapters.host.disk import as_action_error, descriptor, write_all
 from reconvene.adapters.host.layout import Layout
 from reconvene.adapters.host.machine import boot_id
 from reconvene.adapters.host.processes import KILL_WAIT_SECONDS, POLL_SECONDS, Ending, Process
@@ -41,25 +41,21 @@ def _without_waiting(path: str, flags: int) -> int:
 
 
 def _create(path: str, data: bytes, uid: int | None) -> None:
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700 if data else 0o600)
-    try:
+    with descriptor(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700 if data else 0o600) as fd:
         write_all(fd, data)
         if uid is not None:
             os.fchown(fd, uid, -1)
-    finally:
-        os.close(fd)
 
 
 def _members(record: Record, everyone: list[Process]) -> list[Process]:
-    mark = f"RECONVENE_MARK={record.mark}".encode()
     if (command := record.command) is None:
-        return [p for p in everyone if p.has_in_environment(mark)]
+        return [p for p in everyone if record.marks(p)]
     session = [p for p in everyone if p.session == command.session]
     marked = [
         p
         for p in everyone
         if p.identity == command.identity
-        or ((p.started >= command.started or p in session) and p.has_in_environment(mark))
+        or ((p.started >= command.started or p in session) and record.marks(p))
     ]
     # Once a session has emptied, its id may be a stranger's; one known member vouches for it.
     return marked + session if any(p in session for p in marked) else marked
@@ -96,11 +92,9 @@ class Runs:
         if account:
             env.update(accounts.usual_environment(account))
         env.update(context.env, RECONVENE_AGENT_DIR=str(self._layout.root))
-        try:
-            os.mkdir(folder, 0o700)
-        except FileNotFoundError:
+        if not (os.path.isdir(self._folder) and os.path.isdir(self._layout.work)):
             self._layout.create()
-            os.mkdir(folder, 0o700)
+        os.mkdir(folder, 0o700)
         uid, prefix, seen_as = None, [], folder
         if account and account.pw_uid != os.geteuid():
             uid, prefix = account.pw_uid, accounts.become(account)
@@ -116,8 +110,6 @@ class Runs:
             self._check_program(command, env)
         _create(f"{folder}/outputs", b"", uid)
         env["RECONVENE_OUTPUTS"] = f"{seen_as}/outputs"
-        if not os.path.isdir(self._layout.work):
-            self._layout.create()
         return spawn(
             folder,
             str(self._layout.work),
@@ -209,11 +201,8 @@ class Runs:
     @staticmethod
     def _outputs(folder: str) -> bytes:
         try:
-            fd = os.open(f"{folder}/outputs", os.O_RDONLY | os.O_NONBLOCK)
-            try:
+            with descriptor(f"{folder}/outputs", os.O_RDONLY | os.O_NONBLOCK) as fd:
                 return os.read(fd, OUTPUTS_BYTES + 1)
-            finally:
-                os.close(fd)
         except OSError:  # the script removed or replaced it
             return b""
 
@@ -239,7 +228,7 @@ class Runs:
             grace = 0
         else:
             leader = processes.look_up(command.session) if record.locked else None
-            if leader and leader.variable(b"RECONVENE_MARK") == record.mark.encode():
+            if leader and record.marks(leader):
                 processes.send(leader.pid, signal.SIGKILL)
             if first and command.is_alive():
                 # Noted now, since a child that has left the session is known only by its parent.
@@ -270,17 +259,10 @@ class Runs:
     def _discard(self, run: str) -> None:
         if wrapper := self._wrappers.pop(run, None):
             wrapper.detach()
-        folder = self._at(run)
-        if not os.path.isdir(folder):
-            return
         # The record goes first: a crash then leaves no exit without its outputs, and the pump adds no file.
-        for name in ("record", "script", "outputs"):
-            with suppress(FileNotFoundError, IsADirectoryError):
-                os.unlink(f"{folder}/{name}")
-        try:
-            os.rmdir(folder)
-        except OSError:
-            rmtree(folder, ignore_errors=True)
+        with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            os.unlink(f"{self._at(run)}/record")
+        rmtree(self._at(run), ignore_errors=True)
 
     async def runs(self) -> Sequence[str]:
         try:

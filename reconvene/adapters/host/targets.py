@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from reconvene.adapters.host.access import Access, drop_what_vouches, grant, inherit
-from reconvene.adapters.host.disk import Draft, by_descriptor
+from reconvene.adapters.host.disk import Draft, by_descriptor, descriptor
 from reconvene.adapters.host.paths import Entry, Place
 from reconvene.domain.limits import KIB
 
@@ -159,11 +159,7 @@ def _mount_id(entry: Entry) -> str:
 
 
 def _seal(entry: Entry) -> str | None:
-    with suppress(OSError):  # not every file system has such flags
-        fd = os.open(entry.held, os.O_RDONLY)
-        try:
-            [flags] = struct.unpack_from("i", fcntl.ioctl(fd, _FS_IOC_GETFLAGS, bytes(8)))
-        finally:
-            os.close(fd)
+    with suppress(OSError), descriptor(entry.held, os.O_RDONLY) as fd:  # not every file system has such flags
+        [flags] = struct.unpack_from("i", fcntl.ioctl(fd, _FS_IOC_GETFLAGS, bytes(8)))
         return next((words for flag, words in _SEALS.items() if flags & flag), None)
     return None

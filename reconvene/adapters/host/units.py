@@ -47,9 +47,7 @@ async def restart(unit: str) -> str:
     began = time.time()
     await _systemctl("restart", unit)
     # The start wipes out the result of the stop, and a stop apart from it would not bring dependents back.
-    timed_out = await _journal(
-        unit, f"--since=@{began:.6f}", f"MESSAGE_ID={_UNIT_FAILED}", "UNIT_RESULT=timeout"
-    )
+    timed_out = await log(unit, f"--since=@{began:.6f}", f"MESSAGE_ID={_UNIT_FAILED}", "UNIT_RESULT=timeout")
     return _KILLED.format(unit) if timed_out else ""
 
 
@@ -91,11 +89,7 @@ def _ending(unit: Mapping[str, str]) -> str:
     return f"{words} (systemd's result: {unit.get('Result')})"
 
 
-async def log(unit: str) -> bytes:
-    return await _journal(unit)
-
-
-async def _journal(unit: str, *filters: str) -> bytes:
+async def log(unit: str, *filters: str) -> bytes:
     option = "--unit" if _scope() == "--system" else "--user-unit"
     form = ["--quiet", "--no-pager", "--output=cat", f"--lines={LOG_LINES}"]
     try:

@@ -13,14 +13,7 @@ from threading import Event
 from typing import Any
 from urllib.error import URLError
 from urllib.parse import quote, unquote_to_bytes, urljoin, urlsplit
-from urllib.request import (
-    AbstractHTTPHandler,
-    HTTPErrorProcessor,
-    HTTPHandler,
-    HTTPSHandler,
-    Request,
-    build_opener,
-)
+from urllib.request import HTTPErrorProcessor, HTTPHandler, HTTPSHandler, Request, build_opener
 
 SILENCE_SECONDS = 30.0
 LONGEST_WAIT_SECONDS = 600
@@ -145,18 +138,10 @@ class FinalResponse(HTTPResponse):
             self.headers = None  # type: ignore[assignment]  # which `begin` takes for "not read yet"
 
 
-class _FinalAnswers(AbstractHTTPHandler):
+class _FinalResponses(HTTPHandler, HTTPSHandler):
     def do_open(self, http_class: Any, req: Request, **options: Any) -> HTTPResponse:
         kind: Any = type(http_class.__name__, (http_class,), {"response_class": FinalResponse})
         return super().do_open(kind, req, **options)
-
-
-class _Http(_FinalAnswers, HTTPHandler):
-    pass
-
-
-class _Https(_FinalAnswers, HTTPSHandler):
-    pass
 
 
 class _EveryStatus(HTTPErrorProcessor):
@@ -168,7 +153,7 @@ class _EveryStatus(HTTPErrorProcessor):
 
 def get(url: str, headers: Mapping[str, str], abandoned: Event) -> Answer:
     """The answer at the end of any redirects. A login goes only to the origin whose URL held it."""
-    opener, first = build_opener(_Http, _Https, _EveryStatus), _origin(url)
+    opener, first = build_opener(_FinalResponses, _EveryStatus), _origin(url)
     logins = {}
     for _ in range(MOST_REDIRECTS + 1):
         request, origin = request_for(url), _origin(url)

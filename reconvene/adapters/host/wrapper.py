@@ -28,7 +28,7 @@ from pathlib import Path
 from shutil import which
 from typing import NamedTuple
 
-from reconvene.adapters.host.disk import write_all
+from reconvene.adapters.host.disk import descriptor, write_all
 from reconvene.adapters.host.processes import Process, await_exit
 from reconvene.domain.errors import ActionError
 from reconvene.domain.limits import KIB, MIB
@@ -113,22 +113,22 @@ class Record(NamedTuple):
     command: Process | None = None
     code: int | None = None
 
+    def marks(self, process: Process) -> bool:
+        return process.variable(b"RECONVENE_MARK") == self.mark.encode()
+
 
 def read_record(folder: str) -> Record:
     try:
-        fd = os.open(f"{folder}/record", os.O_RDONLY)
+        with descriptor(f"{folder}/record", os.O_RDONLY) as fd:
+            # The lock is tried first: if it is free, what is read afterwards is final.
+            try:
+                fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                locked = False
+            except BlockingIOError:
+                locked = True
+            lines = os.read(fd, RECORD_BYTES).split(b"\n")[:-1]
     except (FileNotFoundError, NotADirectoryError):
         return Record()
-    try:
-        # The lock is tried first: if it is free, what is read afterwards is final.
-        try:
-            fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            locked = False
-        except BlockingIOError:
-            locked = True
-        lines = os.read(fd, RECORD_BYTES).split(b"\n")[:-1]
-    finally:
-        os.close(fd)
     facts = dict(line.partition(b" ")[::2] for line in lines if not line.endswith(b"?"))
     try:
         return Record(
