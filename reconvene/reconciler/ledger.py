@@ -117,15 +117,14 @@ class Ledger:
 
     async def _fold_the_rest(self) -> None:
         while True:
-            events = await self._store.read(
-                self.state.position, PAGE_EVENTS if self.state.position else SNAPSHOT_EVENTS, self.state.time
-            )
-            if not self.state.position and len(events) == SNAPSHOT_EVENTS and await self._load_snapshot():
-                continue
             first = not self.state.position
+            limit = SNAPSHOT_EVENTS if first else PAGE_EVENTS
+            events = await self._store.read(self.state.position, limit, self.state.time)
+            if first and len(events) == limit and await self._load_snapshot():
+                continue
             for event in events:
                 fold(self.state, event)
-            if len(events) < (SNAPSHOT_EVENTS if first else PAGE_EVENTS):
+            if len(events) < limit:
                 return
 
     async def _load_snapshot(self) -> bool:

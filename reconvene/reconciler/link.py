@@ -45,7 +45,7 @@ class BrokerLink:
         self.trouble = ""
         """Why there is no connection, or why messages do not pass through it."""
         self.longest_pause = 1.0
-        self.last_words: Callable[[], Sequence[tuple[str, bytes]]] = tuple
+        self.goodbye: Callable[[], Sequence[tuple[str, bytes]]] = tuple
 
     @property
     def is_up(self) -> bool:
@@ -106,7 +106,7 @@ class BrokerLink:
                         self._deliver(topic, payload)
         except anyio.get_cancelled_exc_class():
             with anyio.move_on_after(0.5, shield=True):
-                await self.send(self.last_words())
+                await self.send(self.goodbye())
             raise
         finally:
             self._connection = None

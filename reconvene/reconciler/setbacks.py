@@ -12,7 +12,7 @@ class Setbacks:
         self._activity = activity
         self._cause = ""
 
-    def note(self, error: Exception) -> None:
+    def note(self, error: Exception | str) -> None:
         if str(error) != self._cause:
             self._cause = str(error)
             log.warning("%s: %s; trying again", self._activity, error)

@@ -50,8 +50,8 @@ def test_health_counts_exits_across_agents_and_no_boot(sim, monkeypatch):
         end("a")
         sim.power_on("a")
         sim.run(10)
-        health = supervisors[-1].health()["app"]
-        return health.task, health.up, health.exits, health.cause
+        record = supervisors[-1]._records.services["app"]
+        return record.task, supervisors[-1].is_up("app"), record.exits, record.cause
 
     assert after_a_new_agent(sim.kill_agent) == ("s/app", True, 0, "")
     del sim.rig.boxes["a"].daemons["app"]

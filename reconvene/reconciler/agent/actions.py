@@ -4,7 +4,6 @@ import inspect
 from base64 import b64decode
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import anyio
 from msgspec.structs import replace
@@ -22,7 +21,7 @@ from reconvene.reconciler.pacing import back_off, monotonic
 from reconvene.reconciler.ports import Exit, ServiceState
 from reconvene.reconciler.tasks import is_failure
 
-FIRST_BREATH_SECONDS = 0.25
+STARTUP_SECONDS = 0.25
 """A service with no `ready` must still be running this long after it started."""
 PROBE_PAUSE_SECONDS = 0.5
 """The longest."""
@@ -53,7 +52,7 @@ class Actions:
         """Wait for the script, reading its output as it comes."""
         self._transcript.begin()
         while True:
-            with anyio.move_on_after(max(0.5, self._agent.uplink.heartbeat / 4)):
+            with anyio.move_on_after(max(0.5, self._agent.reporter.heartbeat / 4)):
                 ended = await self._scripts.wait(run)
                 break
             await self.read_output(run)
@@ -110,7 +109,7 @@ class Actions:
         context = self._agent.context(self._env, self._work.user, self._order.secrets)
         first = await services.state(service)
         if not (ready.tcp or ready.http or ready.run):
-            await anyio.sleep(FIRST_BREATH_SECONDS)
+            await anyio.sleep(STARTUP_SECONDS)
         deadline, tries, seen = monotonic() + ready.timeout, 0, ""
         since: float | None = None
         failure = f"was not ready within {ready.timeout:g}s"
@@ -166,7 +165,7 @@ class Actions:
         if call.handler not in agent.handlers:
             raise ActionError(unknown("handler", call.handler, agent.handlers).cause)
         handler, arguments = agent.handlers[call.handler], dict(call.arguments)
-        if "call" not in arguments and _takes_call(handler):
+        if "call" not in arguments and "call" in inspect.signature(handler).parameters:
             env = agent.context(self._work.env, None, order.secrets).env
             arguments["call"] = Invocation(
                 agent.node, order.stack, order.step, order.attempt, call.arguments, env
@@ -196,10 +195,3 @@ def outputs_of(ended: Exit) -> dict[str, str]:
         elif line.strip():
             raise ActionError(f"line {number} of $RECONVENE_OUTPUTS is not name=value")
     return outputs
-
-
-def _takes_call(handler: Any) -> bool:
-    code = getattr(handler, "__code__", None)
-    if code and not hasattr(handler, "__wrapped__"):
-        return "call" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return "call" in inspect.signature(handler).parameters

@@ -16,9 +16,7 @@ from reconvene.domain.limits import RESUMES_PER_ATTEMPT
 from reconvene.domain.messages import Order, Output, Progress
 from reconvene.domain.quorum import Observation
 from reconvene.domain.spec import Call, File, Reboot, Run, Service, WaitForSignal
-from reconvene.domain.values import references, unpack
 from reconvene.domain.work import (
-    DISRUPTIVE,
     WAITING_FOR_SIGNAL,
     Halt,
     Job,
@@ -39,7 +37,7 @@ from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT, Masker, Transcript
 from reconvene.reconciler.pacing import Alarm, monotonic
 
-ONCE_SUFFIX = "-once"
+UNREPEATABLE_SUFFIX = "-once"
 """Ends the name of a run that must not be cut short, even by an agent that has lost its journal."""
 
 STOP_RECORD_SECONDS = 1.0
@@ -53,10 +51,6 @@ log = logging.getLogger("reconvene")
 
 class _InterruptedError(Exception):
     pass
-
-
-class _GaveWayError(Exception):
-    """An open attempt keeps its group from being mended, so one that can be run again does not wait for long."""
 
 
 class Attempt:
@@ -74,7 +68,7 @@ class Attempt:
         self.signals = {signal.id: signal for signal in (*self._cursor.signals, *order.signals)}
         self._halt, self._note = order.halt, ""
         self._observed: dict[str, Observation] = {}
-        self._spared_at = -inf
+        self._guards = clusters.Guards(agent, order)
         self._scope = anyio.CancelScope()
         self._signalled = Alarm()
         self._transcript = Transcript(Masker(()), self._cursor.output, self._cursor.end)
@@ -86,7 +80,8 @@ class Attempt:
 
     @property
     def run_name(self) -> str:
-        return f"{self.order.attempt}-{self._cursor.index}{'' if self.order.work.repeatable else ONCE_SUFFIX}"
+        suffix = "" if self.order.work.repeatable else UNREPEATABLE_SUFFIX
+        return f"{self.order.attempt}-{self._cursor.index}{suffix}"
 
     @property
     def wants_signal(self) -> bool:
@@ -125,11 +120,11 @@ class Attempt:
 
     async def _send_output(self) -> None:
         """Again and again: any message may be lost, and the last words of an attempt that hangs matter most."""
-        transcript, uplink = self._transcript, self._agent.uplink
+        transcript, reporter = self._transcript, self._agent.reporter
         while True:
             if transcript.end:
-                await uplink.send(Output(self.order.attempt, transcript.end, transcript.text))
-                transcript.grown.ring(2 * uplink.heartbeat)
+                await reporter.send(Output(self.order.attempt, transcript.end, transcript.text))
+                transcript.grown.ring(2 * reporter.heartbeat)
             await transcript.grown.wait()
             await anyio.sleep(OUTPUT_DELAY_SECONDS)
 
@@ -145,7 +140,8 @@ class Attempt:
                 self._transcript.mask = self._agent.masker()
                 if not (self._begun and (self._halt == "stop" or self._scope.deadline <= monotonic())):
                     return await self._perform()
-        except _GaveWayError:
+        except clusters.GaveWayError as error:
+            self._observed = error.risked
             return self._result("stopped")
         except _InterruptedError:
             if self.order.work.repeatable:
@@ -180,11 +176,8 @@ class Attempt:
         """Gather what the attempt needs, and say whether it may start."""
         if self._halt != "go":
             return False
-        if refs := references(self.order.work):
-            values = {ref: await self._agent.uplink.fetch(ref) for ref in dict.fromkeys(refs)}
-            self.order = replace(self.order, work=unpack(self.order.work, values))
-        self._observed = await clusters.at_risk(self._agent, self.order.guards, begun=False)
-        self._spared_at = monotonic()
+        self.order = replace(self.order, work=await self._agent.reporter.unpacked(self.order.work))
+        self._observed = await self._guards.at_risk(begun=False)
         self._records.orders.put(self.order.attempt, self.order)
         return not self._observed
 
@@ -193,7 +186,7 @@ class Attempt:
         while self._cursor.index < len(actions):
             action, resumed = actions[self._cursor.index], self._cursor.phase != "pending"
             if not resumed:
-                await self._approach(action)
+                await self._begin_action(action)
             elif isinstance(action, WaitForSignal | Steer):
                 self._agent.reboot_lock.leave(self.order.attempt)
             if self._cursor.index == 0 and not isinstance(action, Steer):
@@ -216,10 +209,10 @@ class Attempt:
             isinstance(a, Service) and a.name == name for a in actions
         )
 
-    async def _approach(self, action: Job) -> None:
+    async def _begin_action(self, action: Job) -> None:
         """Wait for whatever must come before the action, then record that it starts."""
         reboot_lock, attempt = self._agent.reboot_lock, self.order.attempt
-        guarded = self._begun and self.order.guards and isinstance(action, DISRUPTIVE)
+        guarded = self._begun and self._guards.cover(action)
         idle = isinstance(action, WaitForSignal | Steer)
         warming = self._supervisor.is_warming and not idle
         if self._begun and (
@@ -230,7 +223,7 @@ class Attempt:
         if warming:
             await self._supervisor.warmed(self.task, attempt, self._say)
         if guarded:
-            await self._until_spared()
+            await self._guards.until_spared(self._say)
         if not idle:
             await reboot_lock.enter(attempt, alone=isinstance(action, Reboot))
         if not self._begun:
@@ -239,23 +232,8 @@ class Attempt:
         self._begun = True
         await self._save(phase="started", boot=self._agent.boot)
         # Any of the waits above, or a disk that refused the write, may have outdated the look.
-        if (
-            self.order.guards
-            and isinstance(action, DISRUPTIVE)
-            and monotonic() > self._spared_at + clusters.LOOK_SECONDS
-        ):
-            await self._until_spared()
-
-    async def _until_spared(self) -> None:
-        began = monotonic()
-        while risked := await clusters.at_risk(self._agent, self.order.guards, begun=True):
-            if self.order.work.repeatable and monotonic() > began + clusters.PATIENCE_SECONDS:
-                self._observed = risked
-                raise _GaveWayError
-            self._say(f"group {', '.join(risked)} cannot spare this node without losing its majority")
-            await anyio.sleep(clusters.LOOK_SECONDS)
-        self._spared_at = monotonic()
-        self._say("")
+        if self._guards.cover(action) and self._guards.is_outdated:
+            await self._guards.until_spared(self._say)
 
     async def _do(self, action: Job, resumed: bool) -> dict[str, str]:
         same_boot = self._cursor.boot == self._agent.boot
@@ -347,7 +325,7 @@ class Attempt:
     def _say(self, note: str) -> None:
         if note != self._note:
             self._note = note
-            self._agent.uplink.news()
+            self._agent.reporter.news()
 
     def _result(self, outcome: Outcome, error: str = "", code: int | None = None) -> Result:
         transcript = self._transcript
@@ -404,5 +382,5 @@ class Attempt:
         )
         await self._save(result=result, output="")
         self.result, self._note = result, ""
-        self._agent.uplink.news()
+        self._agent.reporter.news()
         log.info("%s: attempt %s %s %s", self.task, self.order.attempt, result.outcome, result.error)

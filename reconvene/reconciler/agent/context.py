@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 import anyio
 from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError
-from reconvene.domain.messages import Message
 from reconvene.domain.spec import Value
 from reconvene.domain.work import SECRET_MARK
 from reconvene.reconciler.agent.reboot_lock import RebootLock
 from reconvene.reconciler.agent.records import Records
+from reconvene.reconciler.agent.reporter import Reporter
 from reconvene.reconciler.agent.transcript import Masker
 from reconvene.reconciler.ports import Cipher, Context, Host, QuorumDriver
 
@@ -36,33 +37,18 @@ class Invocation(Value, frozen=True):
         return f"Invocation({self.stack}/{self.step} on {self.node})"
 
 
-class Uplink(Protocol):
-    """The way to the controller."""
-
-    heartbeat: float
-
-    def news(self) -> None:
-        """Report at once."""
-
-    async def send(self, message: Message) -> None: ...
-
-    async def fetch(self, ref: str) -> str: ...
-
-
+@dataclass
 class AgentContext:
-    def __init__(
-        self,
-        node: str,
-        host: Host,
-        records: Records,
-        uplink: Uplink,
-        cipher: Cipher,
-        handlers: Mapping[str, Handler],
-        drivers: Mapping[str, QuorumDriver],
-    ) -> None:
-        self.node, self.host, self.records, self.uplink, self.cipher = node, host, records, uplink, cipher
-        self.handlers, self.drivers = handlers, drivers
-        self.boot = host.machine.boot_id()
+    node: str
+    host: Host
+    records: Records
+    reporter: Reporter
+    cipher: Cipher
+    handlers: Mapping[str, Handler]
+    drivers: Mapping[str, QuorumDriver]
+
+    def __post_init__(self) -> None:
+        self.boot = self.host.machine.boot_id()
         self.reboot_lock = RebootLock()
         self.task_locks: dict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
         """Held by whatever is working on a task, so that it never runs twice at once."""
@@ -98,19 +84,19 @@ class AgentContext:
     def masker(self) -> Masker:
         """Masks every secret on this node, since one step's script can print another step's file."""
         former = {text for service in self.records.services.values() for text in service.masked}
-        return Masker(self._by_value(self._secrets()), self._by_value(sorted(former)))
+        return Masker(self.unsealed(self._secrets()), self.unsealed(sorted(former)))
 
     def remember_secrets(self) -> None:
         """Call before a secret may be replaced, since a service's output outlasts what it has printed."""
         services = self.records.services
-        present = self._by_value(self._secrets()) if services else {}
+        present = self.unsealed(self._secrets()) if services else {}
         for name, running in list(services.items()):
-            known = self._by_value(running.masked)
+            known = self.unsealed(running.masked)
             if present.keys() - known.keys():
                 former = [text for value, text in known.items() if value not in present]
                 services.put(name, replace(running, masked=(*former[-FORMER_SECRETS:], *present.values())))
 
-    def _by_value(self, sealed: Iterable[str]) -> dict[str, str]:
+    def unsealed(self, sealed: Iterable[str]) -> dict[str, str]:
         return {self.cipher.unseal(self.records.identity.key, text): text for text in sealed}
 
     def _secrets(self) -> list[str]:

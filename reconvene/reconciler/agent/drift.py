@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError, StoreError
 from reconvene.domain.messages import Drift, Keep
-from reconvene.domain.values import references, unpack
 from reconvene.reconciler.agent.context import AgentContext, task_name
 from reconvene.reconciler.agent.records import Installed
 from reconvene.reconciler.agent.services import Supervisor
@@ -21,7 +20,7 @@ CHECK_SECONDS = 60.0
 DETAIL_BYTES = 500
 
 
-class Watcher:
+class DriftWatcher:
     def __init__(self, agent: AgentContext, supervisor: Supervisor, tasks: TaskGroup) -> None:
         self._agent, self._supervisor, self._tasks = agent, supervisor, tasks
         self._watched: dict[str, tuple[Keep, anyio.CancelScope]] = {}
@@ -63,9 +62,7 @@ class Watcher:
     async def _watch(self, task: str, keep: Keep, scope: anyio.CancelScope) -> None:
         every = min(keep.every, PROBATION_SECONDS) if keep.probation else keep.every
         with scope:
-            check = unpack(
-                keep.check, {ref: await self._agent.uplink.fetch(ref) for ref in references(keep.check)}
-            )
+            check = await self._agent.reporter.unpacked(keep.check)
             await anyio.sleep(0 if keep.probation else min(every, FIRST_LOOK_SECONDS))
             while (
                 task not in self.drift
@@ -118,4 +115,4 @@ class Watcher:
             self.drift[task] = Drift(
                 keep.stack, keep.step, keep.attempt, detail, monotonic() - self._since[task]
             )
-            self._agent.uplink.news()
+            self._agent.reporter.news()

@@ -33,21 +33,23 @@ class HealthReporter:
         which keeps exiting comes to be called down instead of filling the log.
         """
         found, back, starting = [], {}, {}
-        for name, health in self._supervisor.health().items():
-            up = health.up
-            if up and health.exits:
-                run = (health.attempt, health.exits)
+        for name, running in self._agent.records.services.items():
+            if running.released:
+                continue
+            up = is_ready = self._supervisor.is_up(name)
+            if up and running.exits:
+                run = (running.attempt, running.exits)
                 known = self._back.get(name)
                 back[name] = known if known and known[:2] == run else (*run, monotonic())
-                up = monotonic() >= back[name][2] + min(2.0 ** min(health.exits, 10), STEADY_SECONDS)
-            if health.task not in at_work:
-                ready, late = self._agent.records.services[name].service.ready, False
-                if not health.up:
+                up = monotonic() >= back[name][2] + min(2.0 ** min(running.exits, 10), STEADY_SECONDS)
+            if running.task not in at_work:
+                ready, late = running.service.ready, False
+                if not is_ready:
                     starting[name] = self._starting.get(name, monotonic())
                     late = monotonic() > starting[name] + (ready or Ready()).timeout
-                output = "" if up else health.output[-OUTPUT_CHARS:]
-                cause = health.cause or ("has not become ready since it was started again" if late else "")
-                found.append(ServiceHealth(name, health.attempt, up, health.exits, cause, output))
+                output = "" if up else running.output[-OUTPUT_CHARS:]
+                cause = running.cause or ("has not become ready since it was started again" if late else "")
+                found.append(ServiceHealth(name, running.attempt, up, running.exits, cause, output))
         self._back, self._starting = back, starting
         return tuple(found)
 
@@ -72,4 +74,4 @@ class HealthReporter:
                 mask, text = agent.masker(), data.decode(errors="replace").replace("\0", "\ufffd")
                 text = mask.after_cut(text) if len(data) >= OUTPUT_TAIL_BYTES else mask(text)
                 printed[name] = text[: len(text) - mask.unfinished(text)]
-        await agent.uplink.send(Tailed(tail.id, printed))
+        await agent.reporter.send(Tailed(tail.id, printed))

@@ -5,6 +5,7 @@ It imports no Jinja, YAML or eventsourcing.
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import anyio
 from anyio.abc import TaskGroup
@@ -15,9 +16,9 @@ from reconvene.domain.features import FEATURES
 from reconvene.domain.version import VERSION
 from reconvene.domain.wire import Token
 from reconvene.domain.work import Signal
-from reconvene.reconciler.agent.attempt import ONCE_SUFFIX, Attempt
+from reconvene.reconciler.agent.attempt import UNREPEATABLE_SUFFIX, Attempt
 from reconvene.reconciler.agent.context import AgentContext, Handler
-from reconvene.reconciler.agent.drift import Watcher
+from reconvene.reconciler.agent.drift import DriftWatcher
 from reconvene.reconciler.agent.health import HealthReporter
 from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.reporter import Reporter
@@ -39,23 +40,18 @@ _REFUSALS = {
 log = logging.getLogger("reconvene")
 
 
+@dataclass(eq=False, repr=False)
 class AgentLoop:
-    def __init__(
-        self,
-        token: Token,
-        transport: Transport,
-        journal: Journal,
-        host: Host,
-        sources: Sources,
-        cipher: Cipher,
-        handlers: Mapping[str, Handler],
-        drivers: Mapping[str, QuorumDriver],
-        on_warm: Callable[[], None] | None = None,
-    ) -> None:
-        """`on_warm` is called when the services that were started again at the beginning are ready."""
-        self.on_warm = on_warm
-        self.token, self.transport, self.journal, self.host = token, transport, journal, host
-        self.sources, self.cipher, self.handlers, self.drivers = sources, cipher, handlers, drivers
+    token: Token
+    transport: Transport
+    journal: Journal
+    host: Host
+    sources: Sources
+    cipher: Cipher
+    handlers: Mapping[str, Handler]
+    drivers: Mapping[str, QuorumDriver]
+    on_warm: Callable[[], None] | None = None
+    """Called when the services that were started again at the beginning are ready."""
 
     async def run(self) -> None:
         """Run until cancelled. Scripts and services that are running then are left to run."""
@@ -88,7 +84,7 @@ class Session:
             loop.drivers,
         )
         self._supervisor = Supervisor(self._agent)
-        self._watcher = Watcher(self._agent, self._supervisor, tasks)
+        self._watcher = DriftWatcher(self._agent, self._supervisor, tasks)
         self._health = HealthReporter(self._agent, self._supervisor)
         self._attempts: dict[str, Attempt] = {}
         self._relayed: dict[str, tuple[Signal, int]] = {}
@@ -113,7 +109,7 @@ class Session:
         for attempt in self._attempts.values():
             if not attempt.result:
                 self._tasks.start_soon(attempt.run)
-        self._reporter.link.last_words = lambda: self._reporter.signed(replace(self._report(), goodbye=True))
+        self._reporter.link.goodbye = lambda: self._reporter.signed(replace(self._report(), goodbye=True))
         self._tasks.start_soon(self._reporter.link.run)
         self._tasks.start_soon(self._reporter.keep_reporting, self._report, self._wants_answer)
         self._tasks.start_soon(self._supervisor.run, self._watcher.look_at_services)
@@ -136,7 +132,7 @@ class Session:
                 continue
             # One that has ended is not stopped: what it left in the background is meant to stay.
             if await self._agent.is_running(run):
-                if run.endswith(ONCE_SUFFIX):
+                if run.endswith(UNREPEATABLE_SUFFIX):
                     continue
                 await scripts.stop(run)
             await scripts.forget(run)

@@ -74,10 +74,13 @@ class Supervised(Value, frozen=True):
     released: bool = False
     """It is yet to be stopped, and is never to be started again."""
     exits: int = 0
+    """How often it has exited by itself since `attempt` started it. A boot is no exit."""
     down: bool = False
     """Its last exit has been counted, and it has not run since."""
     cause: str = ""
+    """How it last ended or failed to start, with its last words, masked."""
     output: str = ""
+    """The end of what it printed before its last exit, masked."""
     masked: tuple[str, ...] = ()
     """The secrets that this node has had while it ran, oldest first. Its output may hold any of them."""
 

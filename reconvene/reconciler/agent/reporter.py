@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from typing import TypeVar
 
 import anyio
 from msgspec.structs import replace
@@ -9,11 +10,12 @@ from msgspec.structs import replace
 from reconvene.domain import messages as m
 from reconvene.domain import wire
 from reconvene.domain.limits import FETCHES_PER_SECOND
-from reconvene.domain.values import reference
+from reconvene.domain.values import reference, references, unpack
 from reconvene.reconciler.access import PATIENCE_SECONDS, AgentAccess
 from reconvene.reconciler.link import BrokerLink
 from reconvene.reconciler.pacing import Alarm, back_off, resend_seconds
 from reconvene.reconciler.ports import Sources, Transport
+from reconvene.reconciler.setbacks import Setbacks
 
 CONFIRM_DELAY_SECONDS = 0.3
 """A report that only confirms an assignment waits this long for a result to travel with."""
@@ -22,6 +24,7 @@ UNANSWERED_SECONDS = 15.0
 FETCH_TRIES = 3
 """This many unanswered requests for one chunk are worth a line in the log."""
 
+T = TypeVar("T")
 log = logging.getLogger("reconvene")
 
 
@@ -83,16 +86,15 @@ class Reporter:
             self._access.expect(signed[0], max(PATIENCE_SECONDS, 2.5 * self.heartbeat))
         await self.link.send(signed)
 
-    async def fetch(self, ref: str) -> str:
+    async def unpacked(self, value: T) -> T:
+        """`value`, with the texts that travel by hash put in."""
+        texts = {ref: await self._fetch(ref) for ref in dict.fromkeys(references(value))}
+        return unpack(value, texts) if texts else value
+
+    async def _fetch(self, ref: str) -> str:
         """Ask for the value, chunk by chunk, for as long as it takes."""
         async with self._fetching:
-            data, tries, said = bytearray(), 0, ""
-
-            def say(cause: str) -> None:
-                nonlocal said
-                if cause != said:
-                    log.warning("cannot fetch the value %s: %s; trying again", ref, said := cause)
-
+            data, tries, setbacks = bytearray(), 0, Setbacks(f"cannot fetch the value {ref}")
             while True:
                 await anyio.sleep(1.1 / FETCHES_PER_SECOND)
                 self._awaited, self._chunks = (ref, len(data)), []
@@ -105,14 +107,16 @@ class Reporter:
                 await self._chunked.wait()
                 if not self._chunks:
                     if (tries := tries + 1) >= FETCH_TRIES:
-                        say(self.link.trouble or f"the controller does not send it from byte {len(data)}")
+                        setbacks.note(
+                            self.link.trouble or f"the controller does not send it from byte {len(data)}"
+                        )
                     continue
                 chunk, tries = self._chunks[0], 0
                 data += chunk.data
                 if len(data) >= chunk.size:
                     if reference(text := data.decode(errors="replace")) == ref:
                         return text
-                    say("what arrived does not match its checksum")
+                    setbacks.note("what arrived does not match its checksum")
                     data.clear()
 
     def _deliver(self, topic: str, payload: bytes) -> None:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError, StoreError
 from reconvene.domain.limits import LAST_OUTPUT_BYTES
-from reconvene.domain.spec import Service, Value
+from reconvene.domain.spec import Service
 from reconvene.reconciler.agent.context import AgentContext
 from reconvene.reconciler.agent.records import Supervised
 from reconvene.reconciler.agent.transcript import readable, with_last_words
@@ -31,21 +31,6 @@ WARM_UP_SECONDS = 300.0
 """The longest that other work waits for a service that was started again, whatever its `ready` allows."""
 
 log = logging.getLogger("reconvene")
-
-
-class Health(Value, frozen=True):
-    """How a service has fared since `attempt` started it. The texts are masked."""
-
-    task: str
-    attempt: str
-    up: bool
-    """It is running, and has been seen ready since it last started."""
-    exits: int = 0
-    """How often it has exited by itself. A boot is no exit."""
-    cause: str = ""
-    """How it last ended or failed to start, with its last words."""
-    output: str = ""
-    """The end of what it printed before its last exit."""
 
 
 @dataclass
@@ -73,12 +58,9 @@ class Supervisor:
         self._added, self._unsaved = Alarm(), Alarm()
         self._failed: Callable[[], None] = lambda: None
 
-    def health(self) -> dict[str, Health]:
-        return {
-            name: Health(each.task, each.attempt, self._watches[name].up, each.exits, each.cause, each.output)
-            for name, each in self._records.services.items()
-            if not each.released
-        }
+    def is_up(self, name: str) -> bool:
+        """Whether it is running, and has been seen ready since it last started."""
+        return self._watches[name].up
 
     async def start(self, running: Supervised) -> str:
         """It is recorded first, so that whatever was started is also kept running, or stopped.
@@ -111,9 +93,7 @@ class Supervisor:
                 raise
 
     def _secrets(self, running: Supervised) -> set[str]:
-        return {
-            self._agent.cipher.unseal(self._records.identity.key, text) for text in running.secrets.values()
-        }
+        return set(self._agent.unsealed(running.secrets.values()))
 
     def seen_ready(self, name: str) -> None:
         self._warming.pop(name, None)
@@ -122,7 +102,7 @@ class Supervisor:
     def _set_up(self, name: str, up: bool) -> None:
         if (watch := self._watches[name]).up != up:
             watch.up = up
-            self._agent.uplink.news()
+            self._agent.reporter.news()
 
     async def release(self, which: Callable[[Supervised], bool], tell: Callable[[str], None]) -> None:
         """Stop these services, and `tell` of any kill.
@@ -169,7 +149,7 @@ class Supervisor:
             elif state.phase == "changing":
                 self._warm(running.service)
             elif booted or (state.no_status and not running.down and running.task not in at_work):
-                await self._revive(running)
+                await self._start_again(running)
             elif running.task not in at_work:
                 await self._tend(name)
             if booted:
@@ -185,7 +165,7 @@ class Supervisor:
                     and running.attempt == attempt
                     and not (await self._services.state(running.service)).is_alive
                 ):
-                    await self._revive(running)
+                    await self._start_again(running)
 
     @property
     def is_warming(self) -> bool:
@@ -309,7 +289,7 @@ class Supervisor:
             if monotonic() < watch.started + pause:
                 return False
             log.warning("service %s has exited; starting it again", name)
-            return await self._revive(running)
+            return await self._start_again(running)
 
     def _count_exit(self, running: Supervised, state: ServiceState) -> None:
         name, mask = running.service.name, self._agent.masker()
@@ -323,7 +303,7 @@ class Supervisor:
         log.warning("service %s %s", name, cause)
         self._watches[name].failures += 1
         self._update(name, down=True, cause=cause)
-        self._agent.uplink.news()
+        self._agent.reporter.news()
         self._failed()
 
     def _update(self, name: str, **changes: Any) -> None:
@@ -335,7 +315,7 @@ class Supervisor:
         if service.ready:
             self._warming[service.name] = monotonic() + min(service.ready.timeout, WARM_UP_SECONDS)
 
-    async def _revive(self, running: Supervised) -> bool:
+    async def _start_again(self, running: Supervised) -> bool:
         name = running.service.name
         self._warm(running.service)
         self._set_up(name, False)

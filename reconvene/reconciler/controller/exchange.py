@@ -216,7 +216,7 @@ class Exchange:
                 elif (
                     report.wants_answer or report.heartbeat != self.heartbeat or self._is_behind(node, report)
                 ):
-                    peer.owed = True
+                    peer.wants_answer = True
                     self._schedule(peer, now + ANSWER_DELAY_SECONDS)
 
     # Going out
@@ -271,8 +271,8 @@ class Exchange:
         if not (self.is_live(node) and peer.logged):
             return False
         behind = self._is_behind(node, peer.logged)
-        if behind or peer.owed:
-            peer.owed = False
+        if behind or peer.wants_answer:
+            peer.wants_answer = False
             self._send(peer, self._assignment(peer, peer.logged))
         return behind
 

@@ -110,7 +110,7 @@ class ControllerLoop:
                 await self.ledger.command(self._opening)
                 break
             except StoreError as error:
-                await self._endure(error, tries := tries + 1)
+                await self._wait_for_store(error, tries := tries + 1)
         self._check_term(self.ledger.state)
         self.exchange = Exchange(self.ledger.state, self._key, self._sources, self._cipher)
         self._timers = Timers(self.exchange)
@@ -134,7 +134,7 @@ class ControllerLoop:
                 tries, self.trouble = 0, ""
             except StoreError as error:
                 self._stale = True
-                await self._endure(error, tries := tries + 1)
+                await self._wait_for_store(error, tries := tries + 1)
                 continue
             if (due := min(self.exchange.next_due(), self._next_plan())) < inf:
                 self._alarm.ring(due - monotonic())
@@ -150,9 +150,9 @@ class ControllerLoop:
         except StoreError:
             self.exchange.put_back(news)
             raise
-        strangers = any(not self.exchange.is_live(node) for node in news if node in self.ledger.state.nodes)
+        newly_heard = any(not self.exchange.is_live(node) for node in news if node in self.ledger.state.nodes)
         self.exchange.logged(news, monotonic())
-        if strangers or self._planned_at != self.ledger.state.position:
+        if newly_heard or self._planned_at != self.ledger.state.position:
             self._plan_due = -inf
         if self._next_plan() <= monotonic():
             events = await self._commit(self._plan)
@@ -191,7 +191,7 @@ class ControllerLoop:
         if state.term != self.term:
             raise DeposedError("another controller has taken over")
 
-    async def _endure(self, error: StoreError, tries: int) -> None:
+    async def _wait_for_store(self, error: StoreError, tries: int) -> None:
         if str(error) != self.trouble:
             log.error("%s; nothing is acknowledged until the store works again", error)
         self.trouble = str(error)

@@ -34,8 +34,7 @@ class Peer:
         self.logged: Report | None = None
         """The latest report whose facts are all in the log."""
         self.send_at: float | None = None
-        self.owed = False
-        """It has asked for an answer."""
+        self.wants_answer = False
         self.challenged_at = -LONGEST_HEARTBEAT_SECONDS
         self.tries = 0
         self.output_ends: dict[str, int] = {}
