@@ -6,6 +6,7 @@ from reconvene.replay.report import InvariantError, ReplayReport, Violation
 from reconvene.replay.rig import BROKER, CONTROLLER
 from reconvene.replay.scenario import Simulation
 from reconvene.replay.sweeps import replay_stack, sweep
+from reconvene.replay.view import World
 from reconvene.replay.world.host import Act
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "ReplayReport",
     "Simulation",
     "Violation",
+    "World",
     "replay_chaos",
     "replay_log",
     "replay_stack",

@@ -1,7 +1,8 @@
 """Decides what each simulated action does, and shows it to the invariants."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import anyio
@@ -11,13 +12,14 @@ from reconvene.domain import events as e
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import Call, File, Service
 from reconvene.domain.values import unpack
-from reconvene.domain.work import Job, Work
+from reconvene.domain.work import Job, Work, as_outputs
 from reconvene.reconciler.agent.context import Handler, Invocation
 from reconvene.reconciler.ports import Context
 from reconvene.replay.invariants.chronicle import LOOKING, Chronicle, Fail, Key
 from reconvene.replay.invariants.judge import Judge
 from reconvene.replay.invariants.machines import MachineWatch, effect
 from reconvene.replay.world.box import Box, Daemon, Script
+from reconvene.replay.world.calls import Calls
 from reconvene.replay.world.cluster import SimCluster
 from reconvene.replay.world.host import Act
 from reconvene.replay.world.process import Process
@@ -36,14 +38,25 @@ class Conduct:
         fail: Fail,
         clock: Callable[[], float],
         reboot: Callable[[Box], None],
+        tell: Callable[[str], None],
     ) -> None:
         self.rules: list[Rule] = []
+        self.lasting_rules: list[Rule] = []
+        """Those that mending does not drop."""
+        self.crashed: set[str] = set()
+        """The attempts from before the run whose services do not stay up."""
+        self.outputs_vary = False
+        """Whether a step that has changed gives other outputs, so that their readers run again."""
+        self.calls = Calls()
+        self.ends: dict[Key, Counter[int]] = defaultdict(Counter)
+        """For each step and node, how often each script, handler and file write has come to its end."""
+        self._through: set[tuple[str, int]] = set()
         self.watch = MachineWatch(past, fail)
         self.clusters: dict[str, SimCluster] = {}
         self.runs: Counter[Key] = Counter()
         """How many attempts of each step have begun on each node. Undo does not count."""
         self._past, self._fail, self._clock, self._reboot = past, fail, clock, reboot
-        self._judge = judge
+        self._judge, self._tell = judge, tell
         self._acts: dict[str, Act] = {}
         self._given: dict[str, list[e.AttemptIssued]] = {}
 
@@ -59,9 +72,10 @@ class Conduct:
     def act(self, box: Box, issued: e.AttemptIssued) -> Act:
         if issued.attempt not in self._acts:
             work = self._past.work(issued)
-            rules = () if issued.purpose in LOOKING else reversed(self.rules)
+            rules = () if issued.purpose in LOOKING else reversed([*self.lasting_rules, *self.rules])
             act = next(filter(None, (rule(issued, work) for rule in rules)), Act())
-            outputs = {name: f"{name}-of-{issued.step}" for name in work.outputs} | act.outputs
+            version = f"-{issued.fingerprint[:6]}" * self.outputs_vary
+            outputs = {name: f"{name}-of-{issued.step}{version}" for name in work.outputs} | act.outputs
             self._acts[issued.attempt] = replace(act, outputs=outputs)
             if issued.purpose in ("run", "retake"):
                 self.runs[issued.stack, issued.step, issued.node] += 1
@@ -94,27 +108,26 @@ class Conduct:
         self.watch.starting(box, issued, index, script)
         return self.act(box, issued)
 
-    def script_succeeds(self, box: Box, script: Script) -> None:
+    def script_ends(self, box: Box, script: Script, code: int) -> None:
         issued, index = self._origin(script)
         if issued is not None and index is not None:
-            box.disk.write(effect(issued.attempt, index), "done", sync=False)
+            self._ended(box, issued, index, code)
 
     def file_is_written(self, box: Box, file: File, sync: bool) -> None:
         for issued in reversed(self._given.get(box.name, ())):
             if file in self._actions(issued):
                 for index in self._begin(box, issued, lambda action: action == file):
-                    if self.act(box, issued).code:
+                    self._ended(box, issued, index, code := self.act(box, issued).code, sync)
+                    if code:
                         raise ActionError(f"{file.path} cannot be written")
-                    box.disk.write(effect(issued.attempt, index), "done", sync)
                 return
 
     def service_starts(self, box: Box, service: Service, context: Context) -> bool:
         issued = self._past.issued.get(context.env.get("RECONVENE_ATTEMPT", ""))
         if issued is None:
             return True
-        if (issued.attempt in self._acts or self._past.is_open(issued.attempt)) and self.act(
-            box, issued
-        ).code:
+        is_judged = issued.attempt in self._acts or self._past.is_open(issued.attempt)
+        if issued.attempt in self.crashed or (is_judged and self.act(box, issued).code):
             return False
         for group, settings in self._past.revisions[issued.stack].groups.items():
             if (
@@ -142,23 +155,46 @@ class Conduct:
         self._reboot(box)
 
     def handlers(self, box: Box, process: Process) -> Mapping[str, Handler]:
-        async def handler(call: Any = None, **_: object) -> Mapping[str, str]:
-            if not isinstance(call, Invocation) or not (issued := self._past.issued.get(call.attempt)):
-                return {}
-            process.check()
-            indexes = self._begin(
-                box, issued, lambda action: isinstance(action, Call) and action.arguments == call.arguments
-            )
-            act = self.act(box, issued)
-            await anyio.sleep(act.seconds)
-            for index in () if act.code or not process.alive else indexes:
-                box.disk.write(effect(issued.attempt, index), "done", sync=False)
-            process.point("in the middle of a handler")
-            if act.code:
-                raise RuntimeError("it was made to fail")
-            return act.outputs
+        if self.calls.handlers is None:
+            return EveryName(partial(self._call, box, process, None))
+        return {name: partial(self._call, box, process, each) for name, each in self.calls.handlers.items()}
 
-        return EveryName(handler)
+    async def _call(
+        self, box: Box, process: Process, handler: Handler | None, /, call: Any = None, **_: object
+    ) -> Mapping[str, Any] | None:
+        if not isinstance(call, Invocation) or not (issued := self._past.issued.get(call.attempt)):
+            return {}
+        process.check()
+        indexes = self._begin(
+            box, issued, lambda action: isinstance(action, Call) and action.arguments == call.arguments
+        )
+        act = self.act(box, issued)
+        await anyio.sleep(act.seconds)
+        outputs: Mapping[str, Any] | None = act.outputs
+        if handler and not act.code:
+            outputs = await self.calls.make(handler, call, process)
+            given = as_outputs(outputs) if isinstance(outputs, Mapping) else {}
+            self._acts[issued.attempt] = replace(act, outputs=act.outputs | given)
+        for index in indexes if process.alive else ():
+            self._ended(box, issued, index, act.code)
+        process.point("in the middle of a handler")
+        if act.code:
+            raise RuntimeError("it was made to fail")
+        return outputs
+
+    def _ended(self, box: Box, issued: e.AttemptIssued, index: int, code: int, sync: bool = False) -> None:
+        if (issued.attempt, index) in self._through:
+            self._tell(f"step {issued.step} does action {index + 1} a second time on {box.name}")
+        if not code:
+            box.disk.write(effect(issued.attempt, index), "done", sync)
+            self._through.add((issued.attempt, index))
+        if issued.purpose in ("run", "retake"):
+            self.ends[(*self._past.key(issued)[:2], box.name)][index] += 1
+            box.fate.on_change(box.name)
+
+    def is_through(self, issued: e.AttemptIssued) -> bool:
+        """Whether the attempt has done all its work, though it may not have recorded that."""
+        return (issued.attempt, len(self._past.work(issued).actions) - 1) in self._through
 
     def _origin(self, script: Script) -> tuple[e.AttemptIssued | None, int | None]:
         """The script's attempt, and its place among that attempt's actions, which a check has not."""

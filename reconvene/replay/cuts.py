@@ -6,6 +6,7 @@ from random import Random
 from typing import Literal, NamedTuple, TypeVar
 
 from reconvene.replay.rig import BROKER, CONTROLLER, OPERATOR, Rig
+from reconvene.replay.story import FAULT
 
 T = TypeVar("T")
 
@@ -31,14 +32,20 @@ class Cut(NamedTuple):
     node: str = ""
     again: int = 0
 
+    @property
+    def size(self) -> int:
+        """How much it does: least to one process, and most to everything twice."""
+        return {"agent": 0, "everything": 2}.get(self.victim, 1) + bool(self.again)
+
     def __str__(self) -> str:
-        blow = {
-            "agent": f"the agent of {self.node} was killed",
-            "node": f"{self.node} lost power",
-            "everything": "everything lost power",
-        }.get(self.victim, f"the {self.victim} lost power")
         again = ", and again during the recovery" if self.again else ""
-        return f"{blow} {self.point.what} by {self.point.place} (point {self.at}){again}"
+        return f"{_blow(self.victim, self.node)} {self.point.what} by {self.point.place} (point {self.at}){again}"
+
+
+def _blow(victim: str, node: str) -> str:
+    if victim == "agent":
+        return f"the agent of {node} was killed"
+    return {"node": node, "everything": "everything"}.get(victim, f"the {victim}") + " lost power"
 
 
 def cuts_at(points: Sequence[Point]) -> list[Cut]:
@@ -82,11 +89,12 @@ class Switch:
             if not self.made:
                 self._next += self._cut.again
             self.made = True
-            strike(self._rig, self._cut.victim, self._cut.node)
+            strike(self._rig, self._cut.victim, self._cut.node, Point(place, what))
 
 
-def strike(rig: Rig, victim: str, node: str = "") -> None:
+def strike(rig: Rig, victim: str, node: str = "", point: Point | None = None) -> None:
     """Cut the power, and have each part come back in its own time."""
+    rig.tell(FAULT + _blow(victim, node) + (f" (at {point.place}: {point.what})" if point else ""))
     places = {"controller": [CONTROLLER], "broker": [BROKER], "everything": [CONTROLLER, BROKER, *rig.boxes]}
     chance = rig.fate.random
     slow = chance.random() < 0.1

@@ -30,6 +30,8 @@ class Operator:
     def __init__(self, rig: Rig) -> None:
         self.signals = self.approves = self.resolves = True
         """Whether the operator answers a `wait`, gives an approval, and has a held task run again."""
+        self.looks = False
+        """Whether the operator first looks at a held task, and calls it done if it has done its work."""
         self.held: set[str] = set()
         """Every `stack/step` that the operator has found held."""
         self._rig = rig
@@ -99,9 +101,14 @@ class Operator:
         if isinstance(verdict, Held) and task.last:
             self.held.add(f"{key.stack}/{key.step}")
             if self.resolves:
+                conduct, node = self._rig.conduct, task.last.node
+                done = self.looks and task.hold == "interrupted" and conduct.is_through(task.last)
+                outputs = conduct.act(self._rig.boxes[node], task.last).outputs if done else None
                 yield (
                     key,
-                    partial(steer.resolve, stack=key.stack, step=key.step, node=task.last.node, done=False),
+                    partial(
+                        steer.resolve, stack=key.stack, step=key.step, node=node, done=done, outputs=outputs
+                    ),
                 )
         elif why and why.kind == "signal" and task.open and self.signals:
             signal = self.signal_for(task.open.issued)
@@ -161,10 +168,9 @@ class Operator:
         rig.run(0)
         return {name: stack.state for name, stack in rig.survey.stacks.items()}
 
-    def _is_at_rest(self) -> bool:
+    @property
+    def knows_who_is_online(self) -> bool:
         rig = self._rig
-        if any(stack.state not in FINAL for stack in rig.survey.stacks.values()):
-            return False
         if rig.controller is None or not (rig.controller.leading and rig.controller.link.is_up):
             return False
         for node, presence in rig.state.presence.items():
@@ -173,7 +179,13 @@ class Operator:
                     return False
             elif (presence.link, presence.session) != ("online", rig.sessions.get(node)):
                 return False
-        return all(
+        return True
+
+    def _is_at_rest(self) -> bool:
+        rig = self._rig
+        if any(stack.state not in FINAL for stack in rig.survey.stacks.values()):
+            return False
+        return self.knows_who_is_online and all(
             issued.purpose == "probe" or issued.node in rig.past.silent for issued in rig.past.open.values()
         )
 

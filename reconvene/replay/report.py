@@ -1,7 +1,7 @@
 """What a replay found."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, Literal, TypeVar
 
@@ -18,7 +18,7 @@ VIOLATIONS_REPORTED = 10
 """A replay stops once it has found this many."""
 
 INVARIANTS = {
-    0: "a story's own expectations hold",
+    0: "what the test itself expects holds",
     1: "what was acknowledged survives any crash",
     2: "nothing is sent before it is committed",
     3: "attempts keep to the order of steps and to the rollout limits",
@@ -45,7 +45,7 @@ class InvariantError(AssertionError):
 
 
 class Violation(Struct, frozen=True):
-    """One broken run. `cut` says what was done to it, and `events` are the last ones in its log."""
+    """One broken run. `cut` says what was done to it, `story` how it went, and `events` end its log."""
 
     invariant: int
     rule: str
@@ -53,15 +53,22 @@ class Violation(Struct, frozen=True):
     cut: str
     command: str
     events: tuple[dict[str, Any], ...]
+    story: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        lines = [f"invariant {self.invariant} ({self.rule}): {self.text}", f"  when: {self.cut}"]
-        lines.append(f"  reproduce: {self.command}")
-        for event in self.events:
-            about = " ".join(str(event[key]) for key in ("stack", "step", "node", "attempt") if key in event)
-            detail = event.get("purpose") or event.get("result", {}).get("outcome", "")
-            lines.append(f"  {event['position']:>6} {event['kind']} {about} {detail}".rstrip())
-        return "\n".join(lines)
+        rule = f"invariant {self.invariant} ({self.rule}): " if self.invariant else ""
+        story = (f"  {line}" for line in self.story)
+        return "\n".join([rule + self.text, f"  when: {self.cut}", *story, f"  reproduce: {self.command}"])
+
+
+class Served(Struct, frozen=True):
+    """How many nodes want a service, and how few served it at the worst moment of any run."""
+
+    nodes: int
+    fewest_up: int
+
+    def __str__(self) -> str:
+        return f"at worst {self.fewest_up} of {self.nodes} serving"
 
 
 class Trial(Struct, frozen=True):
@@ -69,6 +76,7 @@ class Trial(Struct, frozen=True):
 
     held: tuple[str, ...] = ()
     violation: Violation | None = None
+    services: dict[str, Served] = {}
 
 
 class ReplayReport(Struct, frozen=True):
@@ -86,6 +94,7 @@ class ReplayReport(Struct, frozen=True):
     violations: tuple[Violation, ...]
     unconverged: dict[str, str] = {}
     """Stacks that do not converge even with no cut, each with its state and the reason."""
+    services: dict[str, Served] = {}
 
     @property
     def ok(self) -> bool:
@@ -95,7 +104,15 @@ class ReplayReport(Struct, frozen=True):
         lines = [self.covered, f"{self.resumed} of {self.cuts} resumed by themselves."]
         lines += [f"{step} was held for an operator in {runs}." for step, runs in self.held.items()]
         lines += [f"Even with no cut, stack {name} ends {how}." for name, how in self.unconverged.items()]
-        return "\n".join([*lines, *map(str, self.violations)])
+        lines += [f"Service {name} had {served}." for name, served in self.services.items()]
+        for first, others in self.by_rule():
+            lines += [str(first), *[f"  {others} more of the runs broke in this way."] * bool(others)]
+        return "\n".join(lines)
+
+    def by_rule(self) -> Iterator[tuple[Violation, int]]:
+        """The first violation of each invariant, which has been shrunk, and how many more there are."""
+        for invariant, count in Counter(each.invariant for each in self.violations).items():
+            yield next(each for each in self.violations if each.invariant == invariant), count - 1
 
 
 def tally(
@@ -108,8 +125,10 @@ def tally(
     possible: int | None,
     scope: str,
     progress: Progress | None,
+    shrink: Callable[[T, Violation], Violation] = lambda case, violation: violation,
 ) -> ReplayReport:
     """Run `cases`, which are some of the `possible` ones that `scope` describes. `jobs` changes no result."""
+    services: dict[str, Served] = {}
     held: Counter[str] = Counter()
     violations: list[Violation] = []
     done = resumed = 0
@@ -117,8 +136,14 @@ def tally(
         for done, trial in enumerate(trials, 1):
             held.update(trial.held)
             resumed += not (trial.held or trial.violation)
-            if trial.violation:
-                violations.append(trial.violation)
+            for name, served in trial.services.items():
+                so_far = services.get(name, served)
+                services[name] = Served(
+                    max(so_far.nodes, served.nodes), min(so_far.fewest_up, served.fewest_up)
+                )
+            if found := trial.violation:
+                is_first = all(each.invariant != found.invariant for each in violations)
+                violations.append(shrink(cases[done - 1], found) if is_first else found)
             if progress:
                 progress(done, len(cases))
             if len(violations) == VIOLATIONS_REPORTED:
@@ -126,5 +151,13 @@ def tally(
     share = f"{done}" if possible is None else f"All {done}" if done == possible else f"{done} of {possible}"
     by_step = dict(sorted(held.items()))
     return ReplayReport(
-        mode, seed, done, resumed, by_step, f"{share} {scope}.", done == possible, tuple(violations)
+        mode,
+        seed,
+        done,
+        resumed,
+        by_step,
+        f"{share} {scope}.",
+        done == possible,
+        tuple(violations),
+        services=dict(sorted(services.items())),
     )

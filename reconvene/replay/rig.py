@@ -20,7 +20,7 @@ from reconvene.replay.invariants.judge import Judge
 from reconvene.replay.invariants.log import breaches
 from reconvene.replay.invariants.wire import WireWatch
 from reconvene.replay.report import InvariantError
-from reconvene.replay.world.box import Box
+from reconvene.replay.world.box import START_SECONDS, Box
 from reconvene.replay.world.cluster import SimDriver
 from reconvene.replay.world.host import host_of
 from reconvene.replay.world.loop import SpinError, VirtualLoop
@@ -40,6 +40,8 @@ OPERATOR = "the operator"
 
 REBOOT_SECONDS = (0.1, 1.0)
 """From the request to reboot until the machine goes down, and from then until it is up."""
+BOOT_SECONDS = 10.0
+"""A service that is not back when its agent has run for this long is no longer down because of the cut."""
 
 
 def _is_real(record: logging.LogRecord) -> bool:
@@ -67,6 +69,12 @@ class Rig:
         self.broken: InvariantError | None = None
         self.kept_off: set[str] = set()
         """Places that stay off until they are started by name."""
+        self.absent: set[str] = set()
+        """Nodes that were off before the run began, and stay off."""
+        self.start_up = START_SECONDS
+        """That of each machine."""
+        self.diary: list[tuple[float, str | e.Event]] = []
+        """The events, and the faults in words, each with its time."""
         self.checks_every_commit = False
         self.sessions: dict[str, str] = {}
         """The session in which each running agent last spoke."""
@@ -80,7 +88,7 @@ class Rig:
         for event in history:
             self.past.follow(event)
         self.judge = Judge(self.past, self.fail, self.boxes, self.loop)
-        self.conduct = Conduct(self.past, self.judge, self.fail, self.loop.time, self._reboot)
+        self.conduct = Conduct(self.past, self.judge, self.fail, self.loop.time, self._reboot, self.tell)
         for issued in self.past.issued.values():
             self.conduct.issued(issued)
         self.log.on_commit = self._committed
@@ -114,9 +122,13 @@ class Rig:
     def close(self) -> None:
         for process in self._processes:
             process.kill()
-        self.fate.on_point = lambda place, what: None
+        self.fate.on_point, self.fate.on_change = lambda place, what: None, lambda node: None
         self.kept_off.update([CONTROLLER, BROKER, *self.boxes])
         self.loop.run(lambda: all(process.finished for process in self._processes), 60)
+        self.conduct.calls.close()
+
+    def tell(self, what: str) -> None:
+        self.diary.append((self.loop.now, what))
 
     # Power
 
@@ -130,9 +142,17 @@ class Rig:
             if not any(each.alive and each.place == CONTROLLER for each in self._processes):
                 self.spawn(CONTROLLER, self._control)
         elif (box := self.boxes.get(place)) and box.agent is None and place in self.state.nodes:
-            box.powered = True
+            box.powered, box.was_cut = True, False
             token = Token.issue(FLEET_KEY, place, self.state.generations.get(place, 0))
             box.agent = self.spawn(place, lambda process: self._serve(box, token, process))
+            if box.due_back:
+                self.later(BOOT_SECONDS, self._booted, box, box.agent)
+            self.fate.on_change(place)
+
+    def _booted(self, box: Box, agent: Process) -> None:
+        if box.agent is agent and box.due_back:
+            box.due_back.clear()
+            self.fate.on_change(box.name)
 
     def cut(self, place: str) -> None:
         """Cut the power there. The controller's machine also holds the log and the operator's shell."""
@@ -146,6 +166,8 @@ class Rig:
             self.log.lose_power()
             self.check_acknowledged()
         elif (box := self.boxes.get(place)) and box.powered:
+            box.was_cut = True
+            box.due_back |= box.serving(self.loop.now)
             self.disturb(place)
             self.kill_agent(place)
             box.lose_power()
@@ -165,8 +187,13 @@ class Rig:
     def install(self, node: str) -> None:
         """Put a blank machine in the node's place."""
         self.cut(node)
-        self.boxes[node] = Box(node, self.fate)
+        self.rack(node)
         self.start(node)
+
+    def rack(self, node: str) -> Box:
+        box = self.boxes[node] = Box(node, self.fate)
+        box.start_up = self.start_up
+        return box
 
     def _reboot(self, box: Box) -> None:
         def go_down(boot: int) -> None:
@@ -247,6 +274,7 @@ class Rig:
                 self.fail(invariant, text)
             if isinstance(event, e.AttemptClosed):
                 self.wire.closed(event)
+            self.diary.append((self.loop.now, event))
             self.judge.before(event)
             self.past.follow(event)
             self.judge.outcome.follow(event)
@@ -265,6 +293,8 @@ class Rig:
                 self.later(0, self.install, event.node)
             case e.NodeRemoved():
                 self.cut(event.node)
+                self.rack(event.node).powered = False
+                self.fate.on_change(event.node)
             case e.TokenRotated():
                 self.kill_agent(event.node)
                 self.later(0.1, self.start, event.node)

@@ -42,6 +42,7 @@ from reconvene.projections.views.status import node_status, stack_status
 from reconvene.reconciler.commands import apply, nodes, steer
 from reconvene.reconciler.ledger import stamped
 from reconvene.replay.operator import Operator
+from reconvene.replay.properties import Watcher
 from reconvene.replay.rig import BROKER, CONTROLLER, FLEET_KEY, Rig
 from reconvene.replay.world.cluster import SimCluster
 from reconvene.replay.world.host import Act
@@ -59,6 +60,7 @@ class Simulation:
         self.command = self.operator.command
         """Runs any decider of `reconciler.commands`."""
         self.set_secret = self.operator.set_secret
+        self.watcher: Watcher | None = None
         self.rig.start(CONTROLLER)
 
     def __enter__(self) -> Self:
@@ -143,7 +145,7 @@ class Simulation:
             self.rig.cut(place)
 
     def power_on(self, *places: str) -> None:
-        self.rig.kept_off.difference_update(places)
+        self.rig.kept_off -= set(places) - self.rig.absent
         for place in places:
             self.rig.start(place)
 

@@ -10,7 +10,9 @@ from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Node, Run, Service, Stack, Step
 from reconvene.projections.verdicts import reason_of
 from reconvene.reconciler.commands import nodes
+from reconvene.replay.properties import Watcher
 from reconvene.replay.scenario import Simulation
+from reconvene.replay.upgrades import Upgrade
 
 EXTRA_NODES = 3
 _START_AFRESH = ("leftover", "stranded")
@@ -32,6 +34,25 @@ def neighbour_of(stack: Stack) -> Stack:
         "monitor": Step(group="all", do=(Service(name, ("monitor",)),), env=env, undo="forget"),
     }
     return Stack(name, steps, vars={"round": 0})
+
+
+class Steering:
+    """An operator who lets the files be, and only holds the upgrade up."""
+
+    def __init__(self, sim: Simulation, upgrade: Upgrade) -> None:
+        self._sim, self._upgrade = sim, upgrade
+        steers = (sim.cancel, sim.pause, sim.resume, sim.retry)
+        self.moves: list[Callable[[], object]] = [partial(steer, upgrade.stack.name) for steer in steers]
+        self.favourite = self.moves[2]
+
+    def begin(self) -> None:
+        self._upgrade.apply(self._sim)
+
+    def repair(self) -> None:
+        upgrade = self._upgrade
+        self._sim.resume(upgrade.stack.name)
+        if upgrade.fail is None:
+            self._sim.apply(upgrade.stack, prune=upgrade.prune, allow_outage=upgrade.allow_outage)
 
 
 class Commands:
@@ -59,10 +80,14 @@ class Commands:
             self._resolve,
             self._signal,
         ]
+        self.favourite: Callable[[], object] = self.revise
 
     def begin(self) -> None:
         for stack in self._originals:
             self._sim.apply(stack)
+        self._sim.watcher = Watcher(self._rig)
+        if self._chance.random() < 0.5:
+            self._sim.settle(0)
 
     def repair(self) -> None:
         """Go back to the original stacks, and lift whatever holds them."""

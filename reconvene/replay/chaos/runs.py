@@ -1,16 +1,22 @@
 """Seeded runs in which everything goes wrong at once. Then the faults stop, and the fleet must converge."""
 
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Unpack
+
+from msgspec.structs import replace
 
 from reconvene.domain.errors import InputError, RejectedError
-from reconvene.domain.events import DriftDetected
+from reconvene.domain.events import DriftDetected, Event
 from reconvene.domain.spec import Stack
-from reconvene.replay.chaos.commands import Commands
+from reconvene.replay.chaos.commands import Commands, Steering
 from reconvene.replay.chaos.faults import Faults
-from reconvene.replay.report import InvariantError, Progress, ReplayReport, Trial, tally
+from reconvene.replay.chaos.moves import Moves, fewest
+from reconvene.replay.report import InvariantError, Progress, ReplayReport, Trial, Violation, tally
 from reconvene.replay.scenario import Simulation
-from reconvene.replay.sweeps import command_for, judge
+from reconvene.replay.trials import judge
+from reconvene.replay.upgrades import Options, Upgrade
 
 RUNS = 200
 MOVES = (5, 30)
@@ -23,43 +29,102 @@ ECHOES = 100
 
 
 def replay_chaos(
-    stack: Stack, *, runs: int = RUNS, seed: int = 0, jobs: int = 1, progress: Progress | None = None
+    stack: Stack,
+    *,
+    start: Stack | Sequence[Event] | None = None,
+    runs: int = RUNS,
+    seed: int = 0,
+    jobs: int = 1,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
 ) -> ReplayReport:
     """One run for each seed from `seed` up. Raises `InputError` if the stack would be refused."""
-    with Simulation() as calm:
-        calm.apply(stack)
-        try:
-            converges = calm.settle()[stack.name] == "converged"
-        except InvariantError:
-            converges = True
-    run, seeds = partial(_trial, stack, converges), range(seed, seed + runs)
+    upgrade, ends = Upgrade(stack, start, **options), dict[str, str]()
+    gentle = upgrade.is_strict or upgrade.fail is not None
+
+    def calmly(sim: Simulation) -> None:
+        upgrade.apply(sim)
+        ends.update(sim.settle())
+        upgrade.check_uncut(sim)
+
+    command = upgrade.command("--chaos").replace("{seed}", str(seed))
+    calm = judge(upgrade.prepare(0), calmly, "with no fault at all", command, refusable=True)
+    if gentle and calm.violation:
+        covered = "No fault was tried, since the rollout breaks even without one."
+        return ReplayReport(
+            "chaos", seed, 1, 0, {}, covered, False, (calm.violation,), services=calm.services
+        )
+    trials = _Trials(upgrade, gentle, all(state in ("converged", "deleted") for state in ends.values()))
     scope = (
         f"chaos runs, from seed {seed}, with power cuts, partitions, unreliable messages, failing writes, "
-        "clock jumps, failing scripts, drift, lost journals and random commands"
+        + (
+            "clock jumps, pauses and cancels"
+            if gentle
+            else "clock jumps, failing scripts, drift, lost journals and random commands"
+        )
     )
-    return tally("chaos", seed, run, seeds, jobs=jobs, possible=None, scope=scope, progress=progress)
+    seeds, jobs = range(seed, seed + runs), 1 if upgrade.is_python else jobs
+    return tally(
+        "chaos",
+        seed,
+        trials,
+        seeds,
+        jobs=jobs,
+        possible=None,
+        scope=scope,
+        progress=progress,
+        shrink=trials.shrink,
+    )
 
 
-def _trial(stack: Stack, converges: bool, seed: int) -> Trial:
-    story = partial(chaos_run, stack=stack, converges=converges)
-    command = f"{command_for(stack)} --chaos --cuts 1 --seed {seed}"
-    return judge(Simulation(seed), story, f"in the chaos run of seed {seed}", command)
+class _Trials:
+    def __init__(self, upgrade: Upgrade, gentle: bool, converges: bool) -> None:
+        self._upgrade, self._gentle, self._converges = upgrade, gentle, converges
+
+    def __call__(self, seed: int, record: Moves | None = None) -> Trial:
+        upgrade = self._upgrade
+        sim = upgrade.prepare(seed) if self._gentle else Simulation(seed)
+        story = partial(
+            chaos_run,
+            stack=upgrade if self._gentle else upgrade.stack,
+            converges=self._converges,
+            record=record,
+        )
+        command = upgrade.command("--chaos").replace("{seed}", str(seed))
+        return judge(sim, story, f"in the chaos run of seed {seed}", command)
+
+    def shrink(self, seed: int, found: Violation) -> Violation:
+        self(seed, whole := Moves())
+
+        def breaks(kept: list[Hashable]) -> bool:
+            nonlocal found
+            also = self(seed, Moves(whole.dice, kept)).violation
+            if also is None or also.invariant != found.invariant:
+                return False
+            found = replace(also, cut=f"{also.cut}, cut down to the moves that matter")
+            return True
+
+        fewest(whole.made, breaks)
+        return found
 
 
-def chaos_run(sim: Simulation, stack: Stack, converges: bool = True) -> None:
+def chaos_run(
+    sim: Simulation, stack: Stack | Upgrade, converges: bool = True, record: Moves | None = None
+) -> None:
     """The story of one chaos run. All of its chance comes from the simulation's seed."""
-    chance = sim.rig.fate.random
-    commands, faults = Commands(sim, stack), Faults(sim)
+    chance, record = sim.rig.fate.random, record or Moves()
+    commands = Steering(sim, stack) if isinstance(stack, Upgrade) else Commands(sim, stack)
+    faults = Faults(sim, record, gentle=isinstance(stack, Upgrade))
     commands.begin()
-    if chance.random() < 0.5:
-        sim.settle(0)
     faults.begin()
     # A run that leaves most kinds of move out goes deeper into the rest.
     everything = [*commands.moves, *faults.moves]
-    moves = [*chance.sample(everything, chance.randint(3, len(everything))), commands.revise]
-    for _ in range(chance.randint(*MOVES)):
+    moves = [*chance.sample(everything, chance.randint(3, len(everything))), commands.favourite]
+    for number in range(chance.randint(*MOVES)):
         with suppress(InputError, RejectedError):
-            chance.choice(moves)()
+            if record.makes(chance, number):
+                chance.choice(moves)()
+        record.choose(chance, ("wait", number))
         position = len(sim.rig.log.events) + chance.randint(1, 8)
         sim.rig.run(10 ** chance.uniform(-2.5, 1.2), partial(_has_reached, sim, position))
         if chance.random() < 0.5:
@@ -89,7 +154,7 @@ def _unconverged(sim: Simulation) -> str:
     for name in rig.state.stacks:
         if (status := sim.status(name)).state not in ("converged", "deleted"):
             return f"stack {name} stays {status.state}: {status.reason}"
-    for done in filter(None, rig.past.in_effect.values()):
+    for done in (each for each in rig.past.in_effect.values() if each and each.node not in rig.absent):
         for service in rig.conduct.services(done):
             hosts = [node for node in rig.past.nodes if service in rig.boxes[node].daemons]
             if done.node not in hosts:

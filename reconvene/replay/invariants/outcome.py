@@ -1,6 +1,6 @@
 """Invariant 13: what is on the machines when a stack is called converged."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from reconvene.domain import events as e
 from reconvene.domain.spec import File, Service, Step
@@ -20,6 +20,10 @@ class OutcomeWatch:
         self._wanters: dict[str, set[str]] = {}
         self._watched: dict[str, list[str | None]] = {}
         """For each attempt, what the steps that it watches had last done."""
+
+    def trust(self, nodes: Iterable[str]) -> None:
+        """Their machines have been built to match the history."""
+        self._unknown.difference_update(nodes)
 
     def reported(self, box: Box, incarnation: str) -> None:
         if self._speaking.setdefault(box, incarnation) != incarnation:

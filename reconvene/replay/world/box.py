@@ -3,13 +3,17 @@
 from asyncio import TimerHandle
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from hashlib import sha256
 from math import inf
 
-from reconvene.domain.spec import Service
+from reconvene.domain.spec import File, Service
 from reconvene.domain.work import Signal
 from reconvene.reconciler.ports import Context, Exit
 from reconvene.replay.world.process import Bell, Fate, Process
 from reconvene.replay.world.store import JournalFile
+
+START_SECONDS = 0.001
+"""Even the quickest restart leaves a gap."""
 
 
 class Disk:
@@ -70,6 +74,10 @@ class Box:
         self.fate = fate
         self.powered = True
         self.boots = 0
+        self.was_cut = False
+        """Its power has been cut, and is not back."""
+        self.due_back: set[str] = set()
+        """The services that a cut took down, and that have neither come back nor been given up."""
         self.disk = Disk()
         self.journal = JournalFile()
         self.scripts: dict[str, Script] = {}
@@ -80,6 +88,8 @@ class Box:
         """How many seconds a service runs, after each start, before it exits by itself."""
         self.warm_up: Callable[[Service, Context], float] = lambda service, context: 0.0
         """How many seconds a service with a probe needs, after each start, before that passes."""
+        self.start_up = START_SECONDS
+        """How many seconds any service needs after each start."""
         self.shutdown: Callable[[Service], float] = lambda service: 0.0
         """How many seconds a service needs in order to stop."""
         self.mail: dict[str, Signal] = {}
@@ -92,10 +102,27 @@ class Box:
             self.agent.kill()
             self.agent = None
 
+    def serving(self, now: float) -> set[str]:
+        return {name for name, daemon in self.daemons.items() if daemon.ready <= now}
+
+    def end_service(self, name: str) -> None:
+        self.daemons.pop(name, None)
+        self.due_back.discard(name)
+        self.fate.on_change(self.name)
+
     def kill_services(self) -> None:
         """With whatever would have recorded their exits, as when the agent's whole session is killed."""
         self.unrecorded.update(self.daemons)
-        self.daemons.clear()
+        for name in list(self.daemons):
+            self.end_service(name)
+
+    def put_file(self, file: File, data: bytes | None, sync: bool) -> str:
+        """Returns its stamp."""
+        stamp = sha256(repr((data, file.sha256, file.mode, file.owner)).encode()).hexdigest()[:16]
+        self.disk.write(f"file:{file.path}", stamp, sync)
+        self.disk.write(f"text:{file.path}", (data or b"").decode(errors="replace"), sync)
+        self.fate.on_change(self.name)
+        return stamp
 
     def lose_power(self) -> None:
         """Records of scripts are never synced, so each may be kept, lose its exit status, or vanish."""
@@ -110,6 +137,7 @@ class Box:
             script.end(script.exit if luck == 0 else None)
             if luck == 2:
                 del self.scripts[script.name]
+        self.fate.on_change(self.name)
 
     def post(self, signal: Signal) -> None:
         self.mail[signal.id] = signal

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from hashlib import sha256
 from math import inf
 from typing import Literal, Protocol
 
@@ -12,8 +11,6 @@ from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceSta
 from reconvene.replay.world.box import Box, Daemon, Script
 from reconvene.replay.world.process import Process
 
-START_SECONDS = 0.001
-"""Even the quickest restart leaves a gap."""
 WATCH_SECONDS = 1.0
 """A fault may take a service away unannounced, which is noticed within this time."""
 
@@ -31,7 +28,7 @@ class Stage(Protocol):
 
     def script_starts(self, box: Box, script: Script) -> Act: ...
 
-    def script_succeeds(self, box: Box, script: Script) -> None: ...
+    def script_ends(self, box: Box, script: Script, code: int) -> None: ...
 
     def file_is_written(self, box: Box, file: File, sync: bool) -> None: ...
 
@@ -64,8 +61,7 @@ class _Scripts(_Port):
 
     def _finish(self, script: Script, act: Act) -> None:
         box = self._box
-        if act.code == 0:
-            self._stage.script_succeeds(box, script)
+        self._stage.script_ends(box, script, act.code)
         box.fate.on_point(box.name, "in the middle of a script")
         if script.running:
             if script.context.sync:
@@ -106,15 +102,14 @@ class _Scripts(_Port):
 
 class _Files(_Port):
     async def write(self, file: File, data: bytes | None, sync: bool) -> str:
-        stamp = sha256(repr((data, file.sha256, file.mode, file.owner)).encode()).hexdigest()[:16]
+        stamps = []
 
         def land() -> None:
             self._stage.file_is_written(self._box, file, sync)
-            self._box.disk.write(f"file:{file.path}", stamp, sync)
-            self._box.disk.write(f"text:{file.path}", (data or b"").decode(errors="replace"), sync)
+            stamps.append(self._box.put_file(file, data, sync))
 
         await self._process.write("a file write", land)
-        return stamp
+        return stamps[0]
 
     async def stamp(self, path: str) -> str | None:
         await self._process.pause()
@@ -124,27 +119,36 @@ class _Files(_Port):
 class _Services(_Port):
     async def start(self, service: Service, context: Context, *, afresh: bool = False) -> str:
         def land() -> None:
-            self._stop(service)
+            if service.name in self._box.daemons:
+                self._stop(service)
             self._box.unrecorded.discard(service.name)
             if self._stage.service_starts(self._box, service, context):
                 loop = asyncio.get_running_loop()
                 daemon = Daemon(context, loop.time(), loop.time() + self._box.lifetime(service, context))
                 probed = service.ready and (service.ready.tcp or service.ready.http or service.ready.run)
                 daemon.ready = (
-                    daemon.since + START_SECONDS + (self._box.warm_up(service, context) if probed else 0)
+                    daemon.since + self._box.start_up + (self._box.warm_up(service, context) if probed else 0)
                 )
                 self._box.daemons[service.name] = daemon
                 self._stage.service_runs(self._box, service, daemon)
+                loop.call_at(daemon.ready, self._serve, service.name, daemon)
                 if daemon.until < inf:
                     loop.call_at(daemon.until, self._exit, service.name, daemon)
+            else:
+                self._box.end_service(service.name)
 
         killed = await self._wind_down(service)
         await self._process.write("the start of a service", land)
         return killed
 
+    def _serve(self, name: str, daemon: Daemon) -> None:
+        if self._box.daemons.get(name) is daemon:
+            self._box.due_back.discard(name)
+            self._box.fate.on_change(self._box.name)
+
     def _exit(self, name: str, daemon: Daemon) -> None:
         if self._box.daemons.get(name) is daemon:
-            del self._box.daemons[name]
+            self._box.end_service(name)
 
     async def stop(self, service: Service) -> str:
         killed = await self._wind_down(service)
@@ -161,7 +165,7 @@ class _Services(_Port):
     def _stop(self, service: Service) -> None:
         if service.name in self._box.daemons:
             self._stage.service_stops(self._box, service)
-            del self._box.daemons[service.name]
+        self._box.end_service(service.name)
 
     async def state(self, service: Service) -> ServiceState:
         await self._process.pause()

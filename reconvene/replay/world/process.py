@@ -19,6 +19,8 @@ class Fate:
         """How often a port call takes a noticeable time."""
         self.on_point: Callable[[str, str], None] = lambda place, what: None
         """Told of each moment at which the power may be cut."""
+        self.on_change: Callable[[str], None] = lambda node: None
+        """Told when a node's power, services, files or finished work have changed."""
 
     def happens(self, rate: float) -> bool:
         return rate > 0 and self.random.random() < rate
