@@ -11,9 +11,6 @@ def main(args: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        from reconvene.cli.lean import run_if_lean
-
-        run_if_lean(sys.argv[1:] if args is None else args)
         from reconvene.cli.app import build
 
         build()(args, prog_name="reconvene")

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from reconvene.cli import lean
 from reconvene.cli.app import build
 from reconvene.domain import views
 from reconvene.rehearsal import RealReport, Unsafe
@@ -58,21 +57,3 @@ def test_the_manual_names_every_field_of_the_json():
         for name in each.__struct_fields__
     }
     assert fields - set(re.findall(r'[`"](\w+)[`"]', section)) == set()
-
-
-@pytest.mark.parametrize("command", lean.COMMANDS, ids=lambda command: command.__name__)
-def test_the_lean_parser_reads_a_command_line_as_typer_does(command):
-    name, values = command.__name__, {"--log-format": "json", "--log-level": "DEBUG"}
-    options = [each for each in COMMANDS[name].params if each.opts[0].startswith("--")]
-    for chosen in (options, [each for each in options if each.required]):
-        given = [
-            each.opts[0] + ("" if each.is_flag else f"={values.get(each.opts[0], 'X')}") for each in chosen
-        ]
-        given += ["a" for each in COMMANDS[name].params if each not in options]
-        ours = lean.arguments_of(command, [name, *given])
-        theirs = COMMANDS[name].make_context(name, given[:]).params
-        assert {key: str(value) for key, value in ours.items()} == {
-            key: str(value) for key, value in theirs.items()
-        }
-        assert lean.arguments_of(command, [name, *given, "--help"]) is None
-        assert lean.arguments_of(command, ["status", name]) is None
