@@ -18,7 +18,7 @@ from reconvene.domain.errors import FormatError, InputError, RejectedError
 from reconvene.domain.wire import fleet_id
 from reconvene.projections.fold import fold
 from reconvene.projections.state import State
-from reconvene.reconciler.history import events_after
+from reconvene.reconciler.history import events_after, fold_until
 from reconvene.reconciler.ledger import stamped
 from reconvene.reconciler.ports import Store
 
@@ -92,9 +92,7 @@ async def _is_superseded(path: Path, store: Store) -> bool:
 
 async def _checked(source: Path, backup: Store) -> State:
     """Read and fold the whole backup, before anything is changed."""
-    state = State()
-    async for event in events_after(backup, 0):
-        fold(state, event)
+    state = await fold_until(backup, State(), None)
     if not state.fleet:
         raise InputError(f"{source} holds no fleet")
     return state

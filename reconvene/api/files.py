@@ -27,8 +27,3 @@ def load(path: str | os.PathLike[str], vars: Mapping[str, Any] | None = None) ->
 def validate(stack: Stack) -> None:
     """Raise `InputError` if an empty fleet would refuse the stack. `Fleet.plan` asks a real one."""
     apply(State(), stack)
-
-
-def schema() -> dict[str, Any]:
-    """The JSON Schema of stack files, for editors."""
-    return stackfile.schema()

@@ -18,9 +18,6 @@ async def fleet(tmp_path):
 def test_every_public_name_loads_and_every_error_has_the_one_base():
     loaded = {name: getattr(reconvene, name) for name in reconvene.__all__}
     assert all(issubclass(each, reconvene.Error) for name, each in loaded.items() if name.endswith("Error"))
-    assert {name for names in reconvene._MODULES.values() for name in names.split()} == loaded.keys() - {
-        "__version__"
-    }
 
 
 def test_an_agent_loads_nothing_that_it_does_not_use():

@@ -1,5 +1,1 @@
 """The dashboard."""
-
-from reconvene.adapters.web.standby import serve
-
-__all__ = ["serve"]
