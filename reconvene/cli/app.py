@@ -1,9 +1,10 @@
 """The table of commands."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup, TyperOption
 
 from reconvene import __version__
 from reconvene.cli.commands import local, looking, nodes, operations, replay, servers, stacks, steering
@@ -36,8 +37,23 @@ GROUPS: dict[str, tuple[str, tuple[Command, ...]]] = {
 }
 
 
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Three commands take their own options before their name too, and scripts and units may rely on it."""
+        for name in ("agent", "cancel", "controller"):
+            options = [each for each in self.commands[name].params if isinstance(each, TyperOption)]
+            is_switch = {flag: each.is_flag for each in options for flag in each.opts}
+            at = 0
+            while at < len(args) and (flag := args[at].partition("=")[0]) in is_switch:
+                at += 1 if is_switch[flag] or "=" in args[at] else 2
+            if args[at : at + 1] == [name]:
+                args = [name, *args[:at], *args[at + 1 :]]
+        return super().parse_args(ctx, args)
+
+
 def build() -> typer.Typer:
     app = typer.Typer(
+        cls=_Commands,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         # Rich would box and wrap a usage error, which a program that reads it cannot use.

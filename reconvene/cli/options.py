@@ -43,6 +43,13 @@ AllowHost = Annotated[
 ]
 
 
+class Waiting:
+    """The options of a command that sets a stack going, and may stay to see how it ends."""
+
+    def __init__(self, wait: Wait = False, timeout: Timeout = None, json: Json = False) -> None:
+        self.wait, self.timeout, self.json = wait or timeout is not None, seconds(timeout), json
+
+
 def pairs(flag: str, given: Iterable[str] | None) -> dict[str, str]:
     """The last value of each name."""
     found = {}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from reconvene.cli.display.status import STATES, attention_lines, headline, tally
 from reconvene.cli.display.words import bold, counted, dim, some, span, state, style_of
-from reconvene.cli.terminal import Line, Styled, console, is_terminal, plain, rich_text, show
+from reconvene.cli.terminal import Line, Styled, console, is_terminal, plain, rich_text, say
 from reconvene.domain.views import StackStatus, TaskState, TaskStatus
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def counting(what: str) -> Iterator[Callable[[int, int], None]]:
             nonlocal said_at
             if time.monotonic() >= said_at + COUNTS_EVERY_SECONDS:
                 said_at = time.monotonic()
-                show([f"{done:,} of {total:,} {what}"], err=True)
+                say(f"{done:,} of {total:,} {what}", err=True)
 
         yield tell
         return
@@ -76,8 +76,8 @@ class Transcript:
             done := [each for each in stack.tasks if each.state == "done"]
         ):
             self._said |= {(task.step, task.node): _told(task) for task in done}
-            show([f"{len(done):,} of {counted(len(stack.tasks), 'task')} done already"])
-        show([line for key, line in self._lines(stack) if self._is_new(key, plain(line))])
+            say(f"{len(done):,} of {counted(len(stack.tasks), 'task')} done already")
+        say(*[line for key, line in self._lines(stack) if self._is_new(key, plain(line))])
 
     def _is_new(self, key: object, text: str) -> bool:
         before, self._said[key] = self._said.get(key), text

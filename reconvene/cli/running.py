@@ -13,11 +13,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import anyio
 import typer
 
 import reconvene
 from reconvene.cli.logs import show_warnings
-from reconvene.cli.options import Home, Store
+from reconvene.cli.options import Home, Store, Waiting
 from reconvene.cli.terminal import say_error
 from reconvene.domain.errors import Error, InputError, WaitTimeoutError
 from reconvene.domain.names import check_text
@@ -30,7 +31,7 @@ ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 class Place(NamedTuple):
-    """Where the fleet is kept. A command gets it by having a parameter named `place`."""
+    """Where the fleet is kept."""
 
     home: Path
     store: str | None
@@ -45,29 +46,39 @@ class Place(NamedTuple):
 
 
 def runnable(command: Command) -> Callable[..., None]:
-    """`command` as Typer wants it: blocking, and with `--home` and `--store` among its options."""
+    """`command` as Typer wants it: blocking, and with `--home` and `--store` among its options.
+
+    Three parameters are filled in by name: `place`; `fleet`, which is the one there, opened; and `waiting`.
+    """
     own = dict(inspect.signature(command).parameters)
-    wants_place = own.pop("place", None) is not None
+    wanted = {name for name in ("place", "fleet", "waiting") if own.pop(name, None)}
+    waiting = inspect.signature(Waiting).parameters if "waiting" in wanted else {}
+
+    async def call(context: typer.Context, arguments: dict[str, Any]) -> None:
+        check_text(*(value for value in arguments.values() if isinstance(value, str)))
+        if waiting:
+            arguments["waiting"] = Waiting(**{name: arguments.pop(name) for name in waiting})
+        if "fleet" in wanted:
+            async with _place(context).open() as fleet:
+                await command(fleet, **arguments)
+        elif "place" in wanted:
+            await command(_place(context), **arguments)
+        else:
+            await command(**arguments)
 
     def run(context: typer.Context, home: str | None, store: str | None, **arguments: Any) -> None:
-        import anyio
-
         show_warnings()
+        if wanted:
+            gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
         try:
-            check_text(*(value for value in arguments.values() if isinstance(value, str)))
-            if wants_place:
-                gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
-                arguments["place"] = Place(
-                    Path(_setting(context, "home") or DEFAULT_HOME), _setting(context, "store")
-                )
-            anyio.run(partial(command, **arguments))
+            anyio.run(call, context, arguments)
         except (Exception, BaseExceptionGroup) as error:
             raise typer.Exit(_exit_code(error)) from None
 
     named = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
     parameters = [
         named("context", annotation=typer.Context),
-        *(each.replace(kind=each.KEYWORD_ONLY) for each in own.values()),
+        *(each.replace(kind=each.KEYWORD_ONLY) for each in (*own.values(), *waiting.values())),
         named("home", default=None, annotation=Home),
         named("store", default=None, annotation=Store),
     ]
@@ -75,6 +86,10 @@ def runnable(command: Command) -> Callable[..., None]:
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     run.__doc__ = command.__doc__
     return run
+
+
+def _place(context: typer.Context) -> Place:
+    return Place(Path(_setting(context, "home") or DEFAULT_HOME), _setting(context, "store"))
 
 
 def _setting(context: Any, name: str) -> str | None:
@@ -124,8 +139,6 @@ async def until_stopped(*, finishes: bool = False, lifeline: bool = False) -> As
 
     That is a clean end, unless the block has work that `finishes`. A hang-up counts too, except under `nohup`.
     """
-    import anyio
-
     received: list[int] = []
     awaited = [signal.SIGTERM, signal.SIGINT]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

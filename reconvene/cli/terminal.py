@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterable
+from json import dumps
 from typing import TYPE_CHECKING, NamedTuple
 
 import typer
@@ -59,10 +60,6 @@ def write(text: str, *, err: bool = False) -> None:
 
 
 def say(*lines: Line, err: bool = False) -> None:
-    show(lines, err=err)
-
-
-def show(lines: Iterable[Line], *, err: bool = False) -> None:
     if not is_terminal(err=err):
         write("".join(plain(line) + "\n" for line in lines), err=err)
         return
@@ -87,16 +84,15 @@ def say_json(value: object, *, indent: int = 2) -> None:
     text = msgspec.json.encode(value).decode()
     if indent and is_terminal():
         text = msgspec.json.format(text, indent=indent)
-    print(_escaped(text), flush=True)
+    # JSON in ASCII means the same in every locale, and holds nothing that a terminal obeys.
+    print(re.sub(r"[^\n -~]+", lambda found: dumps(found[0])[1:-1], text), flush=True)
 
 
-def _escaped(json: str) -> str:
-    """JSON in ASCII means the same in every locale, and holds nothing that a terminal obeys."""
-
-    def escape(found: re.Match[str]) -> str:
-        return "\\u" + found[0].encode("utf-16-be").hex(" ", 2).replace(" ", "\\u")
-
-    return re.sub(r"[^\n -~]+", escape, json)
+def say_either(value: object, lines: Iterable[Line], *, json: bool) -> None:
+    if json:
+        say_json(value)
+    else:
+        say(*lines)
 
 
 def can_ask() -> bool:

@@ -16,7 +16,7 @@ from reconvene.cli.display.status import (
     trouble_lines,
 )
 from reconvene.cli.progress import Progress, progress
-from reconvene.cli.terminal import say, say_error, say_json, show, warn
+from reconvene.cli.terminal import say, say_error, say_json, warn
 from reconvene.domain import events as e
 from reconvene.domain.errors import Error, SupersededError, WaitTimeoutError
 from reconvene.domain.views import Applied, StackStatus, TaskStatus
@@ -55,7 +55,7 @@ async def follow(
         replaced = {"revision": revision or status.revision, "latest": status.revision, "failed": failed}
         say_json({**more, **msgspec.structs.asdict(status), **replaced, "error": error and str(error)})
     else:
-        show(trouble_lines(stack, failed, FAILURE_OUTPUT_LINES))
+        say(*trouble_lines(stack, failed, FAILURE_OUTPUT_LINES))
         say(*attention_lines(status, FAILURE_OUTPUT_LINES), headline(status))
     if error:
         raise error

@@ -156,3 +156,13 @@ def test_the_store_may_be_an_option_or_a_variable(cli, monkeypatch, postgres_url
     monkeypatch.setenv("RECONVENE_STORE", postgres_url)
     assert list(cli("node list --json").json) == ["a"]
     assert not Path(".reconvene/log.db").exists()
+
+
+def test_three_commands_take_their_own_options_before_their_name_too(cli, write):
+    write("app: {group: web, run: x}")
+    cli("--home cancel init")
+    cli("--home cancel apply s.yaml")
+    assert cli("--json --home cancel --force cancel shop").json == {"stack": "shop", "attempts": []}
+    assert "not an address" in cli("--log-format=json --listen x controller", code=2).err
+    assert "needs --broker" in cli("--dir status --token-file t agent a", code=2).err
+    assert "No such option" in cli("--json status", code=2).err

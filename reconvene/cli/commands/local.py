@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import reconvene
-from reconvene.cli.commands.stacks import announce, confirmed
+from reconvene.cli.commands.stacks import announce_revision, confirmed
 from reconvene.cli.display.words import dim
 from reconvene.cli.options import (
     AllowHost,
@@ -16,8 +16,8 @@ from reconvene.cli.options import (
     StackFile,
     Timeout,
     Vars,
+    Waiting,
     Yes,
-    seconds,
     variables,
 )
 from reconvene.cli.running import Place, until_stopped
@@ -39,13 +39,10 @@ async def up(
 ) -> None:
     """Run a stack on this machine, with a local agent for each node."""
     async with until_stopped(finishes=once), AsyncExitStack() as started:
-        from reconvene.api import local
-        from reconvene.api.dashboard import dashboard
-
-        limit, stack = seconds(timeout), reconvene.load(file, variables(var))
+        waiting, stack = Waiting(True, timeout, json), reconvene.load(file, variables(var))
         fleet, broker, applied = await confirmed(
             lambda undo: started.enter_async_context(
-                local.up(
+                reconvene.up(
                     stack,
                     place.home,
                     store=place.store,
@@ -57,7 +54,7 @@ async def up(
             ),
             yes,
         )
-        page = await started.enter_async_context(dashboard(fleet, listen="127.0.0.1:0"))
+        page = await started.enter_async_context(reconvene.dashboard(fleet, listen="127.0.0.1:0"))
         say(
             [dim("dashboard: "), Styled(page, "cyan underline")],
             [dim("broker:    "), broker],
@@ -65,7 +62,7 @@ async def up(
             err=json,
         )
         try:
-            await announce(fleet, applied, wait=True, timeout=limit, json=json)
+            await announce_revision(fleet, applied, waiting)
         except Error as error:
             if once or isinstance(error, WaitTimeoutError):
                 raise

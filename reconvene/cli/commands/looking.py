@@ -5,15 +5,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import reconvene
 from reconvene.cli.display.words import readable
 from reconvene.cli.options import Follow, Json, NodeName, StackName, StepName
-from reconvene.cli.running import Place
-from reconvene.cli.terminal import say_json, show, write
+from reconvene.cli.terminal import say_either, say_json, write
 from reconvene.domain.errors import unknown
 
 
 async def status(
-    place: Place,
+    fleet: "reconvene.Fleet",
     stack: Annotated[str | None, Argument(metavar="[STACK]", help="Only this stack.")] = None,
     at: Annotated[int | None, Option(metavar="POSITION", help="As it was at this log position.")] = None,
     json: Json = False,
@@ -21,16 +21,12 @@ async def status(
     """Show how far each step is, and what needs attention."""
     from reconvene.cli.display.status import fleet_lines
 
-    async with place.open() as fleet:
-        found = await fleet.status(stack, at=at)
-    if json:
-        say_json(found)
-    else:
-        show(fleet_lines(found))
+    found = await fleet.status(stack, at=at)
+    say_either(found, fleet_lines(found), json=json)
 
 
 async def why(
-    place: Place,
+    fleet: "reconvene.Fleet",
     stack: StackName,
     step: Annotated[str | None, Argument(metavar="[STEP]", help="Only this step.")] = None,
     node: Annotated[str | None, Argument(metavar="[NODE]", help="Only on this node.")] = None,
@@ -39,16 +35,12 @@ async def why(
     """Explain what a task waits for, or what made it run."""
     from reconvene.cli.display.reasons import why_lines
 
-    async with place.open() as fleet:
-        found = await fleet.why(stack, step, node)
-    if json:
-        say_json(found)
-    else:
-        show(why_lines(found))
+    found = await fleet.why(stack, step, node)
+    say_either(found, why_lines(found), json=json)
 
 
 async def logs(
-    place: Place,
+    fleet: "reconvene.Fleet",
     stack: StackName,
     step: StepName,
     node: NodeName,
@@ -58,22 +50,21 @@ async def logs(
 ) -> None:
     """Print the output of a task's running or last attempt."""
     task, last = {"stack": stack, "step": step, "node": node}, "\n"
-    async with place.open() as fleet:
-        pieces = fleet.logs(stack, step, node, follow=follow, service=service)
-        if json and not follow:
-            return say_json({**task, "output": "".join([text async for text in pieces])})
-        async for text in pieces:
-            if json:
-                say_json({**task, "output": text}, indent=0)
-            else:
-                write(last := readable(text))
+    pieces = fleet.logs(stack, step, node, follow=follow, service=service)
+    if json and not follow:
+        return say_json({**task, "output": "".join([text async for text in pieces])})
+    async for text in pieces:
+        if json:
+            say_json({**task, "output": text}, indent=0)
+        else:
+            write(last := readable(text))
     if not last.endswith("\n"):
         write("\n")
     return None
 
 
 async def events(
-    place: Place,
+    fleet: "reconvene.Fleet",
     after: Annotated[int, Option(metavar="N", help="Begin after this log position.")] = 0,
     follow: Follow = False,
     stack: Annotated[str | None, Option("--stack", metavar="STACK", help="Only about this stack.")] = None,
@@ -83,16 +74,15 @@ async def events(
 ) -> None:
     """Print the log, one event to a line."""
     found = False
-    async with place.open() as fleet:
-        async for event in fleet.events(after=after, follow=follow, stack=stack, node=node, kind=kind):
-            found = True
-            if json:
-                say_json(event.to_dict(), indent=0)
-            else:
-                when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(event.time))
-                write(f"{event.position:>6}  {when}  {event.actor}  {event.summary()}\n")
-        # Silence must not be the answer to a misspelt name. A node that was removed still has its events.
-        if stack is not None and not found:
-            await fleet.status(stack)
-        if node is not None and not found and not [each async for each in fleet.events(node=node)]:
-            raise unknown("node", node, await fleet.nodes())
+    async for event in fleet.events(after=after, follow=follow, stack=stack, node=node, kind=kind):
+        found = True
+        if json:
+            say_json(event.to_dict(), indent=0)
+        else:
+            when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(event.time))
+            write(f"{event.position:>6}  {when}  {event.actor}  {event.summary()}\n")
+    # Silence must not be the answer to a misspelt name. A node that was removed still has its events.
+    if stack is not None and not found:
+        await fleet.status(stack)
+    if node is not None and not found and not [each async for each in fleet.events(node=node)]:
+        raise unknown("node", node, await fleet.nodes())

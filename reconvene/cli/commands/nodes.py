@@ -6,23 +6,20 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import reconvene
 from reconvene.cli.display.words import bold, counted
 from reconvene.cli.options import Json, NodeName, Vars, variables
 from reconvene.cli.running import Place
-from reconvene.cli.terminal import say, say_json, show, write
+from reconvene.cli.terminal import say, say_either, say_json, write
 from reconvene.domain.errors import InputError
 
 
-async def list_(place: Place, json: Json = False) -> None:
+async def list_(fleet: "reconvene.Fleet", json: Json = False) -> None:
     """List the nodes, with when each was last seen."""
     from reconvene.cli.display.status import node_lines
 
-    async with place.open() as fleet:
-        nodes = await fleet.nodes()
-    if json:
-        say_json(nodes)
-    else:
-        show(node_lines(nodes, time.time()))
+    nodes = await fleet.nodes()
+    say_either(nodes, node_lines(nodes, time.time()), json=json)
 
 
 async def add(
@@ -41,37 +38,33 @@ async def add(
     say([bold(node), ": added, locked" if locked else ": added"])
 
 
-async def lock(place: Place, node: NodeName) -> None:
+async def lock(fleet: "reconvene.Fleet", node: NodeName) -> None:
     """Give a node no new work, and let it hold up nobody."""
-    async with place.open() as fleet:
-        await fleet.lock_node(node)
+    await fleet.lock_node(node)
     say([bold(node), ": locked"])
 
 
-async def unlock(place: Place, node: NodeName) -> None:
+async def unlock(fleet: "reconvene.Fleet", node: NodeName) -> None:
     """Let a locked node catch up."""
-    async with place.open() as fleet:
-        await fleet.unlock_node(node)
+    await fleet.unlock_node(node)
     say([bold(node), ": unlocked"])
 
 
-async def accept(place: Place, node: NodeName) -> None:
+async def accept(fleet: "reconvene.Fleet", node: NodeName) -> None:
     """After a restore, take a node's word for what it has done."""
-    async with place.open() as fleet:
-        await fleet.accept_node(node)
+    await fleet.accept_node(node)
     say([bold(node), ": accepted"])
 
 
 async def remove(
-    place: Place,
+    fleet: "reconvene.Fleet",
     node: NodeName,
     force: Annotated[bool, Option("--force", help="Skip the undo, as for a dead node.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", hidden=True)] = False,
 ) -> None:
     """Undo a node's steps, remove it and revoke its token."""
-    async with place.open() as fleet:
-        await fleet.remove_node(node, force=force)
-        leaving = node in await fleet.nodes()
+    await fleet.remove_node(node, force=force)
+    leaving = node in await fleet.nodes()
     say([bold(node), ": leaving; it is removed once its steps are undone" if leaving else ": removed"])
 
 

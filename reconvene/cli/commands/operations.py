@@ -26,10 +26,9 @@ async def init(place: Place) -> None:
         say(f"the home is ready at {place.home.absolute()}")
 
 
-async def verify(place: Place, json: Json = False) -> None:
+async def verify(fleet: "reconvene.Fleet", json: Json = False) -> None:
     """Check the whole log, and the state that comes from it."""
-    async with place.open() as fleet:
-        found = await fleet.verify()
+    found = await fleet.verify()
     if json:
         say_json({"ok": not found.problems, "events": found.events, "problems": found.problems})
     else:
@@ -38,10 +37,9 @@ async def verify(place: Place, json: Json = False) -> None:
         raise Error(f"the log has {counted(len(found.problems), 'problem')}")
 
 
-async def backup(place: Place, file: BackupFile) -> None:
+async def backup(fleet: "reconvene.Fleet", file: BackupFile) -> None:
     """Copy the log and the fleet's key to a new file, while it runs."""
-    async with place.open() as fleet:
-        position = await fleet.backup(file)
+    position = await fleet.backup(file)
     say(f"backed up to {file}, up to position {position}; it holds the fleet's key, so keep it private")
 
 
@@ -57,14 +55,14 @@ async def restore(
 
 
 async def set_(
-    place: Place, name: Annotated[str, Argument(metavar="NAME", help="Steps read it as secrets.NAME.")]
+    fleet: "reconvene.Fleet",
+    name: Annotated[str, Argument(metavar="NAME", help="Steps read it as secrets.NAME.")],
 ) -> None:
     """Set a secret, read from standard input. Steps that read it run again."""
-    async with place.open() as fleet:
-        value = ask(lambda: getpass.getpass(harmless(f"Value of {name}: ")) if can_ask() else _piped())
-        if not value:
-            raise InputError("the secret is empty; give its value on standard input")
-        await fleet.set_secret(name, value)
+    value = ask(lambda: getpass.getpass(harmless(f"Value of {name}: ")) if can_ask() else _piped())
+    if not value:
+        raise InputError("the secret is empty; give its value on standard input")
+    await fleet.set_secret(name, value)
     say(["secret ", bold(name), " is set"])
 
 

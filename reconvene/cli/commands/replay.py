@@ -10,7 +10,7 @@ import reconvene
 from reconvene.cli.display.words import counted
 from reconvene.cli.options import AllowHost, Json, Vars, seconds, variables
 from reconvene.cli.running import Place, until_stopped
-from reconvene.cli.terminal import say_json, show
+from reconvene.cli.terminal import say_either
 from reconvene.domain.errors import Error, InputError
 
 
@@ -87,10 +87,7 @@ async def replay(
                 report = await simulated.replay_log(
                     events, cuts=cuts, seed=seed, jobs=jobs, progress=progress, file=file
                 )
-    if json:
-        say_json(report)
-    else:
-        show(report_lines(report))
+    say_either(report, report_lines(report), json=json)
     if report.violations:
         raise Error(f"the replay found {counted(len(report.violations), 'violation')}")
 

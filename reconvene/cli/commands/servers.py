@@ -4,9 +4,11 @@ import os
 from pathlib import Path
 from typing import Annotated
 
+import anyio
 from typer import Option
 
 import reconvene
+from reconvene.api.addresses import host_and_port
 from reconvene.cli.logs import LogFormat, LogLevel, start_logging
 from reconvene.cli.options import NodeName
 from reconvene.cli.running import Place, until_stopped
@@ -39,7 +41,6 @@ async def controller(
     log = start_logging(log_format, log_level)
     async with until_stopped(lifeline=lifeline):
         from reconvene.adapters.mqtt.client import MqttTransport
-        from reconvene.api.addresses import host_and_port
 
         if broker is not None and listen is not None:
             raise InputError("give either --broker or --listen, not both")
@@ -87,11 +88,6 @@ async def dashboard(
     listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to serve it.")] = "127.0.0.1:8480",
 ) -> None:
     """Serve a live, read-only page about the fleet."""
-    async with until_stopped():
-        import anyio
-
-        from reconvene.api.dashboard import dashboard as serve
-
-        async with place.open() as fleet, serve(fleet, listen=listen) as url:
-            say(f"dashboard: {url}")
-            await anyio.sleep_forever()
+    async with until_stopped(), place.open() as fleet, reconvene.dashboard(fleet, listen=listen) as url:
+        say(f"dashboard: {url}")
+        await anyio.sleep_forever()

@@ -15,13 +15,13 @@ from reconvene.cli.options import (
     StackName,
     Timeout,
     Vars,
-    Wait,
+    Waiting,
     Yes,
     seconds,
     variables,
 )
 from reconvene.cli.running import Place
-from reconvene.cli.terminal import can_ask, confirm, say, say_json, show
+from reconvene.cli.terminal import can_ask, confirm, say, say_either, say_json
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
 
 T = TypeVar("T")
@@ -56,28 +56,23 @@ async def plan(
     stack = reconvene.load(file, variables(var))
     async with place.open() as fleet:
         planned = await fleet.plan(stack, prune=prune)
-    if json:
-        say_json(planned)
-    else:
-        show(plan_lines(planned))
+    say_either(planned, plan_lines(planned), json=json)
 
 
 async def apply(
     place: Place,
+    waiting: Waiting,
     file: StackFile,
     var: Vars = None,
-    wait: Wait = False,
-    timeout: Timeout = None,
     prune: Prune = False,
     if_revision: Annotated[
         int | None, Option(metavar="N", min=0, help="Refuse unless the stack is at this revision; 0 if new.")
     ] = None,
     yes: Yes = False,
     allow_outage: AllowOutage = False,
-    json: Json = False,
 ) -> None:
     """Make a stack file what is wanted."""
-    limit, stack = seconds(timeout), reconvene.load(file, variables(var))
+    stack = reconvene.load(file, variables(var))
     async with place.open() as fleet:
         applied = await confirmed(
             lambda undo: fleet.apply(
@@ -85,7 +80,7 @@ async def apply(
             ),
             yes,
         )
-        await announce(fleet, applied, wait=wait, timeout=limit, json=json)
+        await announce_revision(fleet, applied, waiting)
 
 
 async def wait(
@@ -105,33 +100,15 @@ async def wait(
         await follow(fleet, stack, revision=revision, timeout=limit, json=json)
 
 
-async def rollback(
-    place: Place,
-    stack: StackName,
-    wait: Wait = False,
-    timeout: Timeout = None,
-    yes: Yes = False,
-    json: Json = False,
-) -> None:
+async def rollback(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False) -> None:
     """Return to the steps and variables that last converged."""
-    limit = seconds(timeout)
-    async with place.open() as fleet:
-        await announce(fleet, await fleet.rollback(stack), wait=wait, timeout=limit, json=json)
+    await announce_revision(fleet, await fleet.rollback(stack), waiting)
 
 
-async def delete(
-    place: Place,
-    stack: StackName,
-    wait: Wait = False,
-    timeout: Timeout = None,
-    yes: Yes = False,
-    json: Json = False,
-) -> None:
+async def delete(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False) -> None:
     """Undo a stack's steps in reverse order. Its nodes stay."""
-    limit = seconds(timeout)
-    async with place.open() as fleet:
-        applied = await confirmed(lambda undo: fleet.delete(stack, allow_undo=undo), yes)
-        await announce(fleet, applied, wait=wait, timeout=limit, json=json)
+    applied = await confirmed(lambda undo: fleet.delete(stack, allow_undo=undo), yes)
+    await announce_revision(fleet, applied, waiting)
 
 
 async def schema(json: Json = True) -> None:
@@ -155,21 +132,28 @@ async def confirmed(change: Callable[[bool], Awaitable[T]], yes: bool) -> T:
     return await change(True)
 
 
+async def announce_revision(fleet: "reconvene.Fleet", applied: "reconvene.Applied", waiting: Waiting) -> None:
+    revision = f"revision {applied.revision}"
+    what = f"{revision} applied" if applied.changed else f"unchanged at {revision}"
+    await announce(fleet, applied.stack, what, waiting, applied)
+
+
 async def announce(
-    fleet: "reconvene.Fleet", applied: "reconvene.Applied", *, wait: bool, timeout: float | None, json: bool
+    fleet: "reconvene.Fleet",
+    stack: str,
+    what: str,
+    waiting: Waiting,
+    applied: "reconvene.Applied | None" = None,
 ) -> None:
-    if not json:
-        what = (
-            f"revision {applied.revision} applied"
-            if applied.changed
-            else f"unchanged at revision {applied.revision}"
-        )
-        say([bold(applied.stack), f": {what}"])
-    if wait or timeout is not None:
+    """Say what was done to the stack, and follow it if that is wanted."""
+    if not waiting.json:
+        say([bold(stack), f": {what}"])
+    if waiting.wait:
         from reconvene.cli.waiting import follow
 
+        revision = applied.revision if applied else None
         await follow(
-            fleet, applied.stack, revision=applied.revision, timeout=timeout, json=json, applied=applied
+            fleet, stack, revision=revision, timeout=waiting.timeout, json=waiting.json, applied=applied
         )
-    elif json:
-        say_json(applied)
+    elif waiting.json:
+        say_json(applied or (await fleet.status(stack)).stacks[stack])

@@ -6,8 +6,19 @@ from typing import Annotated
 from typer import Argument, Option
 
 import reconvene
+from reconvene.cli.commands.stacks import announce
 from reconvene.cli.display.words import bold, counted
-from reconvene.cli.options import Json, NodeName, Outputs, StackName, StepName, Timeout, Wait, pairs, seconds
+from reconvene.cli.options import (
+    Json,
+    NodeName,
+    Outputs,
+    StackName,
+    StepName,
+    Timeout,
+    Waiting,
+    pairs,
+    seconds,
+)
 from reconvene.cli.running import Place
 from reconvene.cli.terminal import say, say_json
 from reconvene.domain.errors import InputError
@@ -16,17 +27,16 @@ ATTEMPTS_SHOWN = 20
 
 
 async def cancel(
-    place: Place,
+    fleet: "reconvene.Fleet",
     stack: StackName,
     force: Annotated[bool, Option("--force", help="Also stop steps that are not repeatable.")] = False,
     json: Json = False,
 ) -> None:
     """Stop an update. Nothing is rolled back."""
-    async with place.open() as fleet:
-        attempts = await fleet.cancel(stack, force=force)
-        if json:
-            return say_json({"stack": stack, "attempts": attempts})
-        say([bold(stack), ": cancelled; nothing is rolled back"])
+    attempts = await fleet.cancel(stack, force=force)
+    if json:
+        return say_json({"stack": stack, "attempts": attempts})
+    say([bold(stack), ": cancelled; nothing is rolled back"])
     for each in attempts[:ATTEMPTS_SHOWN]:
         fate = (
             "asked to stop, not yet confirmed"
@@ -39,86 +49,62 @@ async def cancel(
     return None
 
 
-async def pause(place: Place, stack: StackName) -> None:
+async def pause(fleet: "reconvene.Fleet", stack: StackName) -> None:
     """Start nothing more, and let running attempts finish."""
-    async with place.open() as fleet:
-        await fleet.pause(stack)
+    await fleet.pause(stack)
     say([bold(stack), ": paused; running attempts finish"])
 
 
-async def resume(
-    place: Place, stack: StackName, wait: Wait = False, timeout: Timeout = None, json: Json = False
-) -> None:
+async def resume(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName) -> None:
     """Go on after a pause or a cancel."""
-    limit = seconds(timeout)
-    async with place.open() as fleet:
-        await fleet.resume(stack)
-        await _go_on(fleet, stack, "resumed", wait, limit, json)
+    await fleet.resume(stack)
+    await announce(fleet, stack, "resumed", waiting)
 
 
-async def retry(
-    place: Place, stack: StackName, wait: Wait = False, timeout: Timeout = None, json: Json = False
-) -> None:
+async def retry(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName) -> None:
     """Try again whatever has failed."""
-    limit = seconds(timeout)
-    async with place.open() as fleet:
-        await fleet.retry(stack)
-        await _go_on(fleet, stack, "what has failed is tried again", wait, limit, json)
+    await fleet.retry(stack)
+    await announce(fleet, stack, "what has failed is tried again", waiting)
 
 
-async def approve(
-    place: Place,
-    stack: StackName,
-    step: StepName,
-    wait: Wait = False,
-    timeout: Timeout = None,
-    json: Json = False,
-) -> None:
+async def approve(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, step: StepName) -> None:
     """Let a step that waits for approval go on."""
-    limit = seconds(timeout)
-    async with place.open() as fleet:
-        await fleet.approve(stack, step)
-        await _go_on(fleet, stack, f"{step} approved", wait, limit, json)
+    await fleet.approve(stack, step)
+    await announce(fleet, stack, f"{step} approved", waiting)
 
 
 async def rerun(
-    place: Place,
+    fleet: "reconvene.Fleet",
+    waiting: Waiting,
     stack: StackName,
     step: StepName,
     node: Annotated[str | None, Argument(metavar="[NODE]", help="Only on this node.")] = None,
-    wait: Wait = False,
-    timeout: Timeout = None,
-    json: Json = False,
 ) -> None:
     """Run a step again though nothing has changed."""
-    limit = seconds(timeout)
-    async with place.open() as fleet:
-        await fleet.rerun(stack, step, node)
-        await _go_on(fleet, stack, f"{step} runs again" + (f" on {node}" if node else ""), wait, limit, json)
+    await fleet.rerun(stack, step, node)
+    await announce(fleet, stack, f"{step} runs again" + (f" on {node}" if node else ""), waiting)
 
 
 async def resolve(
     place: Place,
+    waiting: Waiting,
     stack: StackName,
     step: StepName,
     node: NodeName,
     done: Annotated[bool, Option("--done", help="It did its work.")] = False,
     again: Annotated[bool, Option("--again", help="Run it again.")] = False,
     output: Outputs = None,
-    wait: Wait = False,
-    timeout: Timeout = None,
-    json: Json = False,
 ) -> None:
     """Decide about a task that is held, failed or on a silent node."""
     if done == again:
         raise InputError("give exactly one of --done and --again")
     if again and output:
         raise InputError("--output goes with --done; a task that runs again gives its own outputs")
-    limit, outputs = seconds(timeout), pairs("--output", output)
+    outputs = pairs("--output", output)
     async with place.open() as fleet:
         await fleet.resolve(stack, step, node, done=done, outputs=outputs or None)
-        await _go_on(
-            fleet, stack, f"{step} on {node} {'counts as done' if done else 'runs again'}", wait, limit, json
+        await announce(
+            fleet, stack, f"{step} on {node} {'counts as done' if done else 'runs again'}", waiting
         )
 
 
@@ -144,16 +130,3 @@ async def signal(
         patience = {} if limit is None else {"timeout": limit}
         await reconvene.signal_agent(agent_dir, attempt, fail=fail, outputs=outputs, **patience)
     say(f"signal accepted for attempt {attempt}")
-
-
-async def _go_on(
-    fleet: "reconvene.Fleet", stack: str, what: str, wait: bool, timeout: float | None, json: bool
-) -> None:
-    if not json:
-        say([bold(stack), f": {what}"])
-    if wait or timeout is not None:
-        from reconvene.cli.waiting import follow
-
-        await follow(fleet, stack, timeout=timeout, json=json)
-    elif json:
-        say_json((await fleet.status(stack)).stacks[stack])

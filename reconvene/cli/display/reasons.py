@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from reconvene.cli.display.status import NO_CONTROLLER, silent_controller
+from reconvene.cli.display.status import controller_lines
 from reconvene.cli.display.words import bold, counted, dim, on, remedy, some, state
 from reconvene.cli.terminal import Line, Styled
 from reconvene.domain.views import Explanation, Plan, PlannedTasks, Why
@@ -71,10 +71,7 @@ def why_lines(why: Why) -> Iterator[Line]:
             f" {about}: {each.reason}",
             dim(f" (position {each.position})"),
         ]
-    if why.controller is False:
-        yield [Styled(NO_CONTROLLER, "yellow")]
-    if why.controller_silent:
-        yield [Styled(silent_controller(why.controller_silent), "yellow")]
+    yield from controller_lines(why)
 
 
 def _explained(told: Explanation, stack: str) -> Iterator[Line]:

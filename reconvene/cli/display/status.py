@@ -17,7 +17,7 @@ from reconvene.cli.display.words import (
     table,
 )
 from reconvene.cli.terminal import Line, Styled
-from reconvene.domain.views import FleetStatus, NodeStatus, StackStatus, TaskState, TaskStatus
+from reconvene.domain.views import FleetStatus, NodeStatus, StackStatus, TaskState, TaskStatus, Why
 
 GROUPS_SHOWN = 4
 GLANCE_OUTPUT_LINES = 3
@@ -43,14 +43,18 @@ def fleet_lines(fleet: FleetStatus) -> Iterator[Line]:
     if not fleet.stacks:
         yield "no stacks; `reconvene apply FILE` adds one"
     yield from _fleet_nodes(fleet)
-    if fleet.controller is False:
-        yield [Styled(NO_CONTROLLER, "yellow")]
-    if fleet.controller_silent:
-        yield [Styled(silent_controller(fleet.controller_silent), "yellow")]
+    yield from controller_lines(fleet)
     if fleet.loss:
         yield [Styled(fleet.loss, "red")]
     running = {True: "controller running; ", False: "", None: "as of "}[fleet.controller]
     yield [dim(f"{'' if fleet.controller_silent else running}log position {fleet.position}")]
+
+
+def controller_lines(seen: FleetStatus | Why) -> Iterator[Line]:
+    if seen.controller is False:
+        yield [Styled(NO_CONTROLLER, "yellow")]
+    if seen.controller_silent:
+        yield [Styled(silent_controller(seen.controller_silent), "yellow")]
 
 
 def silent_controller(seconds: float) -> str:

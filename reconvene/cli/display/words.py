@@ -63,10 +63,10 @@ def readable(output: str) -> str:
     return re.sub(r"\r+\n?", "\n", without_colours(output))
 
 
-def table(rows: Sequence[Sequence[str | Styled]], indent: str = "") -> Iterator[Line]:
+def table(rows: Sequence[Sequence[str | Styled]]) -> Iterator[Line]:
     widths = [max(len(plain([cell])) for cell in column) for column in zip(*rows, strict=True)]
     for row in rows:
-        line: list[str | Styled] = [indent]
+        line: list[str | Styled] = []
         for cell, width in zip(row, widths, strict=True):
             line += [cell, " " * (width - len(plain([cell])) + 2)]
         while line and not plain(line[-1:]).strip():
