@@ -72,6 +72,8 @@ from reconvene.rehearsal import RealReport as RealReport
 from reconvene.rehearsal import Unsafe as Unsafe
 from reconvene.rehearsal import replay_real as replay_real
 from reconvene.replay.report import ReplayReport as ReplayReport
+from reconvene.replay.report import Served as Served
 from reconvene.replay.report import Violation as Violation
+from reconvene.replay.view import World as World
 
 __version__: str

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Unpack
 
 import anyio
 import msgspec
@@ -11,11 +12,13 @@ import msgspec
 from reconvene import replay
 from reconvene.adapters.store import open_store
 from reconvene.adapters.store.backups import SQLITE_HEADER
+from reconvene.api.fleet import Fleet
 from reconvene.domain.errors import InputError
 from reconvene.domain.events import Event, decode_event
 from reconvene.domain.spec import Stack
 from reconvene.reconciler.history import events_after
 from reconvene.replay.report import Progress, ReplayReport
+from reconvene.replay.upgrades import Options, Start
 
 
 async def read_log(path: str | os.PathLike[str]) -> list[Event]:
@@ -66,18 +69,37 @@ async def replay_log(
 
 
 async def replay_stack(
-    stack: Stack, *, cuts: int | None = None, seed: int = 0, jobs: int = 1, progress: Progress | None = None
+    stack: Stack,
+    *,
+    start: Start | Fleet | None = None,
+    cuts: int | None = None,
+    seed: int = 0,
+    jobs: int = 1,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
 ) -> ReplayReport:
     """Simulate a rollout with the power cut at every point of it, or at `cuts` of them."""
-    return await _beside(partial(replay.replay_stack, stack, cuts=cuts, seed=seed, jobs=jobs), progress)
+    sweep = partial(replay.replay_stack, stack, start=await _outset(start), cuts=cuts, seed=seed, jobs=jobs)
+    return await _beside(partial(sweep, **options), progress)
 
 
 async def replay_chaos(
-    stack: Stack, *, runs: int | None = None, seed: int = 0, jobs: int = 1, progress: Progress | None = None
+    stack: Stack,
+    *,
+    start: Start | Fleet | None = None,
+    runs: int | None = None,
+    seed: int = 0,
+    jobs: int = 1,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
 ) -> ReplayReport:
     """Simulate a rollout under random faults and commands, once for each seed from `seed` up."""
-    chaos = partial(replay.replay_chaos, stack, seed=seed, jobs=jobs)
+    chaos = partial(replay.replay_chaos, stack, start=await _outset(start), seed=seed, jobs=jobs, **options)
     return await _beside(chaos if runs is None else partial(chaos, runs=runs), progress)
+
+
+async def _outset(start: Start | Fleet | None) -> Start | None:
+    return [event async for event in start.events()] if isinstance(start, Fleet) else start
 
 
 async def _beside(simulate: Callable[..., ReplayReport], progress: Progress | None) -> ReplayReport:

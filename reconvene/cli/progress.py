@@ -57,7 +57,8 @@ def counting(what: str) -> Iterator[Callable[[int, int], None]]:
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         what,
-        bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
+        "left",
     )
     with bars.Progress(*columns, console=console(err=True), transient=True) as bar:
         task = bar.add_task(what, total=None)

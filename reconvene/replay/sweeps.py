@@ -6,13 +6,12 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from reconvene.domain.events import Event
 from reconvene.domain.spec import Stack
 from reconvene.replay.cuts import TIMINGS, Cut, Point, Switch, cuts_at, sample
 from reconvene.replay.report import InvariantError, Progress, ReplayReport, Trial, Violation, tally
 from reconvene.replay.scenario import Simulation
 from reconvene.replay.trials import Story, judge
-from reconvene.replay.upgrades import Options, Upgrade
+from reconvene.replay.upgrades import Options, Start, Upgrade
 
 Case = tuple[Cut | None, int]
 """A cut, and the seed that makes it the first."""
@@ -105,7 +104,7 @@ def sweep(
 def replay_stack(
     stack: Stack,
     *,
-    start: Stack | Sequence[Event] | None = None,
+    start: Start | None = None,
     cuts: int | None = None,
     seed: int = 0,
     jobs: int = 1,

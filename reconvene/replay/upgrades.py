@@ -1,9 +1,11 @@
 """What is replayed: a stack, the fleet that it is applied to, and what the user expects of that."""
 
+import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypedDict, Unpack
 
+from reconvene.adapters.stackfile import read_stack
 from reconvene.domain import events as e
 from reconvene.domain.errors import InputError, RejectedError, unknown
 from reconvene.domain.spec import Stack
@@ -18,6 +20,8 @@ from reconvene.replay.world.host import Act
 START_UP_SECONDS = 0.1
 """What each service needs after a start: long enough for restarts that are issued together to overlap."""
 
+Start = Stack | str | os.PathLike[str] | Sequence[e.Event]
+"""An earlier version of the stack, or its file; or a fleet's log."""
 Handlers = Mapping[str, Handler] | Callable[[], Mapping[str, Handler]]
 
 
@@ -34,13 +38,12 @@ class Options(TypedDict, total=False):
 
 
 class Upgrade:
-    """`start` is an earlier version of the stack, or a fleet's log. With neither, the stack is installed afresh."""
+    """With no `start`, the stack is installed afresh."""
 
-    def __init__(
-        self, stack: Stack, start: Stack | Sequence[e.Event] | None, **options: Unpack[Options]
-    ) -> None:
+    def __init__(self, stack: Stack, start: Start | None, **options: Unpack[Options]) -> None:
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(unknown("keyword", name, Options.__annotations__).cause)
+        start = read_stack(start) if isinstance(start, str | os.PathLike) else start
         self.stack, self.fail, self._handlers = stack, options.get("fail"), options.get("handlers")
         self.expected = Expected(options.get("min_up") or {}, options.get("always"), options.get("then"))
         self.prune, self.allow_outage = bool(options.get("prune")), bool(options.get("allow_outage"))

@@ -2,16 +2,24 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
 import reconvene
 from reconvene.cli.display.words import counted
-from reconvene.cli.options import AllowHost, Json, Vars, seconds, variables
+from reconvene.cli.options import AllowHost, AllowOutage, Json, Prune, Vars, pairs, seconds, variables
 from reconvene.cli.running import Place, until_stopped
 from reconvene.cli.terminal import say_either
 from reconvene.domain.errors import Error, InputError
+
+Report = TypeVar("Report", bound="reconvene.ReplayReport | reconvene.RealReport")
+
+_GOES_WITH = {"--allow-host": "--real", "--timeout": "--real", "--then": "--real", "--from-var": "--from"}
+_NOT_FOR_REAL = {
+    "--jobs": "whose runs would share this machine's ports",
+    "--from-fleet": "which cannot copy your machines; give the file that they run as --from",
+}
 
 
 async def replay(
@@ -26,6 +34,28 @@ async def replay(
         Path | None,
         Option("--stack", metavar="FILE", readable=False, help="Test this stack file, not a log."),
     ] = None,
+    old: Annotated[
+        Path | None,
+        Option("--from", metavar="OLD", readable=False, help="Let this file converge, and cut the upgrade."),
+    ] = None,
+    from_var: Annotated[
+        list[str] | None, Option("--from-var", metavar="K=V", help="Set a variable of OLD. May be repeated.")
+    ] = None,
+    from_fleet: Annotated[
+        bool, Option("--from-fleet", help="Start from this home's fleet as it stands.")
+    ] = False,
+    min_up: Annotated[
+        list[str] | None, Option("--min-up", metavar="SERVICE=N", help="Fewer nodes serving is a violation.")
+    ] = None,
+    fail: Annotated[
+        str | None, Option(metavar="STEP", help="Make this step fail, and cut the halt or the rollback.")
+    ] = None,
+    then: Annotated[
+        str | None,
+        Option(metavar="SCRIPT", help="With --real, run this after each recovery. It must succeed."),
+    ] = None,
+    prune: Prune = False,
+    allow_outage: AllowOutage = False,
     chaos: Annotated[
         bool, Option("--chaos", help="Add network faults, disk faults and random commands.")
     ] = False,
@@ -42,17 +72,26 @@ async def replay(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Test that a history, or a stack, survives a power cut at every point."""
-    if (log and stack) or (chaos and real):
-        raise InputError(
-            f"give either {'--chaos or --real' if chaos and real else 'LOG or --stack'}, not both"
-        )
-    if (chaos or real or var) and not stack:
-        raise InputError(f"{'--chaos' if chaos else '--real' if real else '--var'} needs --stack FILE")
-    if (allow_host or timeout) and not real:
-        raise InputError(f"{'--allow-host' if allow_host else '--timeout'} goes with --real")
-    if jobs and real:
-        raise InputError("--jobs does not go with --real, whose runs would share this machine's ports")
+    """Test that a history, a stack or an upgrade survives a power cut at every point."""
+    given = {
+        "LOG": log,
+        "--stack": stack,
+        "--from": old,
+        "--from-var": from_var,
+        "--from-fleet": from_fleet,
+        "--chaos": chaos,
+        "--real": real,
+        "--var": var,
+        "--min-up": min_up,
+        "--fail": fail is not None,
+        "--then": then is not None,
+        "--prune": prune,
+        "--allow-outage": allow_outage,
+        "--jobs": jobs,
+        "--allow-host": allow_host,
+        "--timeout": timeout,
+    }
+    _check({name for name, value in given.items() if value})
     async with until_stopped(finishes=True):
         from reconvene import rehearsal
         from reconvene.adapters.workers import cores
@@ -60,36 +99,70 @@ async def replay(
         from reconvene.cli.display.replay import report_lines
         from reconvene.cli.progress import counting
 
-        jobs = jobs or cores()
-        limit, loaded = seconds(timeout), stack and reconvene.load(stack, variables(var))
+        jobs, limit, least = jobs or cores(), seconds(timeout), _counts(min_up)
+        new = stack and reconvene.load(stack, variables(var))
+        start = old and reconvene.load(old, variables(from_var))
+        upgrade: dict[str, Any] = {
+            "fail": fail,
+            "min_up": least,
+            "prune": prune,
+            "allow_outage": allow_outage,
+        }
         report: rehearsal.RealReport | reconvene.ReplayReport
         with counting("chaos runs" if chaos else "cuts") as progress:
-            if loaded and real:
+            common: dict[str, Any] = {"seed": seed, "progress": progress}
+            if new and real:
+                limit = rehearsal.RUN_SECONDS if limit is None else limit
                 report = await rehearsal.replay_real(
-                    loaded,
+                    new,
+                    start=start,
+                    then=then,
                     cuts=cuts,
-                    seed=seed,
                     allow_host=allow_host,
-                    timeout=rehearsal.RUN_SECONDS if limit is None else limit,
-                    progress=progress,
+                    timeout=limit,
+                    **upgrade,
+                    **common,
                 )
-            elif loaded:
-                reconvene.validate(loaded)
+            elif new:
+                if not from_fleet:
+                    reconvene.validate(new)
+                upgrade |= {"start": await _history(place) if from_fleet else start, "jobs": jobs}
                 report = await (
-                    simulated.replay_chaos(loaded, runs=cuts, seed=seed, jobs=jobs, progress=progress)
+                    simulated.replay_chaos(new, runs=cuts, **upgrade, **common)
                     if chaos
-                    else simulated.replay_stack(loaded, cuts=cuts, seed=seed, jobs=jobs, progress=progress)
+                    else simulated.replay_stack(new, cuts=cuts, **upgrade, **common)
                 )
-                report = _with_variables(report, var or [])
             else:
                 events = await (simulated.read_log(log) if log else _history(place))
                 file = str(log) if log else None if place.store else str(place.home / "log.db")
-                report = await simulated.replay_log(
-                    events, cuts=cuts, seed=seed, jobs=jobs, progress=progress, file=file
-                )
+                report = await simulated.replay_log(events, cuts=cuts, jobs=jobs, file=file, **common)
+    home = [str(place.home)] * from_fleet
+    report = _with_flags(report, {"--var": var or [], "--from-var": from_var or [], "--home": home})
     say_either(report, report_lines(report), json=json)
     if report.violations:
         raise Error(f"the replay found {counted(len(report.violations), 'violation')}")
+
+
+def _check(given: set[str]) -> None:
+    for one, other in (("--chaos", "--real"), ("LOG", "--stack"), ("--from", "--from-fleet")):
+        if {one, other} <= given:
+            raise InputError(f"give either {one} or {other}, not both")
+    if "--stack" not in given and (flags := given - {"LOG", "--jobs", "--allow-host", "--timeout"}):
+        raise InputError(f"{min(flags)} needs --stack FILE")
+    for flag, needed in _GOES_WITH.items():
+        if flag in given and needed not in given:
+            raise InputError(f"{flag} goes with {needed}")
+    for flag, why in _NOT_FOR_REAL.items():
+        if {flag, "--real"} <= given:
+            raise InputError(f"{flag} does not go with --real, {why}")
+
+
+def _counts(given: list[str] | None) -> dict[str, int]:
+    counts = pairs("--min-up", given)
+    for name, count in counts.items():
+        if not (count.isascii() and count.isdigit() and len(count) < 10):
+            raise InputError(f"--min-up: expected a number of nodes for {name}, not {count!r}")
+    return {name: int(count) for name, count in counts.items()}
 
 
 async def _history(place: Place) -> "list[reconvene.Event]":
@@ -97,11 +170,11 @@ async def _history(place: Place) -> "list[reconvene.Event]":
         return [event async for event in fleet.events()]
 
 
-def _with_variables(report: "reconvene.ReplayReport", given: list[str]) -> "reconvene.ReplayReport":
-    """The simulator sees only the finished stack, so its commands that reproduce a violation lack them."""
+def _with_flags(report: Report, flags: dict[str, list[str]]) -> Report:
+    """A replay sees only finished stacks and logs, so its commands that repeat a violation lack these."""
     from msgspec.structs import replace
 
-    flags = "".join(f" --var {shlex.quote(each)}" for each in given)
+    more = "".join(f" {flag} {shlex.quote(each)}" for flag, values in flags.items() for each in values)
     return replace(
-        report, violations=tuple(replace(each, command=each.command + flags) for each in report.violations)
+        report, violations=tuple(replace(each, command=each.command + more) for each in report.violations)
     )

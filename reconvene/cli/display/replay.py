@@ -33,14 +33,19 @@ def report_lines(report: ReplayReport | RealReport) -> Iterator[Line]:
         yield [
             dim(f"  these differ from run to run, so their content was not compared: {some(report.ignored)}")
         ]
-    for violation in report.violations:
-        yield ""
-        if isinstance(violation, Unsafe):
-            yield from _unsafe(violation)
-        else:
+    for name, served in report.services.items():
+        count = Styled(f"{served.fewest_up:,} of {served.nodes:,}", "green" if served.fewest_up else "yellow")
+        yield ["  service ", bold(name), " was up on ", count, " nodes at the worst moment"]
+    if isinstance(report, RealReport):
+        for unsafe in report.violations:
+            yield ""
+            yield from _unsafe(unsafe)
+    else:
+        for violation, others in report.by_rule():
             first, *rest = str(violation).split("\n")
-            yield [Styled("violation: ", "bold red"), first]
-            yield from rest
+            yield from ("", [Styled("violation: ", "bold red"), first], *rest)
+            if others:
+                yield [dim(f"  and likewise in {counted(others, f'more {run}')}; --json lists all")]
     if report.ok:
         yield [Styled("no violations", "bold green")]
 

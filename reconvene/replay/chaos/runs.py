@@ -1,6 +1,6 @@
 """Seeded runs in which everything goes wrong at once. Then the faults stop, and the fleet must converge."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
 from typing import Unpack
@@ -8,7 +8,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from reconvene.domain.errors import InputError, RejectedError
-from reconvene.domain.events import DriftDetected, Event
+from reconvene.domain.events import DriftDetected
 from reconvene.domain.spec import Stack
 from reconvene.replay.chaos.commands import Commands, Steering
 from reconvene.replay.chaos.faults import Faults
@@ -16,7 +16,7 @@ from reconvene.replay.chaos.moves import Moves, fewest
 from reconvene.replay.report import InvariantError, Progress, ReplayReport, Trial, Violation, tally
 from reconvene.replay.scenario import Simulation
 from reconvene.replay.trials import judge
-from reconvene.replay.upgrades import Options, Upgrade
+from reconvene.replay.upgrades import Options, Start, Upgrade
 
 RUNS = 200
 MOVES = (5, 30)
@@ -31,7 +31,7 @@ ECHOES = 100
 def replay_chaos(
     stack: Stack,
     *,
-    start: Stack | Sequence[Event] | None = None,
+    start: Start | None = None,
     runs: int = RUNS,
     seed: int = 0,
     jobs: int = 1,
