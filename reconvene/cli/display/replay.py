@@ -43,7 +43,9 @@ def report_lines(report: ReplayReport | RealReport) -> Iterator[Line]:
     else:
         for violation, others in report.by_rule():
             first, *rest = str(violation).split("\n")
-            yield from ("", [Styled("violation: ", "bold red"), first], *rest)
+            yield ""
+            yield [Styled("violation: ", "bold red"), first]
+            yield from rest
             if others:
                 yield [dim(f"  and likewise in {counted(others, f'more {run}')}; --json lists all")]
     if report.ok:
