@@ -19,8 +19,9 @@ demo: $(DEMO)/installed
 	export RECONVENE_HOME="$$home" PATH="$(abspath $(DEMO))/bin:$$PATH"; unset RECONVENE_STORE; \
 	echo '$$ reconvene up examples/web/stack.yaml --once'; \
 	reconvene up examples/web/stack.yaml --once; \
-	echo; echo '$$ reconvene replay'; \
-	reconvene replay
+	upgrade='replay --stack examples/web/stack.yaml --from-fleet --var version=1.11 --min-up site=2 --cuts 400'; \
+	echo; echo "\$$ reconvene $$upgrade"; \
+	reconvene $$upgrade
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check

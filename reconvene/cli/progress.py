@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from reconvene.cli.display.status import STATES, attention_lines, headline, tally
@@ -40,13 +41,14 @@ def progress() -> Iterator[Progress]:
 def counting(what: str) -> Iterator[Callable[[int, int], None]]:
     """Shows how many of how many are done, on standard error: a bar, or else a line now and then."""
     if not is_terminal(err=True):
-        said_at = time.monotonic()
+        said_at = began = time.monotonic()
 
         def tell(done: int, total: int) -> None:
             nonlocal said_at
-            if time.monotonic() >= said_at + COUNTS_EVERY_SECONDS:
+            if done and time.monotonic() >= said_at + COUNTS_EVERY_SECONDS:
                 said_at = time.monotonic()
-                say(f"{done:,} of {total:,} {what}", err=True)
+                left = timedelta(seconds=round((said_at - began) * (total - done) / done))
+                say(f"{done:,} of {total:,} {what}, about {left} left", err=True)
 
         yield tell
         return

@@ -74,7 +74,7 @@ class Watcher:
         self._note_wanted()
         self._reached.update(self._expected.min_up)
         self._judge()
-        self._ask(self._expected.then)
+        self._ask("then", self._expected.then)
 
     def _note_wanted(self) -> None:
         for stack in self._rig.survey.stacks.values():
@@ -109,12 +109,12 @@ class Watcher:
                 self._break(
                     f"service {name} is up on {count} node{'s' * (count != 1)}, and must be on {least}"
                 )
-        self._ask(self._expected.always)
+        self._ask("always", self._expected.always)
 
-    def _ask(self, check: Property | None) -> None:
+    def _ask(self, role: str, check: Property | None) -> None:
         if check is None or self.breach or self.mistake:
             return
-        name = getattr(check, "__name__", "the property")
+        name = getattr(check, "__name__", "<lambda>").replace("<lambda>", f"`{role}`")
         try:
             if check(self._world) is False:
                 self._break(f"{name} returned False")

@@ -101,3 +101,33 @@ def folder(**files):
 )
 def test_only_what_is_steady_without_a_repeat_is_compared(uncut, control, cut, found):
     assert [how for _, how in differences(uncut, cut, [control])] == found
+
+
+def test_an_upgrade_is_replayed_from_a_file_and_from_the_fleet(cli, write):
+    write('app: {group: web, rollout: {batch: 2}, service: {name: app, command: [app, "${{ vars.v }}"]}}')
+    flags = "--stack s.yaml --var v=2 --from s.yaml --from-var v=1"
+    assert cli(f"replay {flags} --cuts 2 --json").json["services"] == {"app": {"nodes": 2, "fewest_up": 0}}
+    said = cli(f"replay {flags} --min-up app=1", code=1).out
+    assert "service app is down on" in said
+    assert cli(said.partition("reproduce: reconvene ")[2].splitlines()[0], code=1).out == said
+    assert not Path(".reconvene").exists()
+    cli("init")
+    cli("apply s.yaml --var v=1")
+    events = cli("events --json").out
+    assert cli("replay --stack s.yaml --var v=2 --from-fleet --cuts 2 --json").json["resumed"] == 2
+    assert cli("events --json").out == events
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--from s.yaml", "--from needs --stack"),
+        ("--stack s.yaml --from-fleet --real", "--from-fleet does not go with --real"),
+        ("--stack s.yaml --from-fleet --from s.yaml", "not both"),
+        ("--stack s.yaml --then true", "--then goes with --real"),
+        ("--stack s.yaml --min-up app=two", "expected a number of nodes"),
+    ],
+)
+def test_flags_of_an_upgrade_that_do_not_fit_are_refused(cli, write, flags, cause):
+    write("app: {group: web, run: 'true'}")
+    assert cause in cli(f"replay {flags}", code=2).err

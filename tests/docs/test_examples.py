@@ -55,7 +55,7 @@ def test_the_api_page_has_every_public_name_and_every_parameter():
     functions = [each for name in reconvene.__all__ if inspect.isfunction(each := getattr(reconvene, name))]
     for each in [*methods, *functions, reconvene.Controller, reconvene.Agent]:
         (shown,) = re.findall(rf"`(?:await )?{each.__name__}\((.*?)\)`", page)
-        assert re.findall(r"(?:^|, )(\w+)", shown) == [
+        assert re.findall(r"(?:^|, )(?:\*\*)?(\w+)", shown) == [
             name for name in inspect.signature(each).parameters if name != "self"
         ]
 
@@ -73,6 +73,16 @@ def test_the_pytest_example_passes_on_the_readme_s_stack(tmp_path, monkeypatch):
     exec(blocks("docs/recovery-testing.md", "python")[0], names := {})
     names["test_the_stack_survives_power_cuts"]()
     assert "assert_recovers" in names
+
+
+def test_the_upgrade_example_passes_and_fails_without_its_check():
+    (program,) = blocks("docs/upgrade-testing.md", "python")
+    assert len(program.splitlines()) < 30
+    exec(program, names := {})
+    names["test_the_upgrade_survives_every_cut"]()
+    exec(program.replace('db["schema"] < to', "to > 1"), names := {})
+    with pytest.raises(AssertionError, match=r"(?s)returned False.*does action 1 a second time"):
+        names["test_the_upgrade_survives_every_cut"]()
 
 
 def test_the_invariants_are_listed_as_a_violation_names_them():
