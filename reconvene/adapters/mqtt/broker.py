@@ -30,6 +30,7 @@ PACKET_BYTES = MESSAGE_BYTES + 64 * KIB
 """A client that sends a larger packet is disconnected."""
 CONNECT_SECONDS = 30.0
 """A client that has not introduced itself by then is disconnected."""
+_ADMIT_ALL = "amqtt.plugins.authentication.AnonymousAuthPlugin"
 _PENDING_CONNECTIONS = 4096
 _SHUTDOWN_SECONDS = 5.0
 # amqtt does not enforce MQTT's keep-alive, so TCP's finds the peers that lost power: in about 90 seconds.
@@ -90,7 +91,8 @@ class _Writer(StreamWriterAdapter):
 
 class _Broker(Broker):
     def __init__(self) -> None:
-        super().__init__(BrokerConfig({"default": ListenerConfig(ListenerType.EXTERNAL)}, plugins={}))
+        listeners = {"default": ListenerConfig(ListenerType.EXTERNAL)}
+        super().__init__(BrokerConfig(listeners, plugins={_ADMIT_ALL: {"allow_anonymous": True}}))
         self._connections: dict[asyncio.Task[None], _Writer] = {}
         self._wildcards: set[str] = set()
         self._accepting = True
@@ -122,9 +124,6 @@ class _Broker(Broker):
             writer.transport.abort()
 
     # The rest replaces methods of amqtt.
-
-    async def _authenticate(self, session: Session, _: ListenerConfig) -> bool:
-        return True
 
     async def _handle_client_session(
         self, reader: ReaderAdapter, writer: WriterAdapter, client_session: Session, *rest: Any, **named: Any
@@ -164,7 +163,7 @@ class _Broker(Broker):
         force_qos: Any = None,
     ) -> None:
         """Deliver at once. amqtt would try every node's filter on every message, and queue without bound."""
-        if not topic:
+        if not topic or "+" in topic or "#" in topic:  # amqtt does not check a will's, and readers hang up
             return
         packet = PublishPacket.build(topic, bytes(data or b""), None, False, 0, False).to_bytes()
         for topic_filter in (topic, *(each for each in self._wildcards if self._matches(topic, each))):
@@ -173,7 +172,7 @@ class _Broker(Broker):
                     handler.writer.write(packet)
 
     async def retain_message(self, *_: Any, **__: Any) -> None:
-        pass
+        """amqtt would keep, without bound, whatever any client asks it to."""
 
     async def _publish_retained_messages_for_subscription(self, *_: Any, **__: Any) -> None:
-        pass
+        """amqtt calls this for every node's filter whenever a client connects."""

@@ -72,28 +72,15 @@ class _Bell:
 
     def __init__(self) -> None:
         self.rings = 0
-        self._waiters: dict[asyncio.Future[None], None] = {}
+        self._next_ring: asyncio.Future[None] = asyncio.Future()
 
     def ring(self) -> None:
         self.rings += 1
-        for waiter in self._waiters:
-            _wake(waiter)
+        self._next_ring.set_result(None)
+        self._next_ring = asyncio.Future()
 
-    async def wait(self, until: float) -> None:
-        loop = asyncio.get_running_loop()
-        waiter = loop.create_future()
-        self._waiters[waiter] = None
-        timer = loop.call_at(until, _wake, waiter)
-        try:
-            await waiter
-        finally:
-            timer.cancel()
-            del self._waiters[waiter]
-
-
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
+    async def wait(self, seconds: float) -> None:
+        await asyncio.wait([self._next_ring], timeout=seconds)
 
 
 _bells: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], _Bell] = WeakValueDictionary()
@@ -168,7 +155,7 @@ class Log:
                 elif rung or now >= self._next_poll:
                     await self._poll(now, rung)
                 else:
-                    await self._bell.wait(self._next_poll)
+                    await self._bell.wait(self._next_poll - now)
             except HistoryChangedError:
                 return
             except StoreError as error:

@@ -7,16 +7,10 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from eventsourcing.persistence import StoredEvent
-from eventsourcing.sqlite import (
-    SQLiteApplicationRecorder,
-    SQLiteConnection,
-    SQLiteConnectionPool,
-    SQLiteCursor,
-    SQLiteDatastore,
-)
+from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteCursor, SQLiteDatastore
 
 from reconvene.adapters.store.rows import FORMAT, STREAM, Row, check_stamp
 from reconvene.adapters.store.sqlite_files import BUSY_SECONDS, Lock, beside, share_owner, uri
@@ -33,7 +27,7 @@ _ROW = f"""
 
 
 def connect(database: str) -> sqlite3.Connection:
-    """Readers connect this way too, since the last connection to close writes a checkpoint."""
+    """For a reader. It syncs as a writer does, since the last connection to close writes a checkpoint."""
     connection = sqlite3.connect(
         database, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
     )
@@ -45,15 +39,17 @@ def connect(database: str) -> sqlite3.Connection:
     return connection
 
 
-class _Pool(SQLiteConnectionPool):
-    def _create_connection(self) -> SQLiteConnection:
-        return SQLiteConnection(connect(self.db_name), max_age=None)
-
-
 class _Recorder(SQLiteApplicationRecorder):
     def __init__(self, path: Path) -> None:
-        datastore = SQLiteDatastore(uri(path, "mode=rw"), originator_id_type="text")
-        datastore.pool = _Pool(db_name=datastore.pool.db_name, pool_size=1, max_overflow=0)
+        datastore = SQLiteDatastore(
+            uri(path, "mode=rw"),
+            lock_timeout=cast(int, BUSY_SECONDS),
+            pool_size=1,
+            max_overflow=0,
+            originator_id_type="text",
+        )
+        with datastore.get_connection(commit=True) as connection:  # the only one, and it never expires
+            connection.cursor().execute(f"PRAGMA synchronous = {SYNCHRONOUS}")
         super().__init__(datastore)
         self._name = str(path)
 
@@ -67,10 +63,11 @@ class _Recorder(SQLiteApplicationRecorder):
     def _insert_events(
         self, c: SQLiteCursor, stored_events: Sequence[StoredEvent], stamp: float | None = None, **_: Any
     ) -> None:
+        """Replaces a private method, which cannot move the head and gives each row a statement of its own."""
         first, last = stored_events[0].originator_version, stored_events[-1].originator_version
         c.execute("UPDATE head SET position = ? WHERE position = ?", (last, first - 1))
         c.execute("SELECT changes()")
-        at_end = c.fetchone() == (1,)
+        at_end = c.fetchone()[0] == 1
         if stamp is not None:
             c.execute(_ROW, (first - 1,))
             check_stamp(self._name, c.fetchall(), first - 1, stamp)
@@ -140,8 +137,9 @@ def create(path: Path) -> None:
         recorder = _Recorder(draft)
         with closing(recorder.datastore):
             recorder.create_table()
-        with closing(connect(uri(draft, "mode=rw"))) as connection:
-            connection.execute("PRAGMA journal_mode = WAL")
+            with recorder.datastore.get_connection(commit=True) as connection:
+                # Closing would do this too, but would keep quiet about a full disk.
+                connection.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)")
         share_owner(draft, path.parent)
         draft.rename(path)
         os.fsync(folder)

@@ -2,6 +2,7 @@ import asyncio
 import os
 import resource
 import signal
+import socket
 import traceback
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 from reconvene.adapters.mqtt import client as mqtt
+from reconvene.adapters.mqtt import mended
 from reconvene.adapters.mqtt.broker import embedded_broker
 from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.domain.errors import InputError, LinkError
@@ -80,7 +82,7 @@ def test_a_bad_url_is_refused_without_showing_the_password(url, cause):
 
 
 async def test_nothing_waits_for_the_keep_alive_to_be_sent(mosquitto, monkeypatch):
-    monkeypatch.setattr(mqtt, "_KEEPALIVE_CHECK_SECONDS", 10_000)
+    monkeypatch.setattr(mended, "_KEEPALIVE_CHECK_SECONDS", 10_000)
     await echo(mosquitto.url)
 
 
@@ -123,8 +125,8 @@ async def test_a_silent_server_is_given_up_on(monkeypatch):
 
 async def test_a_frozen_broker_breaks_even_a_publish_that_is_stuck(mosquitto, monkeypatch):
     monkeypatch.setattr(mqtt, "KEEPALIVE_SECONDS", 1)
-    monkeypatch.setattr(mqtt, "_KEEPALIVE_CHECK_SECONDS", 0.1)
-    with pytest.raises(LinkError):
+    monkeypatch.setattr(mended, "_KEEPALIVE_CHECK_SECONDS", 0.1)
+    with pytest.raises(LinkError, match="not answered a ping"):
         async with MqttTransport(mosquitto.url).connect("t") as connection:
             mosquitto.process.send_signal(signal.SIGSTOP)
             while True:
@@ -144,12 +146,75 @@ async def test_cancelling_at_any_moment_leaves_no_socket_task_or_log_line(mosqui
     assert not caplog.records
 
 
-async def test_messages_beyond_the_inbox_are_dropped(mosquitto, monkeypatch):
-    monkeypatch.setattr(mqtt, "INBOX_MESSAGES", 3)
-    async with MqttTransport(mosquitto.url).connect("t") as connection:
-        await connection.publish([("t", bytes([n])) for n in range(10)])
-        await until_async(lambda: connection.receive.__self__._arrivals == 10)
+@asynccontextmanager
+async def subscribed():
+    """A connection, and the socket at the broker's end of it. What is sent on that has arrived at once."""
+    loop = asyncio.get_running_loop()
+
+    async def admit():
+        peer, _ = await loop.sock_accept(listener)
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for answer in (b"\x20\x02\x00\x00", b"\x90\x03\x00\x01\x00"):
+            await loop.sock_recv(peer, 1_000)
+            peer.sendall(answer)
+        return peer
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        admission = asyncio.create_task(admit())
+        async with MqttTransport(f"mqtt://127.0.0.1:{listener.getsockname()[1]}").connect("t") as connection:
+            with await admission as peer:
+                yield connection, peer
+
+
+def packets(count):
+    return b"".join(b"\x30\x04\x00\x01t" + bytes([n]) for n in range(count))
+
+
+@pytest.mark.parametrize(("bound", "value"), [("INBOX_MESSAGES", 3), ("INBOX_BYTES", 6)])
+async def test_messages_beyond_the_inbox_are_dropped(monkeypatch, caplog, bound, value):
+    monkeypatch.setattr(mqtt, bound, value)
+    async with subscribed() as (connection, peer):
+        peer.sendall(packets(3))
+        assert len(await connection.receive()) == 3
+        peer.sendall(packets(10))
+        peer.shutdown(socket.SHUT_WR)
+        assert await asyncio.get_running_loop().sock_recv(peer, 1) == b""
         assert await connection.receive() == [("t", bytes([n])) for n in range(3)]
+        with pytest.raises(LinkError):
+            await connection.receive()
+    assert not caplog.records
+
+
+async def test_a_burst_is_received_together():
+    async with subscribed() as (connection, peer):
+        peer.sendall(packets(200))
+        assert len(await connection.receive()) == 200
+
+
+@pytest.mark.parametrize("passes", range(6))
+async def test_a_receive_that_is_cancelled_as_a_message_arrives_loses_nothing(passes):
+    async with subscribed() as (connection, peer):
+        receiving = asyncio.create_task(connection.receive())
+        peer.sendall(packets(1))
+        for _ in range(passes):
+            await asyncio.sleep(0)
+        receiving.cancel()
+        await asyncio.wait([receiving])
+        peer.shutdown(socket.SHUT_WR)
+        heard = await connection.receive() if receiving.cancelled() else receiving.result()
+        assert heard == [("t", b"\0")]
+
+
+async def test_a_burst_is_sent_without_a_pass_of_the_loop_for_each_message():
+    async with subscribed() as (connection, peer):
+        sending = asyncio.create_task(connection.publish([("t", bytes([n])) for n in range(50)]))
+        for _ in range(10):
+            await asyncio.sleep(0)
+        assert sending.done()
+        peer.setblocking(True)
+        with peer.makefile("rb") as stream:
+            assert stream.read(300) == packets(50)
 
 
 async def test_descriptors_beyond_1024_work(mosquitto):

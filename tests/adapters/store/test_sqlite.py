@@ -7,7 +7,7 @@ from contextlib import closing
 
 import anyio
 import pytest
-from eventsourcing.sqlite import SQLiteApplicationRecorder
+from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteCursor
 
 from reconvene.adapters.store import copy_log, open_store, sqlite_writer
 from reconvene.domain.errors import FormatError, InputError, StoreError
@@ -70,6 +70,36 @@ async def test_every_connection_syncs_fully(path):
     with closing(sqlite_writer.connect(str(path))) as connection:
         assert connection.execute("PRAGMA synchronous").fetchall() == [(2,)]
         assert connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
+
+
+async def test_the_recorder_syncs_as_it_is_told(path, monkeypatch):
+    insert, levels = SQLiteApplicationRecorder.insert_events, []
+
+    def look_and_insert(recorder, *arguments, **options):
+        with recorder.datastore.transaction(commit=False) as cursor:
+            cursor.execute("PRAGMA synchronous")
+            levels.append(cursor.fetchone()[0])
+        insert(recorder, *arguments, **options)
+
+    monkeypatch.setattr(SQLiteApplicationRecorder, "insert_events", look_and_insert)
+    await write(path, 1)
+    monkeypatch.setattr(sqlite_writer, "SYNCHRONOUS", "EXTRA")  # FULL may be SQLite's default
+    await write(path.with_name("other.db"), 1)
+    assert levels == [2, 3]
+
+
+async def test_a_large_append_takes_few_statements(path, monkeypatch):
+    """Beside a busy event loop, the writer's thread waits 5 ms for the GIL after each."""
+    execute, statements = SQLiteCursor.execute, []
+
+    def count_and_execute(cursor, statement, *parameters):
+        statements.append(statement)
+        execute(cursor, statement, *parameters)
+
+    monkeypatch.setattr(SQLiteCursor, "execute", count_and_execute)
+    await write(path, 1_000)
+    assert 0 < len(statements) < 50
+    assert await read(path) == events(1_000)
 
 
 async def test_racing_creators_share_one_log(path):
