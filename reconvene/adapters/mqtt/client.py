@@ -123,9 +123,15 @@ class _Connection:
 
     async def publish(self, messages: Sequence[tuple[str, bytes]]) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        with suppress(aiomqtt.MqttError):  # the connection has broken, which is told below
-            for topic, payload in messages:
-                await self._client.publish(topic, payload, timeout=math.inf)
+        if burst := len(messages) > 2:
+            self._client.cork(True)
+        try:
+            with suppress(aiomqtt.MqttError):  # the connection has broken, which is told below
+                for topic, payload in messages:
+                    await self._client.publish(topic, payload, timeout=math.inf)
+        finally:
+            if burst:
+                self._client.cork(False)
         await asyncio.sleep(0)
         if self._client.broken:
             raise self._lost()

@@ -34,6 +34,15 @@ class MendedClient(aiomqtt.Client):
         self._client.disable_logger()
         self._client.on_socket_open = self._client.on_disconnect = None
         self._client.on_socket_register_write = lambda *_: self._write()
+        # These are costly, and of no use while each message is written at once and has no answer.
+        self._client.on_socket_unregister_write = None
+        if self._client.protocol != aiomqtt.ProtocolVersion.V5.value:
+            self._client.on_publish = None
+
+    def cork(self, on: bool) -> None:
+        """What is published while this is on shares TCP segments."""
+        if self._socket:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, on)
 
     def close(self) -> None:
         """Unlike `__aexit__`, this waits for no broker, and works at any stage of connecting."""
@@ -92,7 +101,9 @@ class MendedClient(aiomqtt.Client):
     def _write(self) -> None:
         if self._socket:
             self._client.loop_write()
-        if self._socket and self._client.want_write():  # aiomqtt removes the writer once all is written
+        if self._socket and self._client.want_write():
+            self._client.on_publish = self._on_publish
+            self._client.on_socket_unregister_write = self._on_socket_unregister_write
             self._loop.add_writer(self._socket.fileno(), self._client.loop_write)
 
     def _keep_alive(self) -> None:
