@@ -171,6 +171,9 @@ class _Broker(Broker):
                 if (handler := self._get_handler(subscriber)) and handler.writer:
                     handler.writer.write(packet)
 
+    async def _session_monitor(self) -> None:
+        """amqtt would empty the queue of a client that is leaving, before its last words are delivered."""
+
     async def retain_message(self, *_: Any, **__: Any) -> None:
         """amqtt would keep, without bound, whatever any client asks it to."""
 

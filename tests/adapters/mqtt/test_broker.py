@@ -176,3 +176,15 @@ async def test_a_will_whose_topic_is_a_filter_reaches_nobody():
             await reader.readexactly(4)
             writer.close()
         assert await listener.receive() == [("t", b"w")]
+
+
+async def test_last_words_outlast_a_sweep_of_ended_sessions(monkeypatch):
+    """amqtt sweeps once a second. Here it does so at every pass of the event loop."""
+    sleep = asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: sleep(0 if seconds == 1 else seconds))
+    async with embedded_broker() as url, MqttTransport(url).connect("t") as listener:
+        async with MqttTransport(url).connect("other") as client:
+            await client.publish([("t", b"bye")] * 50)
+        heard = 0
+        while heard < 50:
+            heard += len(await listener.receive())
