@@ -20,7 +20,6 @@ import anyio
 
 import reconvene
 from reconvene.adapters.cipher import AeadCipher
-from reconvene.adapters.journal import MemoryJournal
 from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.adapters.sources import SystemSources
 from reconvene.domain.wire import Token
@@ -28,6 +27,29 @@ from reconvene.reconciler.agent.loop import AgentLoop
 from reconvene.reconciler.ports import Host
 
 STARTS_PER_SECOND = 1_000
+
+
+class MemoryJournal:
+    """A journal that lasts as long as the object does."""
+
+    def __init__(self):
+        self.records = {}
+        self.damage = ""
+
+    async def load(self):
+        return dict(self.records), self.damage
+
+    async def write(self, changes):
+        for name, value in changes.items():
+            self.damage = ""
+            if value is None:
+                self.records.pop(name, None)
+            else:
+                self.records[name] = value
+
+    async def set_aside(self, why):
+        self.records = {}
+        self.damage = why
 
 
 class BareMachine:

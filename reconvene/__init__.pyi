@@ -6,8 +6,6 @@ from reconvene.api.agent import signal_agent as signal_agent
 from reconvene.api.backup import restore as restore
 from reconvene.api.controller import Controller as Controller
 from reconvene.api.dashboard import dashboard as dashboard
-from reconvene.api.files import load as load
-from reconvene.api.files import validate as validate
 from reconvene.api.fleet import Fleet as Fleet
 from reconvene.api.fleet import open as open
 from reconvene.api.local import LocalFleet as LocalFleet
@@ -16,6 +14,8 @@ from reconvene.api.replay import read_log as read_log
 from reconvene.api.replay import replay_chaos as replay_chaos
 from reconvene.api.replay import replay_log as replay_log
 from reconvene.api.replay import replay_stack as replay_stack
+from reconvene.api.stack_files import load as load
+from reconvene.api.stack_files import validate as validate
 from reconvene.domain.errors import ConfirmationError as ConfirmationError
 from reconvene.domain.errors import DeposedError as DeposedError
 from reconvene.domain.errors import Error as Error

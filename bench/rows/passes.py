@@ -8,10 +8,10 @@ from reconvene import Node, Rollout, Run, Service, Stack, Step
 from reconvene.domain import events as e
 from reconvene.domain.features import FEATURES
 from reconvene.domain.work import Result
-from reconvene.projections.check import check_stack, revision_of
 from reconvene.projections.fold import fold
 from reconvene.projections.planner.survey import Cache, survey
 from reconvene.projections.state import State
+from reconvene.projections.validation import check_stack, revision_of
 from reconvene.reconciler.ledger import stamped
 from reconvene.reconciler.plan import plan
 

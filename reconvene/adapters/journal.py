@@ -39,29 +39,6 @@ _SCHEMA = (
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-class MemoryJournal:
-    """A journal that lasts as long as the object does."""
-
-    def __init__(self) -> None:
-        self.records: dict[str, bytes] = {}
-        self.damage = ""
-
-    async def load(self) -> tuple[dict[str, bytes], str]:
-        return dict(self.records), self.damage
-
-    async def write(self, changes: Mapping[str, bytes | None]) -> None:
-        for name, value in changes.items():
-            self.damage = ""
-            if value is None:
-                self.records.pop(name, None)
-            else:
-                self.records[name] = value
-
-    async def set_aside(self, why: str) -> None:
-        self.records = {}
-        self.damage = why
-
-
 @asynccontextmanager
 async def open_journal(path: str | os.PathLike[str]) -> AsyncIterator[Journal]:
     """The journal at `path`. The disk is first touched by `load`, so opening succeeds on a full one."""

@@ -108,7 +108,7 @@ class Fleet(Reader):
         self, stack: str, step: str, node: str, *, done: bool, outputs: Mapping[str, str] | None = None
     ) -> None:
         """Say that a held or failed task, or one on a silent node, is `done`, or else is to run again."""
-        await self._rehearsed(
+        await self._decide_and_commit(
             lambda state: steer.resolve(
                 state, stack, step, node, done=done, outputs=outputs, cache=self._cache
             )
@@ -119,7 +119,9 @@ class Fleet(Reader):
     ) -> None:
         """End an attempt's `wait`. A rejection is recorded, and raised as `RejectedError`."""
         signal = make_signal(SystemSources().new_id(), attempt, fail, outputs)
-        for event in await self._rehearsed(lambda state: [judge_signal(state, signal, cache=self._cache)]):
+        for event in await self._decide_and_commit(
+            lambda state: [judge_signal(state, signal, cache=self._cache)]
+        ):
             if isinstance(event, e.SignalRejected):
                 raise RejectedError(f"the signal was rejected: {event.reason}")
 
@@ -138,7 +140,7 @@ class Fleet(Reader):
             vars=dict(vars or {}),
             locked=locked,
         )
-        await self._rehearsed(lambda state: nodes.add(state, name, node, self._cache))
+        await self._decide_and_commit(lambda state: nodes.add(state, name, node, self._cache))
 
     async def lock_node(self, name: str) -> None:
         """Give it no new work, and let it hold up nobody."""
@@ -181,7 +183,7 @@ class Fleet(Reader):
     async def _command(self, decide: Decider) -> Sequence[e.Event]:
         return await self._ledger.command(self._on_this_history(decide))
 
-    async def _rehearsed(self, decide: Decider) -> Sequence[e.Event]:
+    async def _decide_and_commit(self, decide: Decider) -> Sequence[e.Event]:
         """Decide once before taking the turn. With the cache warm, a large fleet's controller is not held up."""
         decide = self._on_this_history(decide)
         decide(await self._ledger.refresh())
@@ -198,7 +200,7 @@ class Fleet(Reader):
         return checked
 
     async def _revise(self, stack: Stack | str, decide: Decider) -> views.Applied:
-        events = await self._rehearsed(decide)
+        events = await self._decide_and_commit(decide)
         state, name = self._ledger.state, stack if isinstance(stack, str) else stack.name
         changed = any(isinstance(event, e.RevisionApplied) for event in events)
         return views.Applied(name, state.stacks[name].current.revision, changed, state.position)

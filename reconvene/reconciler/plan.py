@@ -100,7 +100,7 @@ def _exclusive_events(state: State, surveyed: Survey) -> Iterator[e.Event]:
             return
     for stack in surveyed.stacks.values():
         for planner in stack.quorums:
-            yield from planner.facts
+            yield from planner.events
 
 
 def _issue(

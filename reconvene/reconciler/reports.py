@@ -33,7 +33,7 @@ def refusal(state: State, node: str, report: Report) -> Literal["ahead", "outdat
     return None
 
 
-def facts(state: State, node: str, report: Report) -> list[e.Event]:
+def events_from(state: State, node: str, report: Report) -> list[e.Event]:
     """What is new in a report from the node's one live session."""
     presence = state.presence[node]
     if why := refusal(state, node, report):

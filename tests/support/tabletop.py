@@ -25,7 +25,7 @@ from reconvene.projections.views.why import explanations
 from reconvene.reconciler.commands import apply
 from reconvene.reconciler.ledger import stamped
 from reconvene.reconciler.plan import plan
-from reconvene.reconciler.reports import facts
+from reconvene.reconciler.reports import events_from
 
 
 def read(text, **vars):
@@ -98,7 +98,7 @@ class Tabletop:
         presence = self.state.presence[node]
         report = Report(presence.session, 1, presence.incarnation, position=self.state.position, **content)
         report = replace(report, features=presence.features)
-        self.happen(*facts(self.state, node, report))
+        self.happen(*events_from(self.state, node, report))
 
     def attempt(self, step, node):
         return next(each for each in self.state.open_on(node) if each.issued.step == step)

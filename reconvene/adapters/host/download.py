@@ -15,7 +15,7 @@ from threading import Event
 
 import anyio
 
-from reconvene.adapters.host.web import Answer, FetchError, get, shown, source_faults
+from reconvene.adapters.host.http import Answer, FetchError, get, shown, source_faults
 from reconvene.domain.errors import ActionError
 from reconvene.domain.limits import KIB
 from reconvene.reconciler.setbacks import Setbacks

@@ -42,7 +42,7 @@ class QuorumPlanner:
         self.settled = not self.changing and all(
             seat.deployed or seat.endpoint.node in roster.locked for seat in self.seats
         )
-        self.facts: list[e.Event] = []
+        self.events: list[e.Event] = []
         self.asker: str | None = None
         """A member whose restart waits for a better observation. Its own view is the one that counts."""
         self.verdict: Verdict | None = None
@@ -90,7 +90,7 @@ class QuorumPlanner:
         if self.verdict:
             return
         why = self._next if isinstance(self._next, Reason) else None
-        looking = self._record and not (self._problem or self.facts)
+        looking = self._record and not (self._problem or self.events)
         if looking and (self.changing or self.asker or self._in_doubt()):
             self.verdict = self._steer(None)
             if isinstance(self.verdict, Running) and not self.verdict.reason and self.observed:
@@ -99,7 +99,7 @@ class QuorumPlanner:
                 )
         elif self._open:
             self.verdict = self._withdraw()
-        elif self.changing or self.facts:
+        elif self.changing or self.events:
             self.verdict = Wait(why or reason("observing", group=self.group))
 
     def _seat(self, record: ClusterRecord) -> list[Seat]:
@@ -147,8 +147,8 @@ class QuorumPlanner:
         if not self.observed.has_quorum:
             return self._stranded(self.observed) or quorum_lost(self.observed, len(self.admissions))
         if not (self._open and self._open.issued.purpose == "change"):
-            self.facts = self._reconcile(self.observed)
-        return None if self.facts else next_change(self.observed, self.seats)
+            self.events = self._reconcile(self.observed)
+        return None if self.events else next_change(self.observed, self.seats)
 
     def _stranded(self, observed: Observation) -> Reason | None:
         """A founder can be started only as the file describes it, and can change its address only by a majority."""
@@ -169,7 +169,7 @@ class QuorumPlanner:
 
     def _found(self) -> Reason | None:
         if self.quorum.adopt:
-            self.facts = [e.ClusterFounded(self.stack, self.group)]
+            self.events = [e.ClusterFounded(self.stack, self.group)]
         elif leftover := self._leftover():
             return leftover
         elif waiting := next((seat.obstacle for seat in self.seats if seat.obstacle), None):
@@ -180,7 +180,7 @@ class QuorumPlanner:
                 replace(self._admit(seat), phase="voter", initial_cluster=initial, state="new")
                 for seat in self.seats
             ]
-            self.facts = [e.ClusterFounded(self.stack, self.group, tuple(admissions))]
+            self.events = [e.ClusterFounded(self.stack, self.group, tuple(admissions))]
         return None
 
     def _leftover(self) -> Reason | None:
@@ -199,7 +199,7 @@ class QuorumPlanner:
     def _reconcile(self, observed: Observation) -> list[e.Event]:
         """Bring the admissions into line with the real member list, whatever became of earlier changes."""
         names = {m.id: seat.endpoint.node for seat in self.seats if (m := seat.member(observed))}
-        facts: list[e.Event] = []
+        events: list[e.Event] = []
         for seat in self.seats:
             node, admission = seat.endpoint.node, seat.admission
             if member := seat.member(observed):
@@ -208,13 +208,13 @@ class QuorumPlanner:
                     and not seat.obstacle
                     and (now := self._seen(seat, member, observed, names)) != admission
                 ):
-                    facts.append(e.MemberAdmitted(self.stack, self.group, node, now))
+                    events.append(e.MemberAdmitted(self.stack, self.group, node, now))
             # With unknown members about, a missing one more likely has a mistyped address than has gone.
             elif admission and (
                 not seat.staying or (admission.phase != "joining" and len(names) == len(observed.members))
             ):
-                facts.append(e.MemberLeft(self.stack, self.group, node))
-        return facts
+                events.append(e.MemberLeft(self.stack, self.group, node))
+        return events
 
     def _seen(self, seat: Seat, member: Member, observed: Observation, names: dict[str, str]) -> Admission:
         admission = seat.admission or self._admit(seat)

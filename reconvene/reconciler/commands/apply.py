@@ -10,11 +10,11 @@ from reconvene.domain.errors import ConfirmationError, InputError, OutageError, 
 from reconvene.domain.spec import Group, Stack
 from reconvene.domain.values import canonical
 from reconvene.domain.views import Outage, Plan
-from reconvene.projections.check import check_stack, revision_of
 from reconvene.projections.inheritance import unknown_names, unnamed_renames, with_inheritance
 from reconvene.projections.planner.rollback import misfit, rollback_target
 from reconvene.projections.planner.survey import Cache, survey
 from reconvene.projections.state import State
+from reconvene.projections.validation import check_stack, revision_of
 from reconvene.projections.views.preview import availability_notes, cluster_notes, planned_tasks
 from reconvene.reconciler.commands.consistency import Undone, check_fleet, undone, vet
 from reconvene.reconciler.commands.lookup import stack_named

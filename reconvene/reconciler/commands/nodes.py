@@ -4,9 +4,9 @@ from reconvene.domain import events as e
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Node
 from reconvene.domain.values import canonical
-from reconvene.projections.check import as_stored, canonical_node, check_node
 from reconvene.projections.planner.survey import Cache
 from reconvene.projections.state import NodeRecord, State
+from reconvene.projections.validation import as_stored, canonical_node, check_node
 from reconvene.reconciler.commands.consistency import vet
 from reconvene.reconciler.commands.lookup import node_named
 

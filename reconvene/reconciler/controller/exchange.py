@@ -1,7 +1,7 @@
 """The controller's side of the conversation with every node. It holds no truth: a restart rebuilds it.
 
 Messages come in through `receive` and go out through `outgoing`. An assignment is only ever built from
-committed state, and acknowledges only a report whose facts are committed.
+committed state, and acknowledges only a report whose events are committed.
 """
 
 import heapq
@@ -22,7 +22,7 @@ from reconvene.reconciler.controller.tails import Tails
 from reconvene.reconciler.notes import Question, output_note
 from reconvene.reconciler.pacing import back_off, resend_seconds
 from reconvene.reconciler.ports import Cipher, Sources
-from reconvene.reconciler.reports import facts, refusal
+from reconvene.reconciler.reports import events_from, refusal
 
 HEARTBEATS_PER_SECOND = 200
 """From the whole fleet: a large one is asked to beat more slowly."""
@@ -116,7 +116,7 @@ class Exchange:
             return False
         if report.heartbeat != self.heartbeat or self._is_behind(node, report):
             return False
-        return not (refusal(self._state, node, report) or facts(self._state, node, report))
+        return not (refusal(self._state, node, report) or events_from(self._state, node, report))
 
     def _fetch(self, peer: Peer, fetch: m.Fetch) -> bool:
         node = peer.token.node
@@ -185,13 +185,13 @@ class Exchange:
     def put_back(self, news: dict[str, m.Report | None]) -> None:
         self._news.update(dict.fromkeys(news))
 
-    def facts(self, state: State, news: dict[str, m.Report | None]) -> Iterator[e.Event]:
+    def events_from(self, state: State, news: dict[str, m.Report | None]) -> Iterator[e.Event]:
         for node, report in news.items():
             if not (peer := self._peer(node)):
                 continue
             link = state.presence[node].link
             if report:
-                yield from facts(state, node, report)
+                yield from events_from(state, node, report)
             elif peer.in_conflict and link != "conflict":
                 yield e.NodeConflicted(node, tuple(sorted(peer.sessions)))
             elif peer.silent_after == inf and link != "offline":

@@ -146,7 +146,7 @@ class ControllerLoop:
             self._check_term(await self.ledger.refresh())
         news = self.exchange.take_news(monotonic())
         try:
-            await self._commit(lambda state: list(self.exchange.facts(state, news)))
+            await self._commit(lambda state: list(self.exchange.events_from(state, news)))
         except StoreError:
             self.exchange.put_back(news)
             raise

@@ -8,8 +8,8 @@ from typing import Any
 from reconvene.adapters import stackfile
 from reconvene.domain.errors import InputError
 from reconvene.domain.spec import Stack
-from reconvene.projections.check import check_stack
 from reconvene.projections.state import State
+from reconvene.projections.validation import check_stack
 from reconvene.reconciler.commands.apply import apply
 
 
