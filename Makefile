@@ -12,7 +12,8 @@ test: $(DEV)/installed
 	$(DEV)/bin/python -m pytest $(PYTEST_FLAGS) $(TESTS)
 
 check: lint
-	$(DEV)/bin/python -m pytest $(PYTEST_FLAGS) tests/domain tests/projections tests/reconciler
+	$(DEV)/bin/python -m pytest $(PYTEST_FLAGS) tests/domain tests/projections tests/reconciler \
+		--ignore tests/reconciler/ports
 
 demo: $(DEMO)/installed
 	@set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
@@ -29,8 +30,9 @@ lint: $(DEV)/installed
 	$(DEV)/bin/lint-imports
 
 soak: $(DEV)/installed
-	RECONVENE_SOAK=1 $(DEV)/bin/python -m pytest $(PYTEST_FLAGS) --timeout 0 tests/replay tests/rollouts tests/incidents tests/quorum \
-		tests/edits tests/production/test_replication.py
+	RECONVENE_SOAK=1 $(DEV)/bin/python -m pytest $(PYTEST_FLAGS) --timeout 0 tests/replay tests/edits tests/incidents \
+		tests/system/rollouts tests/system/quorum tests/system/storage/test_replication.py \
+		tests/system/crashes/test_random_kills.py
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m bench $(BENCH_FLAGS)

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.dashboard.histories import BROKEN, DARK, record, rollout
+from tests.adapters.web.histories import BROKEN, DARK, record, rollout
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 SECRET = "hunter2-marker"

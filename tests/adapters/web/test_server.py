@@ -12,7 +12,7 @@ import pytest
 import reconvene
 from reconvene.adapters.web import archive
 from reconvene.adapters.web.board import shown_state
-from tests.dashboard.histories import record, rollout
+from tests.adapters.web.histories import record, rollout
 from tests.support.programs import free_port, is_listening
 
 SECRET = "hunter2-marker"

@@ -11,7 +11,7 @@ import pytest
 from tests.support import programs
 from tests.support.mosquitto import Mosquitto
 
-SHIPPED = (Path(__file__).parents[2] / "deploy" / "mosquitto" / "reconvene.acl").read_text()
+SHIPPED = (Path(__file__).parents[3] / "deploy" / "mosquitto" / "reconvene.acl").read_text()
 STACK = "{stack: s, nodes: {a: {}}, steps: {one: {group: all, sync: false, run: mark one}}}"
 CONTROLLER = "reconvene~controller"
 HASTE = "import reconvene.reconciler.access as access; access.PATIENCE_SECONDS = 1.0\n"

@@ -6,7 +6,7 @@ from urllib.request import ProxyHandler, build_opener
 import reconvene
 from tests.support import programs
 
-EXAMPLE = Path(__file__).parents[2] / "examples/web/stack.yaml"
+EXAMPLE = Path(__file__).parents[3] / "examples/web/stack.yaml"
 
 
 def three_ports_in_a_row():

@@ -17,7 +17,7 @@ from reconvene.domain.wire import topic
 from tests.support import programs
 from tests.support.mosquitto import Mosquitto
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = Path(__file__).parents[3] / "deploy"
 CONTROLLER = "reconvene~controller"
 FLEET = "0123456789abcdef"
 

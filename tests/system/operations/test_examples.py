@@ -13,7 +13,7 @@ from reconvene.adapters.cipher import AeadCipher
 from reconvene.domain import messages, wire, work
 from tests.support.processes import Process
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs" / "protocol.md").read_text()
 
 

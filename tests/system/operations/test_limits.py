@@ -20,7 +20,7 @@ from reconvene.projections.render.templates import Template
 from reconvene.reconciler.controller.exchange import Exchange
 from reconvene.reconciler.ledger import stamped
 
-PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
+PAGE = Path(__file__).parents[3] / "docs" / "limits.md"
 ELSEWHERE = [
     "adapters.mqtt.broker",
     "adapters.inventory.ini",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support.processes import Process
 
-PAGE = Path(__file__).parents[2] / "docs" / "quorum.md"
+PAGE = Path(__file__).parents[3] / "docs" / "quorum.md"
 
 # Each member is a file that holds its role. It is alive once its node's step has made a second file.
 RAFTCTL = """

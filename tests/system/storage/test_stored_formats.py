@@ -14,7 +14,7 @@ from reconvene.adapters.home import Home
 from reconvene.adapters.store.backups import key_in
 from reconvene.domain.events import decode_event
 
-RELEASES = sorted(path.parent for path in (Path(__file__).parents[1] / "fixtures").glob("*/backup.db"))
+RELEASES = sorted(path.parent for path in (Path(__file__).parents[2] / "fixtures").glob("*/backup.db"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
