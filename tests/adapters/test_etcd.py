@@ -186,10 +186,10 @@ async def test_a_server_of_another_protocol_is_named(etcd):
 async def test_authentication_is_named(kind, request):
     etcd = request.getfixturevalue(kind)
     (member,) = etcd.found(1)
-    assert member.ask("auth/user/add", name="root", password="secret")
-    assert member.ask("auth/role/add", name="root")
-    assert member.ask("auth/user/grant", user="root", role="root")
-    assert member.ask("auth/enable")
+    assert member.ask("auth/user/add", seconds=60, name="root", password="secret")
+    assert member.ask("auth/role/add", seconds=60, name="root")
+    assert member.ask("auth/user/grant", seconds=60, user="root", role="root")
+    assert member.ask("auth/enable", seconds=60)
     new = etcd.member()
     with pytest.raises(ActionError, match="has authentication enabled"):
         await driver.apply(etcd.cluster(), Change("add", new.name, new.peer_url))

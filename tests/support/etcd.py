@@ -15,14 +15,14 @@ from tests.support.programs import free_port, require
 from tests.support.waiting import until
 
 
-def ask(port, tls, method, **body):
-    """The gateway's answer, or `None` if it refuses or gives none."""
+def ask(port, tls, method, *, seconds=2, **body):
+    """The gateway's answer, or `None` if it refuses or gives none within `seconds`."""
     if tls:
         context = ssl.create_default_context(cafile=tls.ca)
         context.load_cert_chain(tls.cert, tls.key)
-        connection = HTTPSConnection("127.0.0.1", port, timeout=2, context=context)
+        connection = HTTPSConnection("127.0.0.1", port, timeout=seconds, context=context)
     else:
-        connection = HTTPConnection("127.0.0.1", port, timeout=2)
+        connection = HTTPConnection("127.0.0.1", port, timeout=seconds)
     try:
         with closing(connection):
             connection.request("POST", f"/v3/{method}", json.dumps(body))
