@@ -9,7 +9,7 @@ from tests.edits.seeds import try_seeds
 from tests.edits.sequence import COMMANDS, CUTS, Sequence
 from tests.support.soak import SOAK
 
-SHARES, SEQUENCES = (20, 500) if SOAK else (1, 40)
+SHARES, SEQUENCES = (20, 500) if SOAK else (1, 20)
 
 
 @pytest.mark.parametrize("cuts", [False, True], ids=["calm", "with cuts"])

@@ -4,7 +4,7 @@ import reconvene
 from reconvene.replay import sweep
 from tests.support.soak import SOAK, SOAK_CUTS
 
-SAMPLED_CUTS = 25
+SAMPLED_CUTS = 10
 
 
 @pytest.fixture

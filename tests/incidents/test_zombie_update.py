@@ -145,5 +145,5 @@ def test_a_power_cut_at_any_point_leaves_no_zombie(tmp_path):
         sim.apply(stack)
         assert sim.wait("shop").state == "converged"
 
-    report = sweep(story, cuts=SOAK_CUTS if SOAK else 40)
+    report = sweep(story, cuts=SOAK_CUTS if SOAK else 15)
     assert report.ok, str(report)

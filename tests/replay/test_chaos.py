@@ -29,15 +29,15 @@ for file in sys.argv[2:]:
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("name", ["web", "shop", "cluster", "batch"])
 def test_chaos_breaks_no_invariant(stacks, name):
-    report = replay_chaos(stacks[name], runs=500 if SOAK else 15)
+    report = replay_chaos(stacks[name], runs=500 if SOAK else 5)
     print(report)
-    assert report.ok and report.cuts == (500 if SOAK else 15), str(report)
+    assert report.ok and report.cuts == (500 if SOAK else 5), str(report)
 
 
 @pytest.mark.timeout(3600)
 def test_the_etcd_example_breaks_no_invariant():
-    report = replay_chaos(read_stack(EXAMPLE), runs=2000 if SOAK else 15)
-    assert report.ok and report.cuts == (2000 if SOAK else 15), str(report)
+    report = replay_chaos(read_stack(EXAMPLE), runs=2000 if SOAK else 5)
+    assert report.ok and report.cuts == (2000 if SOAK else 5), str(report)
 
 
 def test_chaos_reaches_every_part_of_the_product(stacks):

@@ -27,7 +27,7 @@ def history(story):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("name", ["web", "shop", "cluster", "batch"])
 def test_a_rollout_survives_power_cuts(stacks, name):
-    report = replay_stack(stacks[name], cuts=None if SOAK else 100 if name == "web" else 20)
+    report = replay_stack(stacks[name], cuts=None if SOAK else 30 if name == "web" else 10)
     print(report)
     assert report.ok and not report.unconverged, str(report)
     assert report.exhaustive == SOAK

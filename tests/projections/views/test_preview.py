@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from reconvene import File, Node, Rollout, Run, Service, Stack, Step
 from reconvene.domain import events as e
 from reconvene.reconciler.commands import apply
+from tests.support.soak import SOAK
 from tests.support.tabletop import converged, read, web
 
 READS = ["", "${{ vars.a }}", "${{ vars.b }}", "${{ node.vars.n }}", "${{ groups.y.members | length }}"]
@@ -52,7 +53,7 @@ def stacks(draw, like=None):
     return Stack("s", chosen, nodes, vars={"a": draw(st.integers(0, 2)), "b": draw(st.integers(0, 1))})
 
 
-@settings(max_examples=200, deadline=None, derandomize=True, database=None)
+@settings(max_examples=200 if SOAK else 50, deadline=None, derandomize=True, database=None)
 @given(st.data())
 def test_the_tasks_that_a_plan_names_are_the_tasks_that_then_run(data):
     fleet = converged(first := data.draw(stacks()))

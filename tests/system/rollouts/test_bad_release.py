@@ -62,9 +62,11 @@ def test_among_300_nodes_with_20_dark():
         releases(300, 20)(sim)
 
 
-@pytest.mark.parametrize(("count", "dark", "cuts", "soak_cuts"), [(300, 20, 1, 20), (8, 2, 40, SOAK_CUTS)])
-def test_under_power_cuts(count, dark, cuts, soak_cuts):
-    report = sweep(releases(count, dark), cuts=soak_cuts if SOAK else cuts)
+@pytest.mark.parametrize(
+    ("count", "dark", "cuts"), [(300, 20, 20), (8, 2, SOAK_CUTS)] if SOAK else [(45, 3, 1), (8, 2, 15)]
+)
+def test_under_power_cuts(count, dark, cuts):
+    report = sweep(releases(count, dark), cuts=cuts)
     assert report.ok, str(report)
 
 
