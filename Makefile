@@ -1,19 +1,26 @@
 # Each target makes the virtual environment that it needs. All that it takes is make and Python 3.11 or later.
 
 PYTHON ?= python3
-PYTEST_FLAGS ?= -n auto --maxprocesses 8
+PYTEST_FLAGS ?=
+# More than there are cores, since a test of real processes spends much of its time waiting.
+WORKERS ?= $(shell echo $$((2 * $$(nproc) + 1)))
 TESTS := tests
 DEV := .venv
 DEMO := .venv-demo
+PYTEST = $(DEV)/bin/python -m pytest -n $(WORKERS) --maxprocesses 12 --dist worksteal $(PYTEST_FLAGS)
+
+# The tests start Python hundreds of times. Without cached bytecode, each start compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test check demo lint soak bench
 
 test: $(DEV)/installed
-	$(DEV)/bin/python -m pytest $(PYTEST_FLAGS) $(TESTS)
+	$(PYTEST) $(TESTS)
+
+check soak: WORKERS = auto
 
 check: lint
-	$(DEV)/bin/python -m pytest $(PYTEST_FLAGS) tests/domain tests/projections tests/reconciler \
-		--ignore tests/reconciler/ports
+	$(PYTEST) tests/domain tests/projections tests/reconciler --ignore tests/reconciler/ports
 
 demo: $(DEMO)/installed
 	@set -e; home=$$(mktemp -d); trap 'rm -rf "$$home"' EXIT; \
@@ -30,9 +37,9 @@ lint: $(DEV)/installed
 	$(DEV)/bin/lint-imports
 
 soak: $(DEV)/installed
-	RECONVENE_SOAK=1 $(DEV)/bin/python -m pytest $(PYTEST_FLAGS) --timeout 0 tests/replay tests/edits tests/incidents \
+	RECONVENE_SOAK=1 $(PYTEST) --timeout 0 tests/replay tests/edits tests/incidents \
 		tests/system/rollouts tests/system/quorum tests/system/storage/test_replication.py \
-		tests/system/crashes/test_random_kills.py
+		tests/system/crashes/test_random_kills.py tests/projections/views/test_preview.py
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m bench $(BENCH_FLAGS)

@@ -1,5 +1,6 @@
 """Fixtures for real servers and fleets. Each is started only for the tests that ask for it."""
 
+import gc
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,14 @@ from tests.support.mosquitto import Mosquitto
 from tests.support.released import Release
 
 _FLEETS = pytest.StashKey[list]()
+_ALLOCATIONS_PER_COLLECTION = 50_000
+
+
+def pytest_collection_finish():
+    """Spare the simulator's tests a search for garbage among all that pytest has loaded."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
 
 @pytest.fixture

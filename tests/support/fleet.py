@@ -27,7 +27,6 @@ from tests.support.processes import Process, command
 from tests.support.tools import Tools
 
 _PATIENCE_SECONDS = 90
-_PAUSE_SECONDS = 0.02
 NEW_BOOT = "from reconvene.adapters.host.machine import LinuxMachine; LinuxMachine.boot_id = lambda _: {!r}\n"
 
 
@@ -208,13 +207,13 @@ class Fleet(Tools):
 
     def until(self, look, is_right=bool):
         """Call `look` until what it gives `is_right`, and return that."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline, pause = time.monotonic() + _PATIENCE_SECONDS, waiting.pauses()
         while not is_right(seen := look()):
             if crashed := [process.log.name for process in self.processes if process.has_crashed]:
                 raise AssertionError(f"a process ended with a traceback: see {', '.join(crashed)}")
             if time.monotonic() > deadline:
                 raise AssertionError(f"after {_PATIENCE_SECONDS} s it is still {seen}")
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(next(pause))
         return seen
 
     def report(self):

@@ -5,21 +5,30 @@ import time
 
 import anyio
 
-_PAUSE_SECONDS = 0.02
+_FIRST_PAUSE_SECONDS = 0.01
+_LONGEST_PAUSE_SECONDS = 0.1
+
+
+def pauses():
+    """The seconds between one look and the next. They grow, so that a long wait leaves the cores to others."""
+    pause = _FIRST_PAUSE_SECONDS
+    while True:
+        yield pause
+        pause = min(pause * 1.25, _LONGEST_PAUSE_SECONDS)
 
 
 def until(condition, timeout=60):
     """Call `condition` until it gives a true value, and return that."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, pauses()
     while not (value := condition()):
         _check(deadline, condition, timeout)
-        time.sleep(_PAUSE_SECONDS)
+        time.sleep(next(pause))
     return value
 
 
 async def until_async(condition, timeout=60):
     """Like `until`, but lets the event loop run. `condition` may return an awaitable."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, pauses()
     while True:
         value = condition()
         if inspect.isawaitable(value):
@@ -27,7 +36,7 @@ async def until_async(condition, timeout=60):
         if value:
             return value
         _check(deadline, condition, timeout)
-        await anyio.sleep(_PAUSE_SECONDS)
+        await anyio.sleep(next(pause))
 
 
 def _check(deadline, condition, timeout):

@@ -21,13 +21,16 @@ steps:
       command: echo "serving with $KEY"; while [ ! -e broken ]; do sleep 0.05; done; echo "FATAL no disk"; exit 3
       ready: {run: "[ ! -e broken ]"}
 """
+# A service that has exited often counts as up only once it has stayed up, for as long as this.
+HASTE = "import reconvene.reconciler.agent.services as services; services.STEADY_SECONDS = 5.0\n"
 
 
 @pytest.fixture
 def serving(fleet):
     fleet.api.set_secret("key", "hunter2-hunter2")
     fleet.apply(FRAGILE)
-    fleet.start()
+    fleet.start_controller()
+    fleet.start_agent("a", prelude=HASTE)
     fleet.wait("s")
     return fleet
 
