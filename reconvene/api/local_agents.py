@@ -1,7 +1,7 @@
 """Agents as child processes of this one, each in a folder named after its node."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from reconvene.adapters.tokens import write_token
 from reconvene.api.fleet import Fleet
 from reconvene.domain import events as e
 from reconvene.domain.errors import HistoryChangedError, StoreError
+from reconvene.reconciler.agent.context import Handler
 from reconvene.reconciler.agent.services import WARM_UP_SECONDS
 from reconvene.reconciler.pacing import back_off
 from reconvene.reconciler.tasks import plain_errors
@@ -31,11 +32,20 @@ log = logging.getLogger("reconvene")
 
 @asynccontextmanager
 async def local_agents(
-    fleet: Fleet, children: Children, folder: Path, broker: str, *, allow_host: bool
+    fleet: Fleet,
+    children: Children,
+    folder: Path,
+    broker: str,
+    *,
+    allow_host: bool,
+    handlers: Mapping[str, Handler] | None = None,
 ) -> AsyncIterator[None]:
-    """Keep an agent running for each node of the fleet. Their scripts and services end with the block."""
+    """Keep an agent running for each node of the fleet. Their scripts and services end with the block.
+
+    With `handlers`, which no other process could call, the agents are tasks of this one.
+    """
     async with plain_errors(), anyio.create_task_group() as tasks:
-        tasks.start_soon(_Keeper(fleet, children, folder, broker, allow_host).run, tasks)
+        tasks.start_soon(_Keeper(fleet, children, folder, broker, allow_host, handlers).run, tasks)
         yield
         tasks.cancel_scope.cancel()
 
@@ -56,7 +66,16 @@ async def warm_agents(fleet: Fleet, folder: Path, broker: str, *, allow_host: bo
 
 
 class _Keeper:
-    def __init__(self, fleet: Fleet, children: Children, folder: Path, broker: str, allow_host: bool) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        children: Children,
+        folder: Path,
+        broker: str,
+        allow_host: bool,
+        handlers: Mapping[str, Handler] | None,
+    ) -> None:
+        self._broker, self._allow_host, self._handlers = broker, allow_host, handlers
         self._fleet, self._children, self._folder = fleet, children, folder
         self._options = [f"--broker={broker}", *([] if allow_host else ["--confine"])]
         self._tokens: dict[str, str] = {}
@@ -91,11 +110,24 @@ class _Keeper:
             try:
                 while token := self._tokens.get(node):
                     with anyio.CancelScope() as self._scopes[node]:
-                        await self._revive(node, token)
+                        await (self._revive if self._handlers is None else self._embed)(node, token)
             finally:
                 with anyio.CancelScope(shield=True):
                     await stop_everything(self._folder / node, kill=self._children.killed)
         del self._scopes[node]
+
+    async def _embed(self, node: str, token: str) -> None:
+        from reconvene.api.agent import Agent
+
+        Layout(dir := self._folder / node).create()
+        await Agent(
+            node,
+            broker=self._broker,
+            dir=dir,
+            token=token,
+            handlers=self._handlers,
+            allow_host=self._allow_host,
+        ).run()
 
     async def _revive(self, node: str, token: str) -> None:
         dir, exits = self._folder / node, 0

@@ -54,11 +54,21 @@ def report_lines(report: ReplayReport | RealReport) -> Iterator[Line]:
 
 def _unsafe(unsafe: Unsafe) -> Iterator[Line]:
     yield [Styled("violation: ", "bold red"), unsafe.text]
-    yield ["  ", dim("the fleet was killed "), unsafe.cut]
+    if unsafe.cut:
+        yield ["  ", dim("the fleet was killed "), unsafe.cut]
+    if unsafe.line is not None:
+        yield ["  ", dim(f"line {unsafe.line}: "), bold(unsafe.line_text)]
     if len(unsafe.differences) > 1:
         yield from (f"  {each}" for each in unsafe.differences[:NAMES_SHOWN])
     if rest := len(unsafe.differences[NAMES_SHOWN:]):
         yield f"  and {counted(rest, 'more difference')}; --json lists all"
+    for line in unsafe.diff:
+        yield ["    ", Styled(line, {"-": "red", "+": "green"}.get(line[0], "dim"))]
     yield from output_lines(unsafe.output, FAILURE_OUTPUT_LINES)
     if unsafe.step:
-        yield ["  ", dim("to mend it: "), "have the script check before it acts, or set `repeatable: false`"]
+        yield [
+            "  ",
+            dim("to mend it: "),
+            "check before acting, and finish with one `mv` or one commit; or set `repeatable: false`",
+        ]
+    yield ["  ", dim("reproduce: "), unsafe.command]
