@@ -20,7 +20,9 @@ from reconvene.replay.report import Served
 def stack(file, *steps, nodes="a", top="stack: shop"):
     listed = ", ".join(f"{node}: {{groups: [web]}}" for node in nodes)
     lines = (f"  {name}: {{group: web, sync: false, {rest}}}\n" for name, rest in steps)
-    Path(file).write_text(f"{top}\nnodes: {{{listed}}}\nsteps:\n{''.join(lines)}")
+    Path(file).write_text(
+        f"{top}\ngroups: {{web: {{settle: 0}}}}\nnodes: {{{listed}}}\nsteps:\n{''.join(lines)}"
+    )
     return reconvene.load(file)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from reconvene import replay_real
-from reconvene.domain.spec import Node, Run, Stack, Step
+from reconvene.domain.spec import Group, Node, Run, Stack, Step
 
 SHOP = """sql "CREATE TABLE items (name, price); INSERT INTO items VALUES ('tea', 5); CREATE TABLE done (name)" """
 
@@ -91,8 +91,8 @@ async def replay(old, script, **options):
     """`install` is not safe to repeat, so it shows if the upgrade runs it again."""
     steps = {"install": Step(group="web", do=(Run(old + "\necho x >> installs"),), sync=False)}
     migrate = Step(group="web", do=(Run(script),), after=("install",), sync=False)
-    nodes = {"a": Node(groups=("web",))}
-    start, stack = Stack("shop", steps, nodes), Stack("shop", steps | {"migrate": migrate}, nodes)
+    fleet = {"a": Node(groups=("web",))}, {"web": Group(settle=0)}
+    start, stack = Stack("shop", steps, *fleet), Stack("shop", steps | {"migrate": migrate}, *fleet)
     return await replay_real(stack, start=start, handlers={}, **options)  # which saves starting agents
 
 
