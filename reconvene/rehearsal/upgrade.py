@@ -10,6 +10,8 @@ from reconvene.domain.errors import InputError, unknown
 from reconvene.domain.spec import Reboot, Stack
 from reconvene.projections.state import State
 from reconvene.reconciler.agent.context import Handler
+from reconvene.reconciler.commands.apply import apply
+from reconvene.reconciler.ledger import supposing
 from reconvene.replay.properties import Expected
 from reconvene.replay.upgrades import Handlers
 from reconvene.replay.view import check_service
@@ -50,8 +52,11 @@ class Upgrade(NamedTuple):
             raise InputError(
                 "a stack with `reboot` cannot be replayed for real: it would end the replay itself"
             )
-        for stack in self.stacks:
-            check_local(State(), stack, allow_host=self.allow_host)
+        state = State()
+        if self.start:
+            check_local(state, self.start, allow_host=self.allow_host)
+            state = supposing(state, apply(state, self.start))
+        check_local(state, self.stack, allow_host=self.allow_host)
         if self.fail is not None and self.fail not in self.stack.steps:
             raise unknown("step", self.fail, self.stack.steps)
         for name in Expected(self.min_up).min_up:
@@ -65,7 +70,7 @@ class Upgrade(NamedTuple):
 
     def command(self, number: int) -> str:
         """What repeats one cut."""
-        if self.handlers is not None:
+        if self.handlers is not None or not all(stack.origin for stack in self.stacks):
             return f"replay_real(..., cuts=1, seed={number})"
         return f"reconvene replay {shlex.join(self._flags())} --cuts 1 --seed {number}"
 

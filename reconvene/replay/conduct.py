@@ -82,6 +82,12 @@ class Conduct:
                 box.disk.write(_spoiled(issued.stack, issued.step), "", sync=True)
         return self._acts[issued.attempt]
 
+    def act_of(self, box: Box, issued: e.AttemptIssued, is_it: Callable[[Job], bool]) -> Act:
+        """What one of the attempt's actions does."""
+        act = self.act(box, issued)
+        is_spared = act.spared and not any(map(is_it, self._actions(issued)[act.spared :]))
+        return replace(act, code=0) if is_spared else act
+
     def lingers(self, issued: e.AttemptIssued) -> bool:
         return self._acts.get(issued.attempt, Act()).seconds > 1
 
@@ -106,7 +112,8 @@ class Conduct:
         if index is None:
             return Act(code=int(self.is_spoiled(box, *self._past.key(issued)[:2])))
         self.watch.starting(box, issued, index, script)
-        return self.act(box, issued)
+        act = self.act(box, issued)
+        return replace(act, code=0) if index < act.spared else act
 
     def script_ends(self, box: Box, script: Script, code: int) -> None:
         issued, index = self._origin(script)
@@ -117,7 +124,8 @@ class Conduct:
         for issued in reversed(self._given.get(box.name, ())):
             if file in self._actions(issued):
                 for index in self._begin(box, issued, lambda action: action == file):
-                    self._ended(box, issued, index, code := self.act(box, issued).code, sync)
+                    code = self.act_of(box, issued, lambda action: action == file).code
+                    self._ended(box, issued, index, code, sync)
                     if code:
                         raise ActionError(f"{file.path} cannot be written")
                 return
@@ -127,7 +135,11 @@ class Conduct:
         if issued is None:
             return True
         is_judged = issued.attempt in self._acts or self._past.is_open(issued.attempt)
-        if issued.attempt in self.crashed or (is_judged and self.act(box, issued).code):
+
+        def is_it(action: Job) -> bool:
+            return isinstance(action, Service) and action.name == service.name
+
+        if issued.attempt in self.crashed or (is_judged and self.act_of(box, issued, is_it).code):
             return False
         for group, settings in self._past.revisions[issued.stack].groups.items():
             if (
@@ -165,16 +177,17 @@ class Conduct:
         if not isinstance(call, Invocation) or not (issued := self._past.issued.get(call.attempt)):
             return {}
         process.check()
-        indexes = self._begin(
-            box, issued, lambda action: isinstance(action, Call) and action.arguments == call.arguments
-        )
-        act = self.act(box, issued)
+
+        def is_it(action: Job) -> bool:
+            return isinstance(action, Call) and action.arguments == call.arguments
+
+        indexes, act = self._begin(box, issued, is_it), self.act_of(box, issued, is_it)
         await anyio.sleep(act.seconds)
         outputs: Mapping[str, Any] | None = act.outputs
         if handler and not act.code:
             outputs = await self.calls.make(handler, call, process)
             given = as_outputs(outputs) if isinstance(outputs, Mapping) else {}
-            self._acts[issued.attempt] = replace(act, outputs=act.outputs | given)
+            self._acts[issued.attempt] = replace(self._acts[issued.attempt], outputs=act.outputs | given)
         for index in indexes if process.alive else ():
             self._ended(box, issued, index, act.code)
         process.point("in the middle of a handler")

@@ -5,6 +5,7 @@ from functools import partial
 
 from reconvene.domain import events as e
 from reconvene.domain.errors import Error, InputError, RejectedError, StoreError
+from reconvene.domain.spec import WaitForSignal
 from reconvene.domain.views import FINAL
 from reconvene.domain.wire import sealing_key
 from reconvene.domain.work import Signal
@@ -76,7 +77,9 @@ class Operator:
     def signal_for(self, issued: e.AttemptIssued) -> Signal:
         """A signal with the outputs that the attempt is to have."""
         rig = self._rig
-        act = rig.conduct.act(rig.boxes[issued.node], issued)
+        act = rig.conduct.act_of(
+            rig.boxes[issued.node], issued, lambda action: isinstance(action, WaitForSignal)
+        )
         return Signal(rig.sources.new_id(), issued.attempt, bool(act.code), act.outputs)
 
     def attend(self) -> bool:

@@ -33,7 +33,11 @@ class Expected(Struct, frozen=True):
                 )
         for name, check in (("always", self.always), ("then", self.then)):
             if check is not None and (not callable(check) or inspect.iscoroutinefunction(check)):
-                raise InputError(f"`{name}` must be a plain function of the world, and not an async one")
+                raise _not_plain(name)
+
+
+def _not_plain(role: str) -> InputError:
+    return InputError(f"`{role}` must be a plain function of the world, and not an async one")
 
 
 class Breach(Struct, frozen=True):
@@ -116,7 +120,10 @@ class Watcher:
             return
         name = getattr(check, "__name__", "<lambda>").replace("<lambda>", f"`{role}`")
         try:
-            if check(self._world) is False:
+            if inspect.iscoroutine(answer := check(self._world)):
+                answer.close()
+                raise _not_plain(role)
+            if answer is False:
                 self._break(f"{name} returned False")
         except InputError as error:
             self.mistake = error

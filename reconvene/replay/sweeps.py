@@ -11,7 +11,7 @@ from reconvene.replay.cuts import TIMINGS, Cut, Point, Switch, cuts_at, sample
 from reconvene.replay.report import InvariantError, Progress, ReplayReport, Trial, Violation, tally
 from reconvene.replay.scenario import Simulation
 from reconvene.replay.trials import Story, judge
-from reconvene.replay.upgrades import Options, Start, Upgrade
+from reconvene.replay.upgrades import Options, Start, Upgrade, unconverged
 
 Case = tuple[Cut | None, int]
 """A cut, and the seed that makes it the first."""
@@ -41,9 +41,9 @@ class _Telling:
         states = sim.settle()
         if self._upgrade and cut is None:
             self._upgrade.check_uncut(sim)
+        if not self._ends:
+            self.unconverged = unconverged(sim, states)
         for name, state in states.items():
-            if name not in self._ends and state not in ("converged", "deleted"):
-                self.unconverged[name] = ": ".join(filter(None, (state, sim.status(name).reason)))
             if (end := self._ends.setdefault(name, state)) != state:
                 why = sim.status(name).reason
                 raise InvariantError(10, f"stack {name} ended {state} ({why}), but uncut it ends {end}")

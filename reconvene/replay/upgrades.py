@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 from reconvene.adapters.stackfile import read_stack
 from reconvene.domain import events as e
 from reconvene.domain.errors import InputError, RejectedError, unknown
-from reconvene.domain.spec import Stack
+from reconvene.domain.spec import Reboot, Service, Stack
 from reconvene.domain.work import Work
 from reconvene.projections.fold import fold_all
 from reconvene.reconciler.agent.context import Handler
@@ -61,6 +61,7 @@ class Upgrade:
             )
         if self.fail is not None and self.fail not in stack.steps:
             raise unknown("step", self.fail, stack.steps)
+        self._failure = None if self.fail is None else Act(code=1, spared=_fails_at(stack, self.fail))
 
     def prepare(self, seed: int) -> Simulation:
         """The fleet just before the apply."""
@@ -93,7 +94,7 @@ class Upgrade:
             is_new = (
                 issued.revision >= first and rig.past.applied[issued.stack, issued.revision].restores is None
             )
-            return Act(code=1) if named and is_new else None
+            return self._failure if named and is_new else None
 
         rig.conduct.lasting_rules.append(fails)
         sim.apply(self.stack, prune=self.prune, allow_outage=self.allow_outage)
@@ -115,7 +116,8 @@ class Upgrade:
 
     def command(self, *flags: str) -> str:
         """What repeats one run. `{seed}` stands for its seed."""
-        if self.is_python:
+        has_files = all(each.origin for each in (self.stack, self._old) if each)
+        if self.is_python or (self.is_strict and not has_files):
             return f"{'chaos(..., runs' if flags else 'replay_stack(..., cuts'}=1, seed={{seed}})"
         return f"reconvene replay {shlex.join([*self._flags(), *flags])} --cuts 1 --seed {{seed}}"
 
@@ -128,8 +130,25 @@ class Upgrade:
         yield from ("--prune",) * self.prune + ("--allow-outage",) * self.allow_outage
 
 
+def _fails_at(stack: Stack, step: str) -> int:
+    """The action at which a failure does most harm: the step's last service, or else its last action."""
+    actions = [(at, each) for at, each in enumerate(stack.steps[step].do) if not isinstance(each, Reboot)]
+    if not actions:
+        raise InputError(f"step {step} cannot fail, since it only reboots")
+    return max((isinstance(each, Service), at) for at, each in actions)[1]
+
+
 def _file(stack: Stack) -> str:
     return stack.origin.file if stack.origin else "FILE"
+
+
+def unconverged(sim: Simulation, states: Mapping[str, str]) -> dict[str, str]:
+    """The state and the reason of each stack that has come to rest without converging."""
+    return {
+        name: ": ".join(filter(None, (state, sim.status(name).reason)))
+        for name, state in states.items()
+        if state not in ("converged", "deleted")
+    }
 
 
 def shortfall(sim: Simulation, stack: str) -> str:
@@ -138,11 +157,7 @@ def shortfall(sim: Simulation, stack: str) -> str:
     if status.restores is not None:
         errors = (each.result.error for each in sim.events if isinstance(each, e.AttemptClosed))
         return ": ".join(["rolled back", *list(filter(None, errors))[-1:]])
-    return (
-        ""
-        if status.state in ("converged", "deleted")
-        else ": ".join(filter(None, (status.state, status.reason)))
-    )
+    return unconverged(sim, {stack: status.state}).get(stack, "")
 
 
 def _installed(old: Stack, handlers: Mapping[str, Handler] | None) -> list[e.Event]:

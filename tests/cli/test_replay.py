@@ -113,9 +113,21 @@ def test_an_upgrade_is_replayed_from_a_file_and_from_the_fleet(cli, write):
     assert not Path(".reconvene").exists()
     cli("init")
     cli("apply s.yaml --var v=1")
-    events = cli("events --json").out
+    before = stamps(Path(".reconvene"))
     assert cli("replay --stack s.yaml --var v=2 --from-fleet --cuts 2 --json").json["resumed"] == 2
-    assert cli("events --json").out == events
+    assert stamps(Path(".reconvene")) == before
+
+
+def stamps(home):
+    return {path: path.stat().st_mtime_ns for path in (home, *home.rglob("*"))}
+
+
+@pytest.mark.parametrize("mode", ["--cuts 1", "--real --then false --timeout 9m"])
+def test_a_new_version_may_rely_on_the_nodes_of_the_old(cli, write, mode):
+    write("app: {group: web, run: 'true'}", nodes=ONE, file="old.yaml")
+    write("app: {group: web, run: ': new'}", nodes="{}")
+    said = cli(f"replay --stack s.yaml --from old.yaml {mode}", code=int("--real" in mode)).out
+    assert said.rstrip().endswith("--seed 0 --timeout 9m" if "--real" in mode else "no violations")
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,31 @@ def test_a_bad_release_reaches_too_many_nodes(safe):
     assert (report.ok, report.unconverged["s"][:6]) == (safe, "failed"), str(report)
 
 
+@pytest.mark.parametrize(
+    "first", ["file: {path: f, content: x}", "run: x", "call: {handler: h}", "wait: signal"]
+)
+def test_a_failing_step_gets_as_far_as_its_service(first):
+    actions = f"[{{{first}}}, {{service: {{name: app, command: [app]}}}}, {{run: smoke}}]"
+    report = upgrade(f"app: {{group: web, {V}, rollout: {{batch: 2}}, do: {actions}}}", cuts=2, fail="app")
+    assert (report.ok, report.services) == (True, {"app": Served(3, 1)}), str(report)
+
+
+def test_a_step_that_only_reboots_cannot_be_made_to_fail():
+    with pytest.raises(InputError, match="step boot cannot fail, since it only reboots"):
+        upgrade(f"boot: {{group: web, {V}, reboot: true}}", cuts=1, fail="boot")
+
+
+def test_chaos_says_how_a_halted_upgrade_ends():
+    old, new = versions(APP + "}")
+    assert chaos(new, start=old, runs=1, fail="app").unconverged["s"].startswith("failed: app on n")
+
+
+def test_a_stack_with_no_file_is_repeated_from_python():
+    old, new = (replace(each, origin=None) for each in versions(APP + "}"))
+    (found,) = replay_stack(new, start=old, min_up={"app": 3}).violations
+    assert found.command == "replay_stack(..., cuts=1, seed=0)"
+
+
 @pytest.mark.parametrize("safe", [False, True])
 def test_a_service_starts_before_its_new_configuration_is_there(safe):
     def configured(world):
@@ -193,6 +218,7 @@ async def later(world):
         ({"then": lambda world: world.runs("nope")}, "unknown step 'nope'"),
         ({"then": lambda world: world.file("n9", "x")}, "unknown node 'n9'"),
         ({"then": later}, "not an async one"),
+        ({"then": lambda world: later(world)}, "not an async one"),
         ({"handlers": lambda: 7}, "must be a mapping"),
     ],
 )

@@ -124,7 +124,7 @@ async def replay(
                     **common,
                 )
             elif new:
-                if not from_fleet:
+                if not (start or from_fleet):
                     reconvene.validate(new)
                 upgrade |= {"start": await _history(place) if from_fleet else start, "jobs": jobs}
                 report = await (
@@ -136,8 +136,10 @@ async def replay(
                 events = await (simulated.read_log(log) if log else _history(place))
                 file = str(log) if log else None if place.store else str(place.home / "log.db")
                 report = await simulated.replay_log(events, cuts=cuts, jobs=jobs, file=file, **common)
-    home = [str(place.home)] * from_fleet
-    report = _with_flags(report, {"--var": var or [], "--from-var": from_var or [], "--home": home})
+    home, limits = [str(place.home)] * from_fleet, [timeout] if timeout else []
+    report = _with_flags(
+        report, {"--var": var or [], "--from-var": from_var or [], "--home": home, "--timeout": limits}
+    )
     say_either(report, report_lines(report), json=json)
     if report.violations:
         raise Error(f"the replay found {counted(len(report.violations), 'violation')}")
@@ -166,6 +168,9 @@ def _counts(given: list[str] | None) -> dict[str, int]:
 
 
 async def _history(place: Place) -> "list[reconvene.Event]":
+    """A file is read without opening the fleet, which would touch the home."""
+    if place.store is None and place.exists() and (events := await reconvene.read_log(place.home)):
+        return events
     async with place.open() as fleet:
         return [event async for event in fleet.events()]
 

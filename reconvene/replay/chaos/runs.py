@@ -16,7 +16,7 @@ from reconvene.replay.chaos.moves import Moves, fewest
 from reconvene.replay.report import InvariantError, Progress, ReplayReport, Trial, Violation, tally
 from reconvene.replay.scenario import Simulation
 from reconvene.replay.trials import judge
-from reconvene.replay.upgrades import Options, Start, Upgrade
+from reconvene.replay.upgrades import Options, Start, Upgrade, unconverged
 
 RUNS = 200
 MOVES = (5, 30)
@@ -44,7 +44,7 @@ def replay_chaos(
 
     def calmly(sim: Simulation) -> None:
         upgrade.apply(sim)
-        ends.update(sim.settle())
+        ends.update(unconverged(sim, sim.settle()))
         upgrade.check_uncut(sim)
 
     command = upgrade.command("--chaos").replace("{seed}", str(seed))
@@ -54,7 +54,7 @@ def replay_chaos(
         return ReplayReport(
             "chaos", seed, 1, 0, {}, covered, False, (calm.violation,), services=calm.services
         )
-    trials = _Trials(upgrade, gentle, all(state in ("converged", "deleted") for state in ends.values()))
+    trials = _Trials(upgrade, gentle, converges=not ends)
     scope = (
         f"chaos runs, from seed {seed}, with power cuts, partitions, unreliable messages, failing writes, "
         + (
@@ -64,7 +64,7 @@ def replay_chaos(
         )
     )
     seeds, jobs = range(seed, seed + runs), 1 if upgrade.is_python else jobs
-    return tally(
+    report = tally(
         "chaos",
         seed,
         trials,
@@ -75,6 +75,7 @@ def replay_chaos(
         progress=progress,
         shrink=trials.shrink,
     )
+    return replace(report, unconverged=ends)
 
 
 class _Trials:

@@ -21,6 +21,8 @@ class Act(Value, frozen=True):
     code: int = 0
     seconds: float = 0.05
     outputs: dict[str, str] = {}
+    spared: int = 0
+    """So many of the attempt's first actions succeed, whatever `code` is."""
 
 
 class Stage(Protocol):
