@@ -1,15 +1,16 @@
 """Benchmarks of one process: the agent's memory, and the speed of the simulator."""
 
-import time
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
 
 import anyio
 
-import reconvene
 from bench.results import Figure, expect
 from bench.rig import ROOT, memory_mib, rig
 from bench.rows.shell import our_rate
-from reconvene.adapters.workers import cores
-from reconvene.replay import replay_stack
+from tests.support.released import Release
 
 
 async def agent(nodes=3):
@@ -21,15 +22,20 @@ async def agent(nodes=3):
         yield Figure("agent", [memory_mib(each, "VmRSS") for each in agents], "MiB", at_most=40)
 
 
-async def replay(cuts=None, repeats=3):
-    """Every simulated power cut of examples/web, on all cores as the command does, and on one."""
-
-    def rate(seed, jobs):
-        began, stack = time.monotonic(), reconvene.load(ROOT / "examples" / "web" / "stack.yaml")
-        report = replay_stack(stack, cuts=cuts, seed=seed, jobs=jobs)
-        expect(report.ok and report.cuts, str(report))
-        return report.cuts / (time.monotonic() - began)
-
-    for name, jobs, target in (("all cores", cores(), 100), ("one core", 1, None)):
-        rates = [await anyio.to_thread.run_sync(rate, seed, jobs) for seed in range(repeats)]
-        yield Figure(f"replay, {name}", rates, "cuts/s", at_least=target)
+async def replay(cuts=400, repeats=3):
+    """Simulated power cuts of examples/web on one core, in turn with the first release."""
+    program = f"""
+import time, reconvene, reconvene.testing
+stack, began = reconvene.load({str(ROOT / "examples" / "web" / "stack.yaml")!r}), time.monotonic()
+report = reconvene.testing.replay_stack(stack, cuts={cuts})
+print(report.ok * report.cuts / (time.monotonic() - began))
+"""
+    ours, theirs = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        release = Release(Path(folder))
+        for _ in range(repeats):
+            ours.append(float((await anyio.run_process([sys.executable, "-c", program], cwd=ROOT)).stdout))
+            theirs.append(float(release.python("-c", program)))
+    expect(all(ours) and all(theirs), "a cut broke an invariant")
+    yield Figure("replay, first release", theirs, "cuts/s")
+    yield Figure("replay", ours, "cuts/s", at_least=2 * median(theirs))

@@ -80,7 +80,7 @@ def test_the_upgrade_example_passes_and_fails_without_its_check():
     assert len(program.splitlines()) < 30
     exec(program, names := {})
     names["test_the_upgrade_survives_every_cut"]()
-    exec(program.replace('db["schema"] < to', "to > 1"), names := {})
+    exec(program.replace('db["schema"] < to', "to > 1").replace("always=", "cuts=60, always="), names := {})
     with pytest.raises(AssertionError, match=r"(?s)returned False.*does action 1 a second time"):
         names["test_the_upgrade_survives_every_cut"]()
 
