@@ -12,6 +12,8 @@ NODES = 100_000
 """Nodes in one stack, host ranges included."""
 STEPS = 1_000
 NAME_BYTES = 200
+SELECTOR_CHARS = 64 * KIB
+SELECTOR_TERMS = 1_000
 
 # Rendering
 RENDERED_BYTES = 16 * MIB

@@ -10,6 +10,10 @@ _NODE = re.compile(r"[\w:][\w.@:-]*")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
+def is_node_name(name: str) -> bool:
+    return bool(_NODE.fullmatch(name))
+
+
 def check_name(what: str, name: str, where: Where = ()) -> None:
     pattern, marks = (_NODE, "_ . @ : -") if what == "node" else (_NAME, "_ . @ -")
     if not pattern.fullmatch(name):
