@@ -33,6 +33,7 @@ from reconvene.domain.quorum import Cluster as Cluster
 from reconvene.domain.quorum import Endpoint as Endpoint
 from reconvene.domain.quorum import Member as Member
 from reconvene.domain.quorum import Observation as Observation
+from reconvene.domain.spec import Around as Around
 from reconvene.domain.spec import Call as Call
 from reconvene.domain.spec import File as File
 from reconvene.domain.spec import Group as Group

@@ -208,6 +208,23 @@ class DriftDetected(TaskEvent, kw_only=True, frozen=True):
     recurring: bool = False
 
 
+class AroundResolved(TaskEvent, frozen=True):
+    """The operator's word on a failed `enter` or `leave`: it has been done by hand, or is to be run again."""
+
+    done: bool = False
+
+
+class Bracketing(Value, frozen=True):
+    """What an `enter` or a `leave` is about: the task of `step` on the node `subject`."""
+
+    step: str
+    subject: str
+    once: bool
+    leave: str
+    """A reference to the `Work` of the `leave`."""
+    services: tuple[str, ...] = ()
+
+
 class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     """All that is fixed about an attempt. The state keeps this event as its record of it."""
 
@@ -240,6 +257,7 @@ class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     """For a run that starts services: what it tries. An exit counts against that until the rollout ends."""
     defined_as: str = ""
     """The step's name in `revision`, if that differs."""
+    around: Bracketing | None = None
 
     @property
     def step_in_revision(self) -> str:

@@ -14,7 +14,8 @@ FIRST_FEATURES = ("run", "file", "service", "wait", "reboot", "call", "release",
 HEALTH = "service.health"
 OUTPUT = "service.output"
 STOPS = "order.stops"
-FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", HEALTH, OUTPUT, STOPS)
+AROUND = "around"
+FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", AROUND, HEALTH, OUTPUT, STOPS)
 """Those of this release's agent."""
 
 

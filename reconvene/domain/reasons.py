@@ -114,6 +114,16 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
         f"{_APPLY}, or: {_RESOLVE}",
     ),
     "down": ("excused", "service {name} is down: {why}", "reconvene logs {stack} {step} {node} --service"),
+    # Around an attempt
+    "entering": ("behind", "waits for `enter` on {who}", ""),
+    "leave_owed": ("behind", "waits for the `leave` of step {other} on {who}", ""),
+    "executor": (
+        "outside",
+        "`around` runs on {who}, but {why}",
+        "start its agent, or: reconvene node lock {who}",
+    ),
+    "settling": ("passing", "waits to hear whether the services of {who} are up", ""),
+    "around_failed": ("failed", "{error}", f"{_RETRY}, or: {_RESOLVE.removesuffix('|--again')}"),
     # Ownership
     "contested": ("outside", "{resource} is also owned by {other}", _APPLY),
     "in_use": ("behind", "{resource} is in use by {other}", ""),

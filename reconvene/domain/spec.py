@@ -102,6 +102,15 @@ class Rollout(Value, kw_only=True, frozen=True):
     by: str | None = None
 
 
+class Around(Value, kw_only=True, frozen=True):
+    """Scripts to run before and after each attempt of a step: on every node of `group`, or on the node itself."""
+
+    enter: str | None = None
+    leave: str | None = None
+    group: str | None = None
+    env: dict[str, str] = {}
+
+
 class Step(Value, kw_only=True, frozen=True):
     """Actions to run, in order, on each node of some groups."""
 
@@ -127,6 +136,7 @@ class Step(Value, kw_only=True, frozen=True):
     approve: Literal["before", "after_canary"] | None = None
     rollout: Rollout = Rollout()
     was: tuple[str, ...] = ()
+    around: Around | None = None
 
     @property
     def groups(self) -> tuple[str, ...]:

@@ -179,6 +179,8 @@ class PlannedTasks(Struct, frozen=True):
     canary: int = 0
     approve: str | None = None
     diffs: tuple[FileDiff, ...] = ()
+    around: str | None = None
+    """Who runs the step's `enter` and `leave`, in words."""
 
 
 class Outage(Struct, frozen=True):

@@ -28,10 +28,11 @@ from reconvene.domain.spec import Action, Reboot, Service, Value
 
 Outcome = Literal["withdrawn", "succeeded", "failed", "stopped", "interrupted"]
 Halt = Literal["go", "hold", "stop"]
-Purpose = Literal["run", "undo", "release", "retake", "stop", "watch", "probe", "change"]
+Purpose = Literal["run", "undo", "release", "retake", "stop", "watch", "enter", "leave", "probe", "change"]
 """`release` and `retake` are an owner's undo and run around a step that touches what it owns.
 `stop` ends services that a task has kept running for another, and `watch` has another node take over a `once`
 task's `check`; neither changes the task's result.
+`enter` and `leave` are the two scripts of a step's `around`.
 `probe` and `change` look at a quorum group and alter its membership."""
 
 TRUNCATED = "[output truncated: only its end is kept]\n"
@@ -41,6 +42,19 @@ WAITING_FOR_SIGNAL = "waiting for a signal"
 
 SECRET_MARK = "\0"
 """Stands on both sides of a secret's name in rendered text. No other rendered text may contain it."""
+
+
+_AROUND = ":around:"
+
+
+def bracket_name(step: str, node: str) -> str:
+    """The step name of the attempts that enter and leave for this task."""
+    return f"{step}{_AROUND}{node}"
+
+
+def written_name(step: str) -> str:
+    """The step that an attempt under this name is for."""
+    return step.partition(_AROUND)[0]
 
 
 def tighter(one: Halt, other: Halt) -> Halt:

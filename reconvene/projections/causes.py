@@ -8,6 +8,8 @@ from reconvene.projections.state import Task
 def because(task: Task, want: Want, purpose: Purpose = "run", borrower: str = "") -> tuple[str, ...]:
     if isinstance(action := want.work.actions[0], Steer):
         return (f"{action.change.operation} {action.change.node}",) if action.change else ()
+    if purpose in ("enter", "leave"):
+        return (f"it is the step's `{purpose}`",)
     if purpose == "undo":
         return ("it is no longer wanted",)
     if purpose == "stop":

@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from reconvene.domain.events import ONCE, AttemptIssued, NodeAhead, RevisionApplied
+from reconvene.domain.events import ONCE, AttemptIssued, Bracketing, NodeAhead, RevisionApplied
 from reconvene.domain.features import FIRST_FEATURES
 from reconvene.domain.quorum import Admission, Observation
+from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.spec import Group, Value
 from reconvene.domain.work import Halt, Purpose, Result, Signal
 
@@ -150,6 +151,42 @@ class ServiceRecord(Value, frozen=True):
         return not (self.up or self.stopped or self.why or self.exits)
 
 
+class Turn(Value, frozen=True):
+    """One node's part in a bracket, from its `enter` until its `leave` has succeeded."""
+
+    enter: AttemptIssued
+    about: Bracketing
+    session: str
+    """Of its agent, when the `enter` was issued."""
+    phase: Literal["entering", "entered", "over", "failed"] = "entering"
+    outcome: str = ""
+    again: bool = False
+    """An earlier `enter` has had no `leave` either."""
+    tried: bool = False
+    """A `leave` has failed."""
+
+    @property
+    def is_in(self) -> bool:
+        return self.phase in ("entering", "entered")
+
+
+class Bracket(Value, frozen=True):
+    """The `around` of one task on its `subject`. `name` is the step name of the attempts that enter and leave."""
+
+    task: TaskKey
+    subject: str
+    name: str
+    turns: dict[str, Turn] = {}
+    since: int = 0
+    """When it began to enter, or 0 once it is over."""
+    failure: Result | None = None
+    waived: bool = False
+    """The operator has entered by hand, so the next attempt goes without."""
+
+    def failed(self, failure: Result) -> Reason:
+        return reason("around_failed", error=failure.error, step=self.task.step, node=self.subject)
+
+
 class StackRecord(Struct):
     current: RevisionApplied
     revisions: dict[int, RevisionApplied] = {}
@@ -237,6 +274,8 @@ class State(Struct):
     """Open attempts, by node and id."""
     services: dict[str, dict[str, ServiceRecord]] = {}
     """By node and name. The inner dicts are replaced, never changed."""
+    brackets: dict[str, dict[str, Bracket]] = {}
+    """By subject, and by stack and name. The inner dicts are replaced, never changed."""
     ordered_at: dict[str, int] = {}
     """When each node last had news, in order of position."""
     changed_at: dict[str, tuple[int, int]] = {}
@@ -253,6 +292,22 @@ class State(Struct):
         if node in self.nodes:
             _, own = self.changed_at.pop(node, (0, 0))
             self.changed_at[node] = (self.position, self.position if itself else own)
+
+    def all_brackets(self) -> Iterator[Bracket]:
+        return (bracket for each in self.brackets.values() for bracket in each.values())
+
+    def bracket(self, key: TaskKey, subject: str = "") -> Bracket | None:
+        """The task's, on this node; or without one, on any."""
+        node = subject or key.slot
+        among = self.brackets.get(node, {}).values() if node else self.all_brackets()
+        return min((each for each in among if each.task == key), key=lambda each: each.name, default=None)
+
+    def awaited(self, bracket: Bracket) -> str:
+        """A node whose `leave` for the bracket is yet to come, and is waited for."""
+        turns = bracket.turns.items()
+        return min(
+            (n for n, turn in turns if turn.phase != "failed" and self.nodes[n].state == "active"), default=""
+        )
 
     def open_on(self, node: str) -> Iterator[Open]:
         for key in self.attempts.get(node, {}).values():

@@ -147,6 +147,12 @@ def _check_step(name: str, step: Step, defaults: Rollout, where: Where) -> None:
         check_name("step's output", output, (*where, "outputs", index))
     for key, script in (("check", step.check), ("undo", step.undo)):
         _check_script(script, (*where, key))
+    if around := step.around:
+        _require(around.enter or around.leave, "needs `enter` or `leave`", (*where, "around"))
+        _check_script(around.enter, (*where, "around", "enter"))
+        _check_script(around.leave, (*where, "around", "leave"))
+        for variable in around.env:
+            check_variable(variable, (*where, "around", "env", variable))
     _check_seconds(step.timeout, (*where, "timeout"))
     _check_seconds(step.check_every, (*where, "check_every"))
     _check_amount(step.retries, 0, (*where, "retries"))

@@ -1,6 +1,6 @@
 """What the survey can say of a task. Status prints these and the planner acts on them."""
 
-from reconvene.domain.events import Event
+from reconvene.domain.events import Bracketing, Event
 from reconvene.domain.quorum import Admission
 from reconvene.domain.reasons import Reason
 from reconvene.domain.spec import Value
@@ -36,6 +36,7 @@ class Start(Value, frozen=True):
     for_good: tuple[str, ...] = ()
     lineage: str = ""
     defined_as: str = ""
+    around: Bracketing | None = None
 
 
 class Stop(Value, frozen=True):

@@ -45,6 +45,8 @@ def plan(
             case Forget():
                 events.append(e.TaskForgotten(key.stack, key.step, verdict.node, key.slot == e.ONCE))
     busy = {event.node for event in events if isinstance(event, e.AttemptIssued)}
+    busy.update(node for bracket in state.all_brackets() for node in bracket.turns)
+    busy.update(bracket.subject for bracket in state.all_brackets() if state.awaited(bracket))
     for node in surveyed.roster.leaving:
         if not (
             node in state.attempts or node in busy or any(state.slots_of(node)) or any(state.hosted_by(node))
@@ -137,4 +139,5 @@ def _issue(
         for_good=start.for_good,
         lineage=start.lineage,
         defined_as=start.defined_as,
+        around=start.around,
     )

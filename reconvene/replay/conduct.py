@@ -112,12 +112,14 @@ class Conduct:
         if index is None:
             return Act(code=int(self.is_spoiled(box, *self._past.key(issued)[:2])))
         self.watch.starting(box, issued, index, script)
+        self._judge.brackets.started(issued, script)
         act = self.act(box, issued)
         return replace(act, code=0) if index < act.spared else act
 
     def script_ends(self, box: Box, script: Script, code: int) -> None:
         issued, index = self._origin(script)
         if issued is not None and index is not None:
+            self._judge.brackets.ended(issued, code)
             self._ended(box, issued, index, code)
 
     def file_is_written(self, box: Box, file: File, sync: bool) -> None:

@@ -164,7 +164,8 @@ class _Journal:
             self._rig.conduct.watch.inherit(order.attempt)
         else:
             self._rig.conduct.watch.starting(self._box, issued, 0)
-        self._install(issued, result or Result("interrupted"), running=finished)
+        if not issued.around:
+            self._install(issued, result or Result("interrupted"), running=finished)
         if finished and issued.purpose in ("undo", "release"):
             for name in issued.holds:
                 self.records.pop(f"service/{name.removeprefix('service:')}", None)

@@ -119,9 +119,13 @@ class Operator:
         elif why and why.kind == "approval" and self.approves:
             yield key[:2], partial(steer.approve, stack=key.stack, step=key.step)
         elif why and why.kind == "secret":
-            for path in self._rig.survey.stacks[key.stack].steps[key.step].compiled.paths:
-                if path[0] == "secrets" and path[1] not in state.secrets:
-                    yield path, partial(_set_secret, path[1], f"the secret {path[1]}")
+            for step in self._rig.survey.stacks[key.stack].steps.values():
+                read = [
+                    path[1] for path in step.compiled.paths if path[0] == "secrets" and step.name == key.step
+                ]
+                for name in (*read, *step.compiled.around_secrets):
+                    if name not in state.secrets:
+                        yield name, partial(_set_secret, name, f"the secret {name}")
 
     def work_until(self, done: Callable[[], object]) -> bool:
         """Attend to the fleet until `done()` holds at a lull. False if the fleet comes to rest without that."""
@@ -165,6 +169,7 @@ class Operator:
         rig.check_live_state()
         if not rig.kept_off & {CONTROLLER, BROKER}:
             self._check_reasons()
+            rig.judge.brackets.at_rest()
         ended = [name for name, stack in rig.survey.stacks.items() if stack.state in ("converged", "deleted")]
         for name in ended:
             rig.judge.outcome.judge(name, alone=len(ended) == len(rig.survey.stacks))

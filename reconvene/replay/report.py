@@ -32,6 +32,7 @@ INVARIANTS = {
     11: "no service is taken down on more nodes than its rollout allows, unless that was allowed",
     12: "a version that fails gets no further than its canaries, batch and tolerance allow",
     13: "when a stack has converged, just its services run, and its files match it",
+    14: "every `enter` is followed by its `leave`, and an attempt lies between them",
 }
 
 

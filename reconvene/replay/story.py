@@ -57,11 +57,17 @@ def _in_words(event: str | e.Event, past: Chronicle) -> str:
             return f"stack {event.stack} has converged"
         case e.StackPaused() | e.StackResumed() | e.StackCancelled() | e.StackRetried():
             return f"stack {event.stack} is {_STEERS[type(event)]}"
+        case e.AttemptIssued(around=e.Bracketing() as about):
+            return (
+                f"{event.node} runs `{event.purpose}` of {step(event.stack, about.step)} for {about.subject}"
+            )
         case e.AttemptIssued() if event.purpose not in LOOKING:
             return f"{step(event.stack, event.step)} {_BEGINS.get(event.purpose, 'starts')} on {event.node}"
         case e.AttemptClosed() if (
-            issued := past.issued.get(event.attempt)
-        ) and issued.purpose not in LOOKING:
+            (issued := past.issued.get(event.attempt))
+            and issued.purpose not in LOOKING
+            and not (issued.around and event.result.outcome == "succeeded")
+        ):
             ending = "is done" if event.result.outcome == "succeeded" else f"ends as {event.result.outcome}"
             return f"{step(event.stack, event.step)} {ending} on {event.node}: {event.result.error}".removesuffix(
                 ": "

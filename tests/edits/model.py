@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconvene.domain.spec import File, Group, Node, Ready, Reboot, Rollout, Run, Service, Stack, Step
+from reconvene.domain.spec import Around, File, Group, Node, Ready, Reboot, Rollout, Run, Service, Stack, Step
 
 MAIN, SIDE = "shop", "side"
 FAILS, CRASHES = "-fails", "-crashes"
@@ -326,7 +326,7 @@ class Files:
 
     def move_node(self):
         nodes = self.stacks[MAIN].nodes
-        name = self.pick([*nodes][1:])
+        name = self.pick(each for each in [*nodes][1:] if "lb" not in nodes[each].groups)
         to = "spare" if self.group in nodes[name].groups else self.group
         self._set(MAIN, nodes={**nodes, name: replace(nodes[name], groups=(to,))})
         return f"move {name} to group {to}"
@@ -393,6 +393,32 @@ class Files:
             )
         return f"set {keys}"
 
+    # Who, and when
+
+    def add_balancers(self):
+        main = self.stacks[MAIN]
+        nodes = {name: Node(groups=("lb",), vars={"zone": "a"}) for name in self.pick([["x"], ["x", "y"]])}
+        self._set(MAIN, nodes=main.nodes | nodes, groups=main.groups | {"lb": Group(settle=0.1)})
+        return f"have the balancers {[*nodes]}"
+
+    def set_around(self):
+        stack, name, _ = self._step(self.pick([services, services, lambda step: True]))
+        group = self.pick(["lb", "lb", None])
+        env = {"SERVER": "${{ node.name }}"}
+        self._change(stack, name, around=Around(enter="drain", leave="restore", group=group, env=env))
+        return f"have {group or 'each node'} enter and leave around {stack}/{name}"
+
+    def spoil_around(self):
+        stack, name, step = self._step(lambda step: step.around)
+        script = self.pick(["enter", "leave"])
+        self._change(stack, name, around=replace(step.around, **{script: FAILS}))
+        return f"have the {script} of {stack}/{name} fail"
+
+    def drop_around(self):
+        stack, name, _ = self._step(lambda step: step.around)
+        self._change(stack, name, around=None)
+        return f"take around from {stack}/{name}"
+
     def mend(self):
         """Make every version sound, and ask for no more serving nodes than a restart can leave."""
         members = sum(self.group in node.groups for node in self.stacks[MAIN].nodes.values())
@@ -402,6 +428,8 @@ class Files:
             for name, step in self._steps(stack).items():
                 if step.env.get("VERSION", "").endswith((FAILS, CRASHES)):
                     self._change(stack, name, env={**step.env, "VERSION": str(next(self._numbers))})
+                if step.around:
+                    self._change(stack, name, around=replace(step.around, enter="drain", leave="restore"))
                 if isinstance(step.rollout.canary, tuple) and step.group != "all":
                     self._change(stack, name, rollout=replace(step.rollout, canary=1))
 
@@ -463,6 +491,14 @@ THEMES = [
     ),
 ]
 """Some faults take several particular edits, which would seldom meet if each were drawn from them all."""
+
+_TIMING = ["set_around", "set_around", "spoil_around", "drop_around", "add_balancers"]
+
+
+def with_timing(theme):
+    """The theme, with the keys that say who runs what around an attempt, and when."""
+    share = _TIMING * max(1, len(theme.edits) // 16)
+    return Theme([*theme.first, "add_balancers", "set_around"], [*theme.edits, *theme.edits, *share])
 
 
 def describe(stack):

@@ -24,10 +24,13 @@ from tests.edits.model import (
     NotApplicableError,
     describe,
     services,
+    with_timing,
 )
 
 COMMANDS = ["cancel", "roll_back", "roll_back", "pause", "resume", "retry", "lock", "go_offline", "come_back"]
 CUTS = ["cut_power", "cut_power_soon", "kill_service"]
+FIRST_WITH_TIMING = 100_000
+"""From this seed on, sequences use `around` too."""
 LULL_SECONDS = 0.3
 LONGEST_REST_SECONDS = 15.0
 OFFLINE_SECONDS = 9.0
@@ -39,6 +42,8 @@ def stage(sim):
     """Have each version behave as its name says, and each service take a while to be ready."""
 
     def rule(issued, work):
+        if issued.around:
+            return Act(code=1) if work.actions[0].script == FAILS else None
         version = work.env.get("VERSION", "")
         flawed = version.endswith(f"{ONLY_ON}{issued.node}{FAILS}" if ONLY_ON in version else FAILS)
         return Act(code=1) if flawed and issued.purpose in ("run", "retake") else None
@@ -63,6 +68,8 @@ class Sequence:
 
     def __init__(self, choose, seed):
         self._theme = THEMES[seed // 2 % len(THEMES)] if seed % 2 else ANYTHING
+        if seed >= FIRST_WITH_TIMING:
+            self._theme = with_timing(self._theme)
         self.sim, self.files = Simulation(seed), Files(choose, self._theme)
         self.pick = self.files.pick
         self.story, self.outages = [], Counter()
@@ -115,7 +122,9 @@ class Sequence:
 
     def _revert(self, name):
         self.files.stacks[name] = self._applied[name]
-        self.files.group = next(each for each in self.files.stacks[MAIN].groups if each != "spare")
+        self.files.group = next(
+            each for each in self.files.stacks[MAIN].groups if each not in ("spare", "lb")
+        )
         if name == MAIN:
             self.files.stacks[SIDE] = self._applied[SIDE]
 
@@ -248,6 +257,8 @@ class Sequence:
                     with suppress(InputError):
                         sim.resume(name)
             states = sim.settle(0)
+            while self._give_up_on_scripts():
+                states = sim.settle(0)
             for name in [name for name, state in states.items() if state == "blocked" and not refusals]:
                 self._allow_outage(self.files.stacks[name])
                 self._lock_out(self.files.stacks[name])
@@ -259,6 +270,14 @@ class Sequence:
             if not (stuck := "; ".join([*refusals, *unfinished])):
                 return
         raise InvariantError(10, f"the faults have stopped, but {stuck}")
+
+    def _give_up_on_scripts(self):
+        """No edit mends the `enter` or `leave` of a step that is gone from the file, so its failure is resolved."""
+        failed = [each for each in self.sim.rig.state.all_brackets() if each.failure]
+        for each in failed:
+            self._say(f"resolve {each.task}")
+            self.sim.resolve(*each.task[:2], each.subject, done=True)
+        return failed
 
     def _allow_outage(self, stack):
         """A conflict that arose only after the apply blocks its stack until it is allowed."""

@@ -45,6 +45,7 @@ def _planned(tasks: PlannedTasks, stack: str) -> Iterator[Line]:
         "once" if tasks.once else f"{tasks.batch:,} at a time" if tasks.batch < len(tasks.nodes) else "",
         f"{tasks.canary:,} first as canary" if tasks.canary else "",
         f"needs approval {tasks.approve.replace('_', ' ')}" if tasks.approve else "",
+        f"between `enter` and `leave` on {tasks.around}" if tasks.around else "",
         _ACTIONS.get(tasks.action, ""),
     ]
     how = "; ".join(filter(None, pace))

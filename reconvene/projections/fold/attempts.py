@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.work import Halt, Result, tighter
-from reconvene.projections.fold import services
+from reconvene.projections.fold import brackets, services
 from reconvene.projections.fold.records import notify, put_task, remember
 from reconvene.projections.state import NO_TASK, Open, State, Task, TaskKey
 
@@ -65,6 +65,8 @@ def close(state: State, key: TaskKey, result: Result) -> None:
     after = _after(replace(task, open=None), issued, result, state.position)
     services.closed(state, key, issued, result)
     put_task(state, key, after)
+    if state.brackets:
+        brackets.closed(state, key, issued, result)
     if after.closed != issued.attempt:
         remember(state, issued.node, issued.attempt)
     if after.last is not issued:
@@ -108,7 +110,7 @@ def _observe(state: State, issued: e.AttemptIssued, result: Result) -> None:
 
 
 def _after(task: Task, issued: e.AttemptIssued, result: Result, position: int) -> Task:
-    if result.outcome == "withdrawn" or issued.purpose in ("probe", "change"):
+    if result.outcome == "withdrawn" or issued.around or issued.purpose in ("probe", "change"):
         return task
     succeeded = result.outcome == "succeeded"
     if issued.purpose == "watch":

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain.spec import Service
 from reconvene.domain.values import canonical, reference
-from reconvene.domain.work import Kept, Result
-from reconvene.projections.fold import services
+from reconvene.domain.work import Kept, Outcome, Result
+from reconvene.projections.fold import brackets, services
 from reconvene.projections.fold.attempts import close, cut_off
 from reconvene.projections.fold.clusters import outdate, readmit
 from reconvene.projections.fold.records import notify, put_task, remember, unsettle, unsettle_around
@@ -74,6 +74,7 @@ def _membership(state: State, event: e.NodeEvent) -> None:
             )
         case e.NodeRemoved():
             cut_off(state, node)
+            brackets.removed(state, node)
             _lose_services(state, node, f"{node} was removed")
             for key, _ in list(state.slots_of(node)):
                 put_task(state, key, NO_TASK)
@@ -154,8 +155,10 @@ def _accept(state: State, node: str) -> None:
     if ahead.incarnation != state.presence[node].incarnation:
         _reincarnate(state, node, ahead.incarnation, "")
     # The node has seen past this log's end, so what it kept is the whole truth about its attempts.
-    for key in list(state.attempts.get(node, {}).values()):
-        close(state, key, Result("withdrawn"))
+    # It keeps nothing of an `enter`, which may therefore have run.
+    for current in list(state.open_on(node)):
+        outcome: Outcome = "stopped" if current.issued.around else "withdrawn"
+        close(state, state.attempts[node][current.issued.attempt], Result(outcome))
     for kept in ahead.kept:
         _adopt(state, node, ahead.incarnation, kept)
     remember(state, node, *(kept.attempt for kept in ahead.kept if kept.undone))

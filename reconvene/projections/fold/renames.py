@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
-from reconvene.projections.fold import services
+from reconvene.projections.fold import brackets, services
 from reconvene.projections.state import StackRecord, State, TaskKey
 
 
@@ -57,6 +57,7 @@ def _rename(state: State, stack: StackRecord, old: str, new: str) -> None:
             state.attempts[task.open.issued.node][task.open.issued.attempt] = TaskKey(name, new, slot)
         if task.last:
             services.renamed(state, TaskKey(name, old, slot), TaskKey(name, new, slot), task.last.node)
+    brackets.renamed(state, name, old, new)
     if not theirs:
         del stack.tasks[old]
     stack.formerly[new] = tuple(

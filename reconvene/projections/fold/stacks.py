@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.values import references, references_in
-from reconvene.projections.fold import services
+from reconvene.projections.fold import brackets, services
 from reconvene.projections.fold.attempts import halt
 from reconvene.projections.fold.clusters import outdate
 from reconvene.projections.fold.records import notify, put_task
@@ -86,7 +86,7 @@ def _end_rollout(state: State, name: str) -> None:
 
 def _halt_all(state: State, stack: str, stops: Callable[[e.AttemptIssued], bool]) -> None:
     for current in list(state.open_attempts()):
-        if current.issued.stack == stack:
+        if current.issued.stack == stack and current.issued.purpose != "leave":
             halt(state, current, "stop" if stops(current.issued) else "hold")
 
 
@@ -96,6 +96,7 @@ def _retry(state: State, name: str, crashes: bool) -> None:
     A version that exits only after a while would pass again, and reach more nodes with each unrelated edit.
     """
     state.stacks[name].cancelled = False
+    brackets.retry(state, lambda key: key.stack == name)
     for key, task in _troubled(state):
         if key.stack == name and task.failure and not task.hold and (crashes or not task.crashed):
             put_task(state, key, unfailed(task))
@@ -115,11 +116,12 @@ def _troubled(state: State) -> list[tuple[TaskKey, Task]]:
 
 def _sweep(state: State) -> None:
     """Drop the revisions and values that nothing refers to, so that state does not grow with history."""
-    works: set[str] = set()
+    works = {turn.about.leave for bracket in state.all_brackets() for turn in bracket.turns.values()}
+    bracketed = {bracket.task[:2] for bracket in state.all_brackets()}
     live: set[str] = set()
     for stack in state.stacks.values():
         for step in [name for name in stack.defined if name not in stack.current.steps]:
-            if step not in stack.tasks:
+            if step not in stack.tasks and (stack.current.stack, step) not in bracketed:
                 del stack.defined[step]
                 stack.approvals.pop(step, None)
                 stack.formerly.pop(step, None)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain.limits import REPAIRS_IN_A_ROW
 from reconvene.domain.work import Result
-from reconvene.projections.fold import services
+from reconvene.projections.fold import brackets, services
 from reconvene.projections.fold.attempts import close
 from reconvene.projections.fold.records import notify, put_task
 from reconvene.projections.state import NO_TASK, Open, State, Task, TaskKey
@@ -19,13 +19,18 @@ def fold_task(state: State, event: e.TaskEvent) -> None:
     match event:
         case e.AttemptIssued():
             task = replace(task, open=Open(event))
+            if event.around:
+                brackets.issued(state, event, event.around)
             if event.purpose == "run":
                 state.stacks[key.stack].went_to[key.step] = event.node
             if event.lineage:
                 state.stacks[key.stack].tried_at = event.position
         case e.RetryDue():
             task = replace(task, backing_off=False)
+        case e.AroundResolved():
+            brackets.retry(state, key.__eq__, give_up=event.done)
         case e.RerunRequested():
+            brackets.retry(state, key.__eq__)
             task = _again(task, "a rerun was requested")
         case e.TaskResolved(done=True):
             services.vouched(state, key, event.node)

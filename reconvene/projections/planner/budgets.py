@@ -16,6 +16,7 @@ from reconvene.domain.work import Guard
 from reconvene.projections.obstacles import stopped
 from reconvene.projections.planner.availability import Availability
 from reconvene.projections.planner.barriers import Barriers, Conflict
+from reconvene.projections.planner.brackets import Brackets
 from reconvene.projections.planner.demands import Demand, Need
 from reconvene.projections.planner.guards import guards, is_founding
 from reconvene.projections.planner.rollouts import Rollouts
@@ -45,6 +46,7 @@ class Budgets:
         self._steps, self._state, self._totals, self.barriers = steps, steps.state, totals, barriers
         self._quorums, self._zones = quorums, zones
         self.rollouts, self.availability = Rollouts(steps, quorums), Availability(steps, totals)
+        self.brackets = Brackets(steps)
         self._started: Counter[PlannedStep] = Counter()
         self._undoing = {step.stack for step in steps.all if step.progress.count["undoing"]}
 
@@ -74,6 +76,10 @@ class Budgets:
                 return Refusal(why, need)
         if why := next(self.availability.shortages(demand.claims, demand.begun, conflict), None):
             return Refusal(why)
+        for need in demand.needs:
+            bracketed = need.step.spec.around and need.role not in ("down", "watch")
+            if bracketed and (why := self.brackets.refusal(need.step)):
+                return Refusal(why)
         if soft and own.step.stack in self._undoing:
             return Refusal("soft")
         found = self.guards(demand, demand.needs)

@@ -10,7 +10,7 @@ from reconvene.projections.planner.placement import place
 from reconvene.projections.planner.progress import Kind, Mark, TaskClass
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.render.want import Want, fitting_step
-from reconvene.projections.state import Open, State, Task, TaskKey
+from reconvene.projections.state import Bracket, Open, State, Task, TaskKey
 from reconvene.projections.verdicts import (
     DONE,
     Failed,
@@ -36,6 +36,32 @@ _SOUND = TaskClass("due", marks=("pending", "sound"))
 
 def classify(steps: Steps, step: PlannedStep, slot: str) -> TaskClass | None:
     """`None` if the task is neither wanted nor there."""
+    found = _classify(steps, step, slot)
+    bracket = steps.state.bracket(step.key(slot)) if steps.state.brackets else None
+    return _bracketed(steps.state, step, bracket, found) if bracket and found else found
+
+
+def _bracketed(state: State, step: PlannedStep, bracket: Bracket, found: TaskClass) -> TaskClass:
+    """A task is not through until it has left, and has failed if its `enter` or `leave` has."""
+    if found.kind in ("open", "failed", "held", "waiting"):
+        return found
+    if bracket.failure:
+        wanted = bracket.task.slot in step.wants.slots
+        marks: tuple[Mark, ...] = ("run_failed", "lost") if wanted else ("undo_failed", "owed")
+        if found.kind == "soaking":
+            marks += ("bad_canary",)
+        node = "" if found.is_done else found.node
+        return _settled("failed", Failed(bracket.failed(bracket.failure)), *marks, node=node, wanted=wanted)
+    if found.is_done and not bracket.since and (who := state.awaited(bracket)):
+        return TaskClass("current", Wait(leave_owed(bracket, who)), ("pending", "in_flight"), found.node)
+    return found
+
+
+def leave_owed(bracket: Bracket, who: str) -> Reason:
+    return reason("leave_owed", (bracket.task.stack, bracket.name, who), other=bracket.task.step, who=who)
+
+
+def _classify(steps: Steps, step: PlannedStep, slot: str) -> TaskClass | None:
     want, task = step.wants.slots.get(slot), step.task(slot)
     if want is None:
         return _unwanted(steps, step, slot, task) if task.open or task.last else None

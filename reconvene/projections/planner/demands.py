@@ -102,3 +102,8 @@ class Request(Struct, frozen=True):
     service: str = ""
     """One that its visit hands over."""
     touched: str = ""
+
+    @property
+    def moves(self) -> tuple[Move, ...]:
+        """Those that start when it is admitted."""
+        return self.first or (self.move,)

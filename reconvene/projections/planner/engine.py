@@ -62,7 +62,8 @@ class Engine:
         }
         self.budgets = Budgets(self.steps, self._totals, barriers, quorums, zones)
         self._admit(quorums)
-        self.starting = {step.stack for step, _ in self._decided}
+        self.budgets.brackets.conclude()
+        self.starting = {step.stack for (step, _), each in self._decided.items() if not _is_stuck(each)}
 
     # Asking
 
@@ -114,6 +115,10 @@ class Engine:
             slot = next((slot for slot in slots if (step, slot) not in self._decided), None)
             if slot is not None:
                 yield self._refused(self._queues.requests[step, slot], slot) or _NEXT
+        if step.spec.around:
+            yield from (
+                why for (ours, _), each in self._decided.items() if ours is step and (why := _is_stuck(each))
+            )
         if unasked := self._tracker.unasked[step]:
             yield self.held_back(step) or step.classes[min(unasked)].obstacle or _NEXT
 
@@ -145,6 +150,7 @@ class Engine:
             steps.serving
             or steps.min_available
             or node in self._state.services
+            or node in self._state.brackets
             or self._tracker.is_active(node)
         ):
             self._totals.put(node, {})
@@ -194,16 +200,57 @@ class Engine:
             return refusal is None
 
         started: dict[str, list[Move]] = {}
-        for step, slot in self._queues.admitted(admits):
-            request = self._queues.requests[step, slot]
-            if slot and request.move.node != slot:
-                request = self._for_twin(request, slot)
+        entered: set[Ref] = set()
+
+        def start(request: Request) -> None:
             beside = started.setdefault(request.move.node, [])
             if why := self._beside(request, beside):
-                self._decided.setdefault((step, slot), Wait(why))
+                self._decided.setdefault(request.move.ref, Wait(why))
             else:
                 self._start(request, quorums)
                 beside += (request.move, *request.first)
+
+        for request in self._entered():
+            entered.add(request.move.ref)
+            if admits(request.demand):
+                start(request)
+            elif (why := self._passing(request)) is None:
+                entered.remove(request.move.ref)
+            else:
+                self._hold(request, why)
+        for step, node in self.budgets.brackets.unclaimed():
+            self._totals.reserve(("place", step), node, step.zone_of(self._state.nodes[node]))
+        for step, slot in self._queues.admitted(admits):
+            if (step, slot) not in entered:
+                request = self._queues.requests[step, slot]
+                start(self._for_twin(request, slot) if slot and request.move.node != slot else request)
+
+    def _entered(self) -> list[Request]:
+        """The requests for which some executor has begun to enter, in the order in which they were admitted."""
+        found: dict[Ref, Request] = {}
+        for bracket in sorted(
+            (each for each in self._state.all_brackets() if each.since), key=lambda each: each.since
+        ):
+            for ref in self._queues.on(bracket.subject):
+                request = self._queues.requests[ref]
+                if any(move.around and move.step.key(move.slot) == bracket.task for move in request.moves):
+                    found[ref] = request
+        return list(found.values())
+
+    def _passing(self, request: Request) -> Reason | None:
+        """The request's refusal, if that clears by itself."""
+        refusal = self.budgets.check(request.demand)
+        why = refusal and (
+            getattr(request.obstacles, refusal.why) if isinstance(refusal.why, str) else refusal.why
+        )
+        return why if why and why.stance == "passing" else None
+
+    def _hold(self, request: Request, why: Reason) -> None:
+        """The request keeps its budgets and its brackets, and waits."""
+        self.budgets.reserve(request.demand, request.move.node)
+        self._decided[request.move.ref] = Wait(why)
+        for move in request.moves:
+            self.budgets.brackets.claim(move)
 
     def _for_twin(self, request: Request, node: str) -> Request:
         step = request.move.step
@@ -225,15 +272,23 @@ class Engine:
                     return (
                         releasing(other.ref, name) if other.purpose == "release" else in_use(name, other.ref)
                     )
-                if ours.ref == other.ref or (
-                    ours.stops and other.stops and (request.service or request.first)
+                if (
+                    ours.ref == other.ref
+                    or (ours.around and other.around)
+                    or (ours.stops and other.stops and (request.service or request.first))
                 ):
                     return _NEXT
         return None
 
     def _start(self, request: Request, quorums: Sequence[QuorumPlanner]) -> None:
         demand, budgets = request.demand, self.budgets
-        moves = request.first or (request.move,)
+        moves = request.moves
+        if waits := [why for move in moves if (why := budgets.brackets.enter(move))]:
+            self._hold(request, waits[0])
+            for cluster in quorums:
+                if demand.member in cluster.admissions and any(need.disturbs for need in demand.needs):
+                    cluster.busy = request.move.step.link(request.move.slot)
+            return
         needs = demand.needs[1 : 1 + len(moves)] if request.first else demand.needs[:1]
         starts = []
         for move, need in zip(moves, needs, strict=True):
@@ -274,3 +329,7 @@ def _ask_for_a_look(quorums: Sequence[QuorumPlanner], demand: Demand, refusal: R
         for cluster in quorums:
             if demand.member in cluster.admissions:
                 cluster.asker = cluster.asker or demand.member
+
+
+def _is_stuck(decided: Verdict) -> Reason | None:
+    return decided.reason if isinstance(decided, Wait) and decided.reason.stance == "outside" else None

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from reconvene.domain.events import ONCE, AttemptIssued
 from reconvene.domain.features import STOPS
 from reconvene.domain.reasons import Reason, reason
-from reconvene.domain.spec import Reboot, Run, Service
+from reconvene.domain.spec import Around, Reboot, Run, Service
 from reconvene.domain.work import Purpose, Release
 from reconvene.projections.planner.classify import undo_script
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
@@ -41,6 +41,10 @@ class Move(Struct, frozen=True):
     @property
     def ref(self) -> Ref:
         return (self.step, self.slot)
+
+    @property
+    def around(self) -> Around | None:
+        return None if self.purpose == "watch" else self.step.spec.around
 
     @property
     def uses(self) -> tuple[str, ...]:

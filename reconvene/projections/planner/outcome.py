@@ -17,7 +17,10 @@ from reconvene.projections.verdicts import Timer
 def at_rest(steps: Sequence[PlannedStep], stances: set[Stance], deleted: bool) -> StackState:
     """The state of a stack in which nothing is moving."""
     attended = any(step.progress.count["attended"] for step in steps)
-    if (any(step.has_failed or step.progress.count["undo_failed"] for step in steps)) and not attended:
+    failed = "failed" in stances or any(
+        step.has_failed or step.progress.count["undo_failed"] for step in steps
+    )
+    if failed and not attended:
         return "failed"
     if "outside" in stances or "behind" in stances:
         return "blocked"

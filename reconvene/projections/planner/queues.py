@@ -23,6 +23,9 @@ class Queues:
         self._on.setdefault(node, []).append(ref)
         insort(self.of[ref[0]].setdefault(request.demand, []), ref[1])
 
+    def on(self, node: str) -> list[Ref]:
+        return sorted(self._on.get(node, ()), key=lambda ref: (ref[0].index, ref[1]))
+
     def withdraw(self, node: str) -> list[Ref]:
         for step, slot in (refs := self._on.pop(node, [])):
             slots = self.of[step][demand := self.requests.pop((step, slot)).demand]

@@ -6,10 +6,11 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from reconvene.domain.events import ONCE
+from reconvene.domain.features import AROUND
 from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.reasons import Reason, reason
 from reconvene.projections.obstacles import unfit, unreachable
-from reconvene.projections.planner.classify import AFTER_FAILURE, excuse_of
+from reconvene.projections.planner.classify import AFTER_FAILURE, excuse_of, leave_owed
 from reconvene.projections.planner.demands import Demand, Need, Obstacles, Repair, Request, Role
 from reconvene.projections.planner.lending import clash, lending, lent
 from reconvene.projections.planner.moves import Move, NodeMoves, common
@@ -149,6 +150,7 @@ class NodePlan:
         begun = move.purpose == "retake" or move.ref in usage.begun
         visit = None if begun else next((each for each in self.visits if move.ref in each.tasks), None)
         unable = unreachable(self._state, node) or self._unfit((move, *first))
+        late = late or self._still_bracketed(first or (move,))
         later: list[Move] = []
         if visit and not (early or unable or late):
             later, late = self._rest_of(visit, move.ref)
@@ -173,6 +175,16 @@ class NodePlan:
             self._member(),
         )
         return Request(move, demand, obstacles, first, visit.services[0] if visit else "")
+
+    def _still_bracketed(self, moves: Sequence[Move]) -> Reason | None:
+        """A node is in one request's brackets at a time, or one step's `leave` would undo another's `enter`."""
+        keys = [move.step.key(move.slot) for move in moves if move.around]
+        for _, bracket in sorted(self._state.brackets.get(self.node, {}).items()) if keys else ():
+            if bracket.failure and bracket.task in keys:
+                return replace(bracket.failed(bracket.failure), stance="behind", on=bracket.task)
+            if (who := self._state.awaited(bracket)) and not (bracket.since and bracket.task in keys):
+                return leave_owed(bracket, who)
+        return None
 
     def _rest_of(self, visit: Visit, head: Ref) -> tuple[list[Move], Reason | None]:
         """The visit's other moves, if each could be made in its turn."""
@@ -206,6 +218,12 @@ class NodePlan:
 
     def _unfit(self, moves: Iterable[Move]) -> Reason | None:
         for move in moves:
+            if (
+                move.around
+                and not move.around.group
+                and AROUND not in self._state.presence[self.node].features
+            ):
+                return reason("upgrade", who=self.node, features=AROUND)
             if isinstance(move.want, Want) and (
                 why := unfit(self._state, self.node, move.want.work, move.drops)
             ):

@@ -69,6 +69,8 @@ class StackSurvey:
             for step in engine.steps.by_stack[name].values()
             if step.classes or not step.retired
         }
+        self.brackets = dict(engine.budgets.brackets.of_stack(name))
+        """The verdict on each `enter` and `leave`."""
         self.state: StackState = "converging"
         self.rolls_back_to: int | None = None
         self.no_way_back = ""
@@ -94,6 +96,7 @@ class StackSurvey:
         for step in self.steps.values():
             for slot, verdict in self.verdicts_of(step):
                 yield step.key(slot), verdict
+        yield from self.brackets.items()
 
     def verdicts_of(self, step: PlannedStep) -> Iterator[tuple[str, Verdict]]:
         for slot in sorted(step.classes):
@@ -103,7 +106,8 @@ class StackSurvey:
     def verdict(self, step: str, slot: str) -> Verdict | None:
         if step in self.steps:
             return self._verdict(self.steps[step], slot)
-        return next((cluster.verdict for cluster in self.quorums if cluster.key.step == step), None)
+        found = (cluster.verdict for cluster in self.quorums if cluster.key.step == step)
+        return next(found, self.brackets.get(TaskKey(self.name, step, slot)))
 
     def _verdict(self, step: PlannedStep, slot: str) -> Verdict | None:
         verdict = self._engine.verdict(step, slot)
@@ -117,9 +121,10 @@ class StackSurvey:
         waits = [why for step in steps for why in self._waits(step)]
         stances = {why.stance for why in waits}
         stances.update(stance for step in steps for stance in _STANCES if step.progress.count[stance])
-        for cluster in self.quorums:
-            if cluster.verdict:
-                stances.add(why.stance if (why := reason_of(cluster.verdict)) else "passing")
+        for verdict in filter(
+            None, (*(cluster.verdict for cluster in self.quorums), *self.brackets.values())
+        ):
+            stances.add(why.stance if (why := reason_of(verdict)) else "passing")
         dissolving = (
             each.stack == self.name and group not in self.program.quorums
             for group, each in state.clusters.items()
@@ -188,6 +193,7 @@ class Survey:
             for cluster in stack.quorums:
                 if isinstance(cluster.verdict, Start | Stop | Forget):
                     yield cluster.key, cluster.verdict
+            yield from (each for each in stack.brackets.items() if isinstance(each[1], Start))
             for step in stack.steps.values():
                 for slot in step.progress.slots("acts") if step.progress.count["acts"] else ():
                     if verdict := step.classes[slot].verdict:

@@ -39,7 +39,7 @@ class Twins:
                 *(node for step in steps.all for node in step.compiled.named_canaries),
                 *(found.node for step in steps.all if (found := step.classes.get(""))),
             }
-        if node in self._singular or node in state.attempts:
+        if node in self._singular or node in state.attempts or node in state.brackets:
             return None
         record, presence = state.nodes[node], state.presence[node]
         parts: list[Hashable] = [

@@ -20,7 +20,7 @@ from reconvene.projections.planner.demands import Claims
 from reconvene.projections.planner.moves import NodeMoves
 from reconvene.projections.planner.steps import PlannedStep, Ref
 from reconvene.projections.planner.visits import Visit
-from reconvene.projections.state import ALL
+from reconvene.projections.state import ALL, Bracket
 from reconvene.projections.verdicts import reason_of
 
 Key = tuple[object, ...]
@@ -42,6 +42,9 @@ class Usage:
             self._task(ref)
         for visit in visits:
             self._visit(visit)
+        for bracket in moves.state.brackets.get(self._node, {}).values():
+            if not bracket.since and moves.state.awaited(bracket):
+                self._leaving(bracket)
         if moves.services or moves.wanted_by or self._steps.min_available:
             self._services()
 
@@ -103,6 +106,17 @@ class Usage:
         if borrower and task.last and (issued or moves.is_resumable(ref)):
             self._lent(ref, borrower)
         if ref in moves.owed and not (moves.is_deferred(ref) or any(map(self._goes_on, moves.owned(ref)))):
+            self.held["leaving", step] = ""
+
+    def _leaving(self, bracket: Bracket) -> None:
+        """Until its `leave` is through, the node holds what the attempt did."""
+        step, slot = ref = (self._steps.by_stack[bracket.task.stack][bracket.task.step], bracket.task.slot)
+        self._disrupt(ref)
+        named = {name for turn in bracket.turns.values() for name in turn.about.services}
+        self._stopping.update(named.intersection(self._moves.services))
+        if self._is_at_hand or self._node not in bracket.turns:
+            self._place(step, runs=slot in step.wants.slots)
+        if step.retired:
             self.held["leaving", step] = ""
 
     def _lent(self, owner: Ref, borrower: str) -> None:

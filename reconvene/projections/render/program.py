@@ -73,6 +73,14 @@ class CompiledStep:
         for key, source in (("when", step.when), ("key", step.key)):
             if source is not None:
                 self._compile(source, "expression", (key,))
+        self.around_templates = {
+            key: located(source, "text", ("steps", name, "around", "env", key))
+            for key, source in (step.around.env if step.around else {}).items()
+            if is_template(source, "text")
+        }
+        """Kept apart from the others, since nothing that they read makes the step run again."""
+        read = {path for each in self.around_templates.values() for path in each.paths}
+        self.around_secrets = sorted(path[1] for path in read if path[0] == "secrets")
         self.paths: list[Path] = sorted({path for each in self.templates.values() for path in each.paths})
         self.reads_steps = self._second("steps")
         self.reads_groups = self._second("groups")
@@ -98,7 +106,9 @@ class CompiledStep:
         rollout: Rollout = replace(revision.rollout, **given)
         if step.once:
             rollout = replace(rollout, canary=None, tolerate=0, by=None, offline="wait")
-        self.rollout = replace(rollout, batch=rollout.batch or (1 if self.disruptive else "100%"))
+        self.rollout = replace(
+            rollout, batch=rollout.batch or (1 if self.disruptive or step.around else "100%")
+        )
         self.named_canaries = rollout.canary if isinstance(rollout.canary, tuple) else ()
 
     def _compile(self, source: str, mode: Mode, where: Where) -> str:

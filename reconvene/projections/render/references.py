@@ -39,6 +39,12 @@ def check_references(program: Program) -> None:
             for path in template.paths:
                 _check_path(program, template, path, ("steps", each.name, *inner))
                 _check_use(program, each, path, inner)
+        for name, template in each.around_templates.items():
+            for path in template.paths:
+                place = ("steps", each.name, "around", "env", name)
+                if path[0] not in ("vars", "node", "secrets"):
+                    raise InputError("`around` may read only `vars`, `node` and `secrets`", where=place)
+                _check_path(program, template, path, place)
     _check_touches(program)
 
 

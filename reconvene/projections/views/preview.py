@@ -54,7 +54,14 @@ def planned_tasks(state: State, surveyed: Survey) -> Iterator[PlannedTasks]:
                 canary_count(step) if running else 0,
                 step.spec.approve if running and step.program.revision.restores is None else None,
                 tuple(_diffs(state, step, alike)) if running else (),
+                around=_around(step) if action in ("run", "undo", "retake") else None,
             )
+
+
+def _around(step: PlannedStep) -> str | None:
+    if not (around := step.spec.around):
+        return None
+    return f"group {around.group}" if around.group else "the node itself"
 
 
 def _node(step: PlannedStep, slot: str) -> str:

@@ -56,7 +56,8 @@ def task_status(state: State, key: TaskKey, verdict: Verdict) -> TaskStatus:
     remedy = None
     if why and why.remedy:
         remedy = why.remedy.format(stack=key.stack, step=key.step, node=node or "NODE", attempt=attempt)
-    failure = None if task.open else task.failure
+    bracket = state.bracket(key) if why and why.kind == "around_failed" else None
+    failure = bracket.failure if bracket else None if task.open else task.failure
     purpose = (
         verdict.purpose if isinstance(verdict, Start) else task.open.issued.purpose if task.open else None
     )
@@ -86,9 +87,9 @@ def stack_status(state: State, stack: StackSurvey) -> StackStatus:
     for key, verdict in stack.verdicts():
         why = explain(verdict)
         if why and why.stance == "excused":
-            if key.step not in stack.steps:
+            if key.step not in stack.steps and key not in stack.brackets:
                 continue
-            if key.slot != ONCE and why.kind != "after_failure":
+            if key.step in stack.steps and key.slot != ONCE and why.kind != "after_failure":
                 excused["locked" if state.nodes[key.slot].state == "locked" else "offline"].add(key.slot)
         tasks.append(task := task_status(state, key, verdict))
         counts.setdefault(key.step, Counter())[task.state] += 1

@@ -91,7 +91,7 @@ class Timeline:
     def note(self, event: e.Event, state: State) -> None:
         """Index the log's next event, which has just been folded into `state`."""
         self._times.append(event.time)
-        if isinstance(event, e.AttemptIssued) and event.purpose != "probe":
+        if isinstance(event, e.AttemptIssued) and event.purpose not in ("probe", "enter", "leave"):
             key = TaskKey(event.stack, event.step, event.slot)
             self._attempts[key].append(event.position)
             self._open[event.node][event.attempt] = key

@@ -28,6 +28,7 @@ from reconvene.domain.work import (
     Steer,
     outputs_problem,
     tighter,
+    written_name,
 )
 from reconvene.reconciler.agent import clusters
 from reconvene.reconciler.agent.actions import Actions, ScriptError, outputs_of
@@ -356,6 +357,8 @@ class Attempt:
     def _remember(self, result: Result, files: dict[str, str] | None = None) -> None:
         """Keep the task's last result, for the day when the log is restored from before it."""
         order, work = self.order, self.order.work
+        if written_name(order.step) != order.step:
+            return
         if isinstance(work.actions[0], Steer) or (isinstance(work.actions[0], Release) and order.fingerprint):
             return
         undone = isinstance(work.actions[0], Release) and result.outcome == "succeeded"

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import Value
-from reconvene.domain.work import SECRET_MARK
+from reconvene.domain.work import SECRET_MARK, written_name
 from reconvene.reconciler.agent.reboot_lock import RebootLock
 from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.reporter import Reporter
@@ -77,7 +77,7 @@ class AgentContext:
         return {
             "RECONVENE_NODE": self.node,
             "RECONVENE_STACK": stack,
-            "RECONVENE_STEP": step,
+            "RECONVENE_STEP": written_name(step),
             "RECONVENE_ATTEMPT": attempt,
         }
 

@@ -8,6 +8,7 @@ from reconvene.domain.reasons import Reason
 from reconvene.domain.views import Outage
 from reconvene.projections.planner.steps import PlannedStep
 from reconvene.projections.planner.survey import Cache, StackSurvey, Survey, survey
+from reconvene.projections.render.around import enter_and_leave
 from reconvene.projections.render.references import touch_order_error
 from reconvene.projections.render.want import Want, all_owned_by, fitting_step, resources
 from reconvene.projections.state import ALL, State
@@ -53,6 +54,8 @@ def _check_names(state: State, stack: StackSurvey) -> None:
         uses += [
             (path[1], at) for at, each in step.templates.items() for path in each.paths if path[0] == "groups"
         ]
+        if step.spec.around and step.spec.around.group is not None:
+            uses.append((step.spec.around.group, ("around", "group")))
         for group, at in uses:
             if group not in declared:
                 error = unknown("group", group, declared, where=("steps", step.name, *at))
@@ -70,6 +73,9 @@ def _check_nodes(state: State, surveyed: Survey, stack: StackSurvey) -> None:
             raise step.wants.error
         if not step.retired and step.spec.when is None and ONCE not in step.wants.slots:
             _check_inputs(state, stack, step)
+        if step.spec.around and step.compiled.around_templates:
+            for node in filter(None, step.wants.slots):
+                enter_and_leave(step.program, step.compiled, step.spec.around, state.nodes[node])
     for group in stack.program.quorums:
         seen: dict[str, str] = {}
         for node in surveyed.roster.members(group):

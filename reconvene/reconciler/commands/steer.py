@@ -72,6 +72,9 @@ def resolve(
     cache: Cache | None = None,
 ) -> list[e.Event]:
     """The operator's word on a task that is held or failed, or whose node cannot give its own."""
+    for bracket in state.brackets.get(node, {}).values():
+        if bracket.failure and bracket.task[:2] == (stack, step):
+            return [e.AroundResolved(stack, step, node, bracket.task.slot == e.ONCE, done)]
     key = locate(state, stack, step, node)
     task, once = state.task(key), key.slot == e.ONCE
     surveyed = survey(state, cache).stacks[stack]

@@ -20,6 +20,7 @@ _MEMBERSHIP = (e.NodeAdded, e.NodeUpdated, e.NodeLocked, e.NodeUnlocked, e.NodeL
 LOOKING = ("probe", "change", "watch")
 """The purposes of attempts that leave their node as it is."""
 STOPPING = ("stop",)
+AROUND = ("enter", "leave")
 
 _decode_work = msgspec.json.Decoder(Work).decode
 
@@ -111,7 +112,7 @@ class Chronicle:
 
     def is_visiting(self, issued: e.AttemptIssued) -> bool:
         """Whether the attempt goes on with a visit that has begun on its node."""
-        visit = self.visits.get(issued.node)
+        visit = self.visits.get(issued.around.subject if issued.around else issued.node)
         if not visit or issued.purpose != "run":
             return bool(visit)
         if not visit.keys().isdisjoint((*issued.holds, *issued.touches)):

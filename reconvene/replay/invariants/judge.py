@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from reconvene.domain import events as e
 from reconvene.domain.spec import Service
+from reconvene.replay.invariants.brackets import BracketWatch
 from reconvene.replay.invariants.chronicle import Chronicle, Fail
 from reconvene.replay.invariants.outages import OutageWatch
 from reconvene.replay.invariants.outcome import OutcomeWatch
@@ -21,7 +22,8 @@ class Judge:
         self.outages = OutageWatch(past, fail, boxes, loop)
         self.outcome = OutcomeWatch(past, fail, boxes)
         self.versions = VersionWatch(past, fail, loop.time)
-        self._others = (self.versions, ZoneWatch(past, fail), PoolWatch(past, fail))
+        self.brackets = BracketWatch(past, fail)
+        self._others = (self.versions, self.brackets, ZoneWatch(past, fail), PoolWatch(past, fail))
 
     def before(self, event: e.Event) -> None:
         self.outages.follow(event)

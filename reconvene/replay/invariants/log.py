@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from reconvene.domain import events as e
 from reconvene.domain.spec import Reboot, Run, Service, Step
-from reconvene.replay.invariants.chronicle import LOOKING, Chronicle, key_of, label
+from reconvene.replay.invariants.chronicle import AROUND, LOOKING, Chronicle, key_of, label
 from reconvene.replay.invariants.files import ancestors, batch, filled, is_fixed, parents, share, templates
 
 Breach = tuple[int, str]
@@ -33,15 +33,15 @@ def _issue(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
         yield 5, f"while {label(other)} was open"
     visiting = past.is_visiting(issued)
     for how in ("cancelled",) if visiting else ("paused", "cancelled"):
-        if f"{how} {issued.stack}" in past.stopped:
+        if f"{how} {issued.stack}" in past.stopped and issued.purpose != "leave":
             yield 7, f"while its stack was {how}"
     if issued.node in past.silent or past.incarnations.get(issued.node) != issued.incarnation:
         yield 3, "to a node that was not online"
-    if issued.purpose in ("probe", "change"):
+    if issued.purpose in ("probe", "change", "leave"):
         return
     if past.nodes[issued.node].locked:
         yield 3, "to a locked node"
-    if issued.purpose in LOOKING:
+    if issued.purpose in (*LOOKING, *AROUND):
         return
     yield from _resources(past, issued)
     if heir := past.renamed.get((issued.stack, issued.step)):
@@ -308,7 +308,7 @@ def _disruption(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
         for group, settings in each.groups.items():
             if settings.max_disrupted is None or issued.node not in (members := past.members([group])):
                 continue
-            busy = {other.node for other in past.open.values() if other.purpose not in LOOKING}
+            busy = {other.node for other in past.open.values() if other.purpose not in (*LOOKING, *AROUND)}
             busy.intersection_update(members)
             if issued.node not in busy and len(busy) >= max(
                 1, share(settings.max_disrupted, _size(past, (group,)))
