@@ -14,7 +14,8 @@ FIRST_FEATURES = ("run", "file", "service", "wait", "reboot", "call", "release",
 HEALTH = "service.health"
 OUTPUT = "service.output"
 STOPS = "order.stops"
-FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", HEALTH, OUTPUT, STOPS)
+LAPSES = "order.lapses"
+FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", HEALTH, OUTPUT, STOPS, LAPSES)
 """Those of this release's agent."""
 
 
@@ -29,7 +30,10 @@ def needs(actions: Iterable[Job]) -> Iterator[str]:
 
 
 def lacking(
-    actions: Iterable[Job], features: Collection[str], stops: tuple[str, ...] | None = None
+    actions: Iterable[Job],
+    features: Collection[str],
+    stops: tuple[str, ...] | None = None,
+    lapses: bool = False,
 ) -> list[str]:
-    needed = dict.fromkeys([*needs(actions), *([] if stops is None else [STOPS])])
+    needed = dict.fromkeys([*needs(actions), *([] if stops is None else [STOPS]), *[LAPSES] * lapses])
     return [name for name in needed if name not in features]

@@ -39,6 +39,8 @@ EARLIER_OUTPUT_BYTES = 64 * KIB
 OUTPUTS_BYTES = 64 * KIB
 RESUMES_PER_ATTEMPT = 5
 NOTES_PER_ATTEMPT = 10
+LAPSES_PER_DEADLINE = 5
+"""Of one task on one node. The next counts as a failure."""
 REPAIRS_IN_A_ROW = 3
 REPAIR_HOLDS_SECONDS = 600.0
 """A repair that lasts this long, or ten checks if that is longer, resets the count of repairs."""

@@ -51,6 +51,8 @@ class Order(Value, frozen=True):
     holds: tuple[str, ...] = ()
     stops: tuple[str, ...] | None = None
     """The services to stop first, in place of those of the step that the work does not start."""
+    lapses_in: float | None = None
+    """Seconds within which it must start, from the sending of the report that the assignment has `heard`."""
 
 
 class Keep(Value, frozen=True):

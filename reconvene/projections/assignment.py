@@ -9,8 +9,10 @@ from reconvene.projections.render.want import fitting_step, work_of
 from reconvene.projections.state import State
 
 
-def orders(state: State, node: str, seal: Callable[[str], str]) -> tuple[Order, ...]:
+def orders(state: State, node: str, seal: Callable[[str], str], heard_at: float = 0.0) -> tuple[Order, ...]:
     """`seal` turns a secret as the log holds it into one that only the node can open.
+
+    `heard_at` is a time on the log's clock by which the controller had the report that it answers.
 
     An attempt is kept from an agent that would misread it, as after a downgrade.
     """
@@ -18,7 +20,7 @@ def orders(state: State, node: str, seal: Callable[[str], str]) -> tuple[Order, 
     for current in state.open_on(node):
         issued = current.issued
         work = work_of(state, issued)
-        if lacking(work.actions, state.presence[node].features, issued.stops):
+        if lacking(work.actions, state.presence[node].features, issued.stops, bool(issued.lapses_at)):
             continue
         secrets = {name: seal(state.secrets[name][1]) for name in work.secrets if name in state.secrets}
         found.append(
@@ -34,6 +36,7 @@ def orders(state: State, node: str, seal: Callable[[str], str]) -> tuple[Order, 
                 issued.guards,
                 issued.holds,
                 issued.stops,
+                issued.lapses_at - heard_at if issued.lapses_at else None,
             )
         )
     return tuple(found)

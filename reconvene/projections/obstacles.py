@@ -34,9 +34,11 @@ def unreachable(state: State, node: str) -> Reason | None:
     return _LINKS["unknown"] if node in state.unconfirmed else None
 
 
-def unfit(state: State, node: str, work: Work, stops: tuple[str, ...] | None = None) -> Reason | None:
+def unfit(
+    state: State, node: str, work: Work, stops: tuple[str, ...] | None = None, lapses: bool = False
+) -> Reason | None:
     features = state.presence[node].features
-    if features != FEATURES and (missing := lacking(work.actions, features, stops)):
+    if features != FEATURES and (missing := lacking(work.actions, features, stops, lapses)):
         return reason("upgrade", who=node, features=", ".join(missing))
     return None
 
@@ -62,7 +64,7 @@ def running(state: State, current: Open) -> Running:
     if presence.trouble:
         return Running(reason("trouble", trouble=presence.trouble))
     if presence.features != FEATURES and (
-        why := unfit(state, issued.node, work_of(state, issued), issued.stops)
+        why := unfit(state, issued.node, work_of(state, issued), issued.stops, bool(issued.lapses_at))
     ):
         return Running(why)
     if current.halt == "stop":

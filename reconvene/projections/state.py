@@ -56,6 +56,12 @@ class Presence(Value, frozen=True):
     """Recent ids that it may repeat, and that no task remembers."""
     rejected: dict[str, str] = {}
     rejections: int = 0
+    lapsed: dict[str, tuple[float, int]] = {}
+    """For each `stack/step` whose order lapsed of late: its `lapses_at`, and how many with that time have."""
+
+    def lapses_like(self, issued: AttemptIssued) -> int:
+        at, count = self.lapsed.get(f"{issued.stack}/{issued.step}", (0.0, 0))
+        return count if at == issued.lapses_at else 0
 
 
 class Open(Value, frozen=True):

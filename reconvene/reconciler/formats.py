@@ -26,5 +26,5 @@ def _has_new_keys(event: e.Event) -> bool:
                 or any(group.min_available is not None for group in groups)
             )
         case e.AttemptIssued():
-            return event.stops is not None or bool(event.defined_as)
+            return event.stops is not None or bool(event.defined_as or event.lapses_at)
     return False

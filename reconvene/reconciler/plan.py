@@ -21,9 +21,16 @@ COMMITS_PER_STEP = 4
 
 
 def plan(
-    state: State, surveyed: Survey, new_id: Callable[[], str], is_live: Callable[[str], bool]
+    state: State,
+    surveyed: Survey,
+    new_id: Callable[[], str],
+    is_live: Callable[[str], bool],
+    now: float = 0.0,
 ) -> list[e.Event]:
-    """A node that this controller has not heard from yet keeps its place, but is given nothing."""
+    """A node that this controller has not heard from yet keeps its place, but is given nothing.
+
+    Nor is an order issued that would have lapsed by `now`.
+    """
     if events := list(_exclusive_events(state, surveyed)):
         return events
     stored: dict[str, str] = {}
@@ -31,7 +38,7 @@ def plan(
     for key, verdict in surveyed.acts():
         current = state.task(key).open
         match verdict:
-            case Start() if starts < most and is_live(verdict.node):
+            case Start() if starts < most and is_live(verdict.node) and not 0 < verdict.lapses_at <= now:
                 starts += 1
                 events += _issue(state, key, verdict, new_id(), stored)
             case Stop() if current:
@@ -137,4 +144,5 @@ def _issue(
         for_good=start.for_good,
         lineage=start.lineage,
         defined_as=start.defined_as,
+        lapses_at=start.lapses_at,
     )

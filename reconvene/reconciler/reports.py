@@ -110,7 +110,11 @@ def _vetted(state: State, current: Open, result: Result) -> Result:
     elif result.outcome != "failed" and current.halt == "go":
         gave_way = result.outcome == "withdrawn" or (result.outcome == "stopped" and issued.repeatable)
         guarded = gave_way and issued.guards and result.observed
-        if not (guarded or (result.outcome == "interrupted" and not issued.repeatable)):
+        if issued.lapses_at and result.outcome == "withdrawn" and not guarded:
+            result = replace(result, observed={})
+            if state.presence[issued.node].lapses_like(issued) >= limits.LAPSES_PER_DEADLINE:
+                problem = f"its order lapsed more than {limits.LAPSES_PER_DEADLINE} times in a row"
+        elif not (guarded or (result.outcome == "interrupted" and not issued.repeatable)):
             problem = f"the node reported it {result.outcome}, unasked"
     if problem:
         result = replace(result, outcome="failed", error=problem)

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
+from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.work import Halt, Result, tighter
 from reconvene.projections.fold import services
 from reconvene.projections.fold.records import notify, put_task, remember
@@ -21,6 +22,8 @@ def fold_attempt(state: State, event: e.AttemptEvent) -> None:
             presence = state.presence[event.node]
             floor = max(presence.floor, current.issued.position)
             state.presence[event.node] = replace(presence, floor=floor, rejections=0)
+            if current.issued.lapses_at and event.result.outcome == "withdrawn":
+                _count_lapse(state, current, event.result)
             close(state, key, event.result)
         case e.AttemptHalted():
             halt(state, current, event.halt)
@@ -37,6 +40,14 @@ def fold_attempt(state: State, event: e.AttemptEvent) -> None:
         case e.AttemptAbandoned():
             close(state, key, Result("withdrawn"))
             notify(state, event.node)
+
+
+def _count_lapse(state: State, current: Open, result: Result) -> None:
+    if current.halt == "go" and not result.observed:
+        issued, presence = current.issued, state.presence[current.issued.node]
+        latest = (f"{issued.stack}/{issued.step}", (issued.lapses_at, presence.lapses_like(issued) + 1))
+        lapsed = dict([*presence.lapsed.items(), latest][-ATTEMPTS_PER_NODE - 1 :])
+        state.presence[issued.node] = replace(presence, lapsed=lapsed)
 
 
 def fold_rejection(state: State, event: e.Rejection) -> None:

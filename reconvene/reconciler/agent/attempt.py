@@ -54,7 +54,11 @@ class _InterruptedError(Exception):
 
 
 class Attempt:
-    def __init__(self, agent: AgentContext, supervisor: Supervisor, order: Order) -> None:
+    def __init__(
+        self, agent: AgentContext, supervisor: Supervisor, order: Order, lapses_at: float = inf
+    ) -> None:
+        """`lapses_at` is on the monotonic clock."""
+        self._lapses_at = lapses_at
         self._agent, self._supervisor, self._records = agent, supervisor, agent.records
         self.order, self.task = order, task_name(order.stack, order.step)
         self._begun = order.attempt in agent.records.cursors
@@ -110,6 +114,8 @@ class Attempt:
             try:
                 async with anyio.create_task_group() as tasks:
                     tasks.start_soon(self._send_output)
+                    if self._lapses_at < inf:
+                        tasks.start_soon(self._lapse)
                     result = await self._outcome()
                     tasks.cancel_scope.cancel()
                 await self._finish(result)
@@ -117,6 +123,10 @@ class Attempt:
                 self._agent.reboot_lock.leave(self.order.attempt)
         for run in self._runs:
             await self._agent.host.scripts.forget(run)
+
+    async def _lapse(self) -> None:
+        await anyio.sleep_until(self._lapses_at)
+        self.halt("hold")
 
     async def _send_output(self) -> None:
         """Again and again: any message may be lost, and the last words of an attempt that hangs matter most."""
@@ -226,14 +236,30 @@ class Attempt:
             await self._guards.until_spared(self._say)
         if not idle:
             await reboot_lock.enter(attempt, alone=isinstance(action, Reboot))
-        if not self._begun:
-            await anyio.lowlevel.checkpoint_if_cancelled()
-            self._remember(Result("interrupted"), files={})
-        self._begun = True
-        await self._save(phase="started", boot=self._agent.boot)
+        if self._begun:
+            await self._save(phase="started", boot=self._agent.boot)
+        else:
+            await self._begin()
         # Any of the waits above, or a disk that refused the write, may have outdated the look.
         if self._guards.cover(action) and self._guards.is_outdated:
             await self._guards.until_spared(self._say)
+
+    async def _begin(self) -> None:
+        """Record that the attempt starts, and take that back if the order lapsed before the disk had it."""
+        if monotonic() >= self._lapses_at:
+            self.halt("hold")
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        earlier = self._records.tasks.get(self.task)
+        self._remember(Result("interrupted"), files={})
+        self._begun = True
+        await self._save(phase="started", boot=self._agent.boot)
+        if monotonic() >= self._lapses_at:
+            self._records.tasks.drop(self.task)
+            if earlier:
+                self._records.tasks.put(self.task, earlier)
+            self._begun = False
+            self.halt("hold")
+            await anyio.lowlevel.checkpoint_if_cancelled()
 
     async def _do(self, action: Job, resumed: bool) -> dict[str, str]:
         same_boot = self._cursor.boot == self._agent.boot

@@ -6,6 +6,7 @@ It imports no Jinja, YAML or eventsourcing.
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import inf
 
 import anyio
 from anyio.abc import TaskGroup
@@ -24,12 +25,14 @@ from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.reporter import Reporter
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT
-from reconvene.reconciler.pacing import Alarm
+from reconvene.reconciler.pacing import Alarm, monotonic
 from reconvene.reconciler.ports import Cipher, Host, Journal, QuorumDriver, Sources, Transport
 from reconvene.reconciler.tasks import plain_errors
 
 TIDY_SECONDS = 5.0
 """Dropping what is acknowledged needs no write of its own unless none comes for this long."""
+REPORTS_TIMED = 256
+"""An order that answers an older report than these has lapsed, if it can."""
 
 _REFUSALS = {
     "ahead": "this node is ahead of the controller's log; it waits for `reconvene node accept`",
@@ -91,6 +94,7 @@ class Session:
         """Signals from this machine that the log may not hold, and the first report that could carry each."""
         self._unanswered: set[str] = set()
         self._sequence = 0
+        self._sent_at: dict[int, float] = {}
         self._assigned = False
         self._refused = ""
         self._tidy = Alarm()
@@ -198,7 +202,11 @@ class Session:
                     known.signal(signal)
             else:
                 self._agent.remember_secrets()
-                self._attempts[order.attempt] = Attempt(self._agent, self._supervisor, self._resealed(order))
+                sent_at = self._sent_at.get(assignment.heard, -inf)
+                lapses_at = inf if order.lapses_in is None else sent_at + order.lapses_in
+                self._attempts[order.attempt] = Attempt(
+                    self._agent, self._supervisor, self._resealed(order), lapses_at
+                )
                 self._tasks.start_soon(self._attempts[order.attempt].run)
 
     def _resealed(self, order: m.Order) -> m.Order:
@@ -216,6 +224,8 @@ class Session:
     def _report(self) -> m.Report:
         identity = self.records.identity
         self._sequence += 1
+        self._sent_at[self._sequence] = monotonic()
+        self._sent_at.pop(self._sequence - REPORTS_TIMED, None)
         for attempt in self._attempts.values():
             if attempt.result and attempt.reported is None:
                 attempt.reported = self._sequence

@@ -273,7 +273,7 @@ class Exchange:
         behind = self._is_behind(node, peer.logged)
         if behind or peer.wants_answer:
             peer.wants_answer = False
-            self._send(peer, self._assignment(peer, peer.logged))
+            self._send(peer, self._assignment(peer, peer.logged, now))
         return behind
 
     def _is_behind(self, node: str, report: m.Report) -> bool:
@@ -281,7 +281,7 @@ class Exchange:
         state = self._state
         return report.position < state.ordered_at[node] or report.mark == state.presence[node].accepted
 
-    def _assignment(self, peer: Peer, report: m.Report) -> m.Assignment:
+    def _assignment(self, peer: Peer, report: m.Report, now: float) -> m.Assignment:
         state, node = self._state, peer.token.node
         presence = state.presence[node]
 
@@ -297,7 +297,7 @@ class Exchange:
             self._is_behind(node, report),
             report.sequence,
             self.heartbeat,
-            orders(state, node, seal),
+            orders(state, node, seal, self._sources.now() - (now - peer.heard_at)),
             keeps(state, node),
             {
                 signal.id: presence.rejected[signal.id]

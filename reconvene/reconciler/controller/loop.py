@@ -173,7 +173,9 @@ class ControllerLoop:
         self._rested = monotonic() + min(monotonic() - began, LONGEST_REST_SECONDS)
         wanted = self.surveyed.timers if self.link.is_up else []
         elapsed = self._timers.elapsed(wanted, monotonic())
-        return elapsed or plan(state, self.surveyed, self._sources.new_id, self.exchange.is_live)
+        return elapsed or plan(
+            state, self.surveyed, self._sources.new_id, self.exchange.is_live, self._sources.now()
+        )
 
     async def _commit(self, decide: Decider) -> Sequence[e.Event]:
         def as_leader(state: State) -> Sequence[e.Event]:

@@ -7,7 +7,7 @@ class Sources(Protocol):
     """Everything that differs from one run to the next."""
 
     def now(self) -> float:
-        """Seconds since 1970. Only ever recorded, never used to decide."""
+        """Seconds since 1970. The log's clock. An agent never decides by it."""
 
     def new_id(self) -> str:
         """Text that is never given out twice, and is safe in a file name or a command line."""
