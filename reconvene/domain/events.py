@@ -258,6 +258,8 @@ class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     defined_as: str = ""
     """The step's name in `revision`, if that differs."""
     around: Bracketing | None = None
+    lapses_at: float = 0.0
+    """The time, on the log's clock, at which it is withdrawn unless it has started; 0 for never."""
 
     @property
     def step_in_revision(self) -> str:

@@ -15,7 +15,8 @@ HEALTH = "service.health"
 OUTPUT = "service.output"
 STOPS = "order.stops"
 AROUND = "around"
-FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", AROUND, HEALTH, OUTPUT, STOPS)
+LAPSES = "order.lapses"
+FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", HEALTH, OUTPUT, STOPS, LAPSES, AROUND)
 """Those of this release's agent."""
 
 
@@ -30,7 +31,10 @@ def needs(actions: Iterable[Job]) -> Iterator[str]:
 
 
 def lacking(
-    actions: Iterable[Job], features: Collection[str], stops: tuple[str, ...] | None = None
+    actions: Iterable[Job],
+    features: Collection[str],
+    stops: tuple[str, ...] | None = None,
+    lapses: bool = False,
 ) -> list[str]:
-    needed = dict.fromkeys([*needs(actions), *([] if stops is None else [STOPS])])
+    needed = dict.fromkeys([*needs(actions), *([] if stops is None else [STOPS]), *[LAPSES] * lapses])
     return [name for name in needed if name not in features]

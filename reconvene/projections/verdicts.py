@@ -37,6 +37,7 @@ class Start(Value, frozen=True):
     lineage: str = ""
     defined_as: str = ""
     around: Bracketing | None = None
+    lapses_at: float = 0.0
 
 
 class Stop(Value, frozen=True):

@@ -77,7 +77,10 @@ def removed(state: State, node: str) -> None:
         if node == bracket.subject or node in bracket.turns:
             turns = {name: turn for name, turn in bracket.turns.items() if name != node}
             stands = node != bracket.subject or any(turn.phase == "failed" for turn in turns.values())
-            _put(state, replace(bracket, turns=turns, failure=bracket.failure if stands else None, waived=False))
+            _put(
+                state,
+                replace(bracket, turns=turns, failure=bracket.failure if stands else None, waived=False),
+            )
 
 
 def _name(event: e.AttemptIssued) -> str:
