@@ -40,6 +40,7 @@ from reconvene.domain.spec import Node as Node
 from reconvene.domain.spec import Quorum as Quorum
 from reconvene.domain.spec import Ready as Ready
 from reconvene.domain.spec import Reboot as Reboot
+from reconvene.domain.spec import Reload as Reload
 from reconvene.domain.spec import Rollout as Rollout
 from reconvene.domain.spec import Run as Run
 from reconvene.domain.spec import Service as Service

@@ -240,6 +240,8 @@ class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     """For a run that starts services: what it tries. An exit counts against that until the rollout ends."""
     defined_as: str = ""
     """The step's name in `revision`, if that differs."""
+    reloads: tuple[str, ...] = ()
+    """As in its order."""
 
     @property
     def step_in_revision(self) -> str:

@@ -5,7 +5,7 @@ An agent ignores keys that it does not know, so work that relies on one goes onl
 
 from collections.abc import Collection, Iterable, Iterator
 
-from reconvene.domain.spec import Service
+from reconvene.domain.spec import File, Service
 from reconvene.domain.work import Job
 
 FIRST_FEATURES = ("run", "file", "service", "wait", "reboot", "call", "release", "steer")
@@ -14,14 +14,27 @@ FIRST_FEATURES = ("run", "file", "service", "wait", "reboot", "call", "release",
 HEALTH = "service.health"
 OUTPUT = "service.output"
 STOPS = "order.stops"
-FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", HEALTH, OUTPUT, STOPS)
+FEATURES = (
+    *FIRST_FEATURES,
+    "service.stop",
+    "ready.stable",
+    "service.reload",
+    "file.validate",
+    HEALTH,
+    OUTPUT,
+    STOPS,
+)
 """Those of this release's agent."""
 
 
 def needs(actions: Iterable[Job]) -> Iterator[str]:
     for action in actions:
         yield str(action.__struct_config__.tag)
+        if isinstance(action, File) and action.validate:
+            yield "file.validate"
         if isinstance(action, Service):
+            if action.reload:
+                yield "service.reload"
             if action.stop:
                 yield "service.stop"
             if action.ready and action.ready.stable:

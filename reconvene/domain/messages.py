@@ -51,6 +51,8 @@ class Order(Value, frozen=True):
     holds: tuple[str, ...] = ()
     stops: tuple[str, ...] | None = None
     """The services to stop first, in place of those of the step that the work does not start."""
+    reloads: tuple[str, ...] = ()
+    """The services to reload and not restart, if they are still up."""
 
 
 class Keep(Value, frozen=True):

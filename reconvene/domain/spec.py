@@ -30,6 +30,8 @@ class File(Value, tag="file", tag_field="action", frozen=True):
     sha256: str | None = None
     mode: int | None = None
     owner: str | None = None
+    validate: str | None = None
+    """A script that must accept the new content, at `$RECONVENE_FILE`, before it is put in place."""
 
 
 class Ready(Value, kw_only=True, frozen=True):
@@ -46,6 +48,12 @@ class Ready(Value, kw_only=True, frozen=True):
 
 
 STOP_SIGNALS = ("TERM", "INT", "QUIT", "HUP", "USR1", "USR2", "WINCH", "ABRT", "ALRM", "PWR", "KILL")
+RELOAD_SIGNALS = tuple(name for name in STOP_SIGNALS if name != "KILL")
+
+
+def signal_name(written: str) -> str:
+    """In capitals, without `SIG`."""
+    return written.upper().removeprefix("SIG")
 
 
 class Stop(Value, frozen=True):
@@ -54,10 +62,12 @@ class Stop(Value, frozen=True):
     signal: str = "TERM"
     timeout: float = 10.0
 
-    @property
-    def signal_name(self) -> str:
-        """In capitals, without `SIG`."""
-        return self.signal.upper().removeprefix("SIG")
+
+class Reload(Value, kw_only=True, frozen=True):
+    """How a running service takes up a change: by a `signal` to its main process, or by the script `run`."""
+
+    signal: str | None = None
+    run: str | None = None
 
 
 class Service(Value, tag="service", tag_field="action", frozen=True):
@@ -71,6 +81,8 @@ class Service(Value, tag="service", tag_field="action", frozen=True):
     unit: str | None = None
     ready: Ready | None = None
     stop: Stop | None = None
+    reload: Reload | bool = False
+    """`True` is a unit's own way to reload."""
 
 
 class WaitForSignal(Value, tag="wait", tag_field="action", frozen=True):

@@ -34,6 +34,7 @@ def orders(state: State, node: str, seal: Callable[[str], str]) -> tuple[Order, 
                 issued.guards,
                 issued.holds,
                 issued.stops,
+                reloads=issued.reloads,
             )
         )
     return tuple(found)

@@ -30,6 +30,10 @@ def because(task: Task, want: Want, purpose: Purpose = "run", borrower: str = ""
     return tuple(map(_changed, changed)) or (_changed("definition"),)
 
 
+def reloading(services: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"a reload of service {name} will do" for name in services)
+
+
 def _changed(name: str) -> str:
     if name.startswith("watch."):
         return f"watched step {name.removeprefix('watch.')} changed"

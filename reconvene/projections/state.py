@@ -140,6 +140,8 @@ class ServiceRecord(Value, frozen=True):
     was_up: bool = False
     in_doubt: bool = False
     """It was up when an attempt to stop or restart it was cut short, and its agent has not said since."""
+    launch: str = ""
+    """A digest of the command, environment and account that it runs with, if those are known."""
 
     @property
     def is_broken(self) -> bool:

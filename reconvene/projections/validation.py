@@ -13,6 +13,7 @@ from reconvene.domain.errors import InputError, Where
 from reconvene.domain.events import RevisionApplied
 from reconvene.domain.names import check_name, check_variable
 from reconvene.domain.spec import (
+    RELOAD_SIGNALS,
     STOP_SIGNALS,
     Action,
     Amount,
@@ -20,11 +21,13 @@ from reconvene.domain.spec import (
     File,
     Group,
     Node,
+    Reload,
     Rollout,
     Run,
     Service,
     Stack,
     Step,
+    signal_name,
 )
 from reconvene.domain.values import map_text, pack
 from reconvene.projections.render.program import Program
@@ -189,6 +192,20 @@ def _check_one_of(given: dict[str, object], where: Where) -> None:
     _require(count == 1, f"needs exactly one of {', '.join(given)}", where)
 
 
+def _check_signal(signal: str, known: tuple[str, ...], where: Where) -> None:
+    _require(signal_name(signal) in known, f"expected one of {', '.join(known)}, not {signal!r}", where)
+
+
+def _check_reload(service: Service, where: Where) -> None:
+    if isinstance(reload := service.reload, Reload):
+        _check_one_of({"signal": reload.signal, "run": reload.run}, where)
+        _check_script(reload.run, (*where, "run"))
+        if reload.signal is not None:
+            _check_signal(reload.signal, RELOAD_SIGNALS, (*where, "signal"))
+    elif reload:
+        _require(service.unit, "`true` is for a unit; a command needs `signal` or `run`", where)
+
+
 def _check_action(action: Action, where: Where) -> None:
     match action:
         case Run():
@@ -198,6 +215,7 @@ def _check_action(action: Action, where: Where) -> None:
             _check_one_of({"content": action.content, "source": action.base64, "url": action.url}, where)
             _require((action.url is None) == (action.sha256 is None), "`url` and `sha256` go together", where)
             _require(0 <= (action.mode or 0) <= 0o7777, "is not a file mode", (*where, "mode"))
+            _check_script(action.validate, (*where, "validate"))
             try:
                 base64.b64decode(action.base64 or "", validate=True)
             except ValueError:
@@ -217,11 +235,8 @@ def _check_action(action: Action, where: Where) -> None:
             if stop:
                 advice = "systemd stops a unit: set KillSignal= and TimeoutStopSec= in its file"
                 _require(action.unit is None, advice, (*where, "stop"))
-                _require(
-                    stop.signal_name in STOP_SIGNALS,
-                    f"expected one of {', '.join(STOP_SIGNALS)}, not {stop.signal!r}",
-                    (*where, "stop", "signal"),
-                )
+                _check_signal(stop.signal, STOP_SIGNALS, (*where, "stop", "signal"))
                 _check_seconds(stop.timeout, (*where, "stop", "timeout"))
+            _check_reload(action, (*where, "reload"))
         case Call():
             _require(action.handler, "names no handler", (*where, "call"))

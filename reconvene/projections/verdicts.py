@@ -36,6 +36,7 @@ class Start(Value, frozen=True):
     for_good: tuple[str, ...] = ()
     lineage: str = ""
     defined_as: str = ""
+    reloads: tuple[str, ...] = ()
 
 
 class Stop(Value, frozen=True):

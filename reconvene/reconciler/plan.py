@@ -8,7 +8,7 @@ from reconvene.domain import events as e
 from reconvene.domain.spec import WaitForSignal
 from reconvene.domain.values import canonical, reference
 from reconvene.domain.work import Steer
-from reconvene.projections.causes import because
+from reconvene.projections.causes import because, reloading
 from reconvene.projections.inheritance import with_inheritance
 from reconvene.projections.planner.survey import Survey
 from reconvene.projections.state import State, TaskKey
@@ -124,7 +124,7 @@ def _issue(
         purpose=start.purpose,
         fingerprint=want.fingerprint,
         inputs=want.inputs,
-        because=because(state.task(key), want, start.purpose, start.borrower),
+        because=because(state.task(key), want, start.purpose, start.borrower) + reloading(start.reloads),
         repeatable=want.work.repeatable,
         waits=sum(isinstance(action, WaitForSignal) for action in want.work.actions),
         holds=want.holds,
@@ -137,4 +137,5 @@ def _issue(
         for_good=start.for_good,
         lineage=start.lineage,
         defined_as=start.defined_as,
+        reloads=start.reloads,
     )

@@ -64,4 +64,5 @@ def _counts(state: State, excused: set[tuple[str, str]]) -> Counter[str]:
 def _disturbed(state: State, issued: e.AttemptIssued) -> set[str]:
     """The services that the attempt restarts or stops."""
     actions = decode_work(state.values[issued.work]).actions
-    return {action.name for action in actions if isinstance(action, Service)} | set(issued.stops or ())
+    started = {action.name for action in actions if isinstance(action, Service)}
+    return (started - set(issued.reloads)) | set(issued.stops or ())

@@ -13,6 +13,7 @@ from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import Call, File, Service
 from reconvene.domain.values import unpack
 from reconvene.domain.work import Job, Work, as_outputs
+from reconvene.reconciler.agent.actions import ASIDE_SUFFIX
 from reconvene.reconciler.agent.context import Handler, Invocation
 from reconvene.reconciler.ports import Context
 from reconvene.replay.invariants.chronicle import LOOKING, Chronicle, Fail, Key
@@ -109,13 +110,28 @@ class Conduct:
         issued, index = self._origin(script)
         if issued is None:
             return Act()
+        if script.name.endswith(ASIDE_SUFFIX):
+            return self._aside(box, issued, script)
         if index is None:
             return Act(code=int(self.is_spoiled(box, *self._past.key(issued)[:2])))
         self.watch.starting(box, issued, index, script)
         act = self.act(box, issued)
         return replace(act, code=0) if index < act.spared else act
 
+    def _aside(self, box: Box, issued: e.AttemptIssued, script: Script) -> Act:
+        """A `validate` or a `reload` does as its action does."""
+        env = script.context.env
+
+        def is_it(action: Job) -> bool:
+            if isinstance(action, File):
+                return action.path == env.get("RECONVENE_FILE")
+            return isinstance(action, Service) and action.name == env.get("RECONVENE_SERVICE")
+
+        return self.act_of(box, issued, is_it)
+
     def script_ends(self, box: Box, script: Script, code: int) -> None:
+        if script.name.endswith(ASIDE_SUFFIX) and not code:
+            box.load(script.context.env.get("RECONVENE_SERVICE", ""))
         issued, index = self._origin(script)
         if issued is not None and index is not None:
             self._ended(box, issued, index, code)
@@ -153,6 +169,12 @@ class Conduct:
 
     def service_runs(self, box: Box, service: Service, daemon: Daemon) -> None:
         self._judge.started(box, service, daemon)
+
+    def service_reloads(self, box: Box, service: Service, context: Context) -> None:
+        issued = self._past.issued.get(context.env.get("RECONVENE_ATTEMPT", ""))
+        if issued and self.act_of(box, issued, lambda action: action == service).code:
+            raise ActionError("it was made to fail")
+        box.load(service.name)
 
     def service_stops(self, box: Box, service: Service) -> None:
         self._judge.stops(box, service)

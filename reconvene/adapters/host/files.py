@@ -16,6 +16,7 @@ from reconvene.adapters.host.disk import Draft, as_action_error, sync_path, writ
 from reconvene.adapters.host.paths import Place, reach
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import File
+from reconvene.reconciler.ports import Vet
 
 TIMESTAMP_SECONDS = 2.0
 """The coarsest clock of a file system. A file changed within it could change again and keep its times."""
@@ -31,18 +32,25 @@ def _access(file: File, place: Place) -> Access:
     return wanted(file, place.old.held if place.old else None, place.folder.held)
 
 
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
 class LocalFiles:
     def __init__(self, work: Path) -> None:
         self._work = work
         self._digests: dict[Path, tuple[tuple[int, ...], str]] = {}
 
-    async def write(self, file: File, data: bytes | None, sync: bool) -> str:
+    async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
         with as_action_error(f"write {file.path}"):
+            if data is not None and vet:
+                return await self._put_slowly(file, data, sha256(data).hexdigest(), sync, vet)
             if data is not None:
                 return await run_sync(self._put, file, data, sync)
             if not (file.url and file.sha256):
                 raise ActionError(f"cannot write {file.path}: it needs content, or a url and a sha256")
-            return await self._fetch(file, file.url, file.sha256.lower(), sync)
+            return await self._put_slowly(file, file.url, file.sha256.lower(), sync, vet)
 
     def _put(self, file: File, data: bytes, sync: bool) -> str:
         digest = sha256(data).hexdigest()
@@ -54,22 +62,36 @@ class LocalFiles:
                 write_all(draft.fd, data)
                 return self._finish(file, place, draft, renames, digest, sync)
 
-    async def _fetch(self, file: File, url: str, digest: str, sync: bool) -> str:
+    async def _put_slowly(
+        self, file: File, source: bytes | str, digest: str, sync: bool, vet: Vet | None
+    ) -> str:
+        """For content that has to be downloaded from the URL `source`, or vetted."""
         with ExitStack() as opened:
             find = partial(reach, self._work, file.path, sync=sync)
             place = await run_sync(opened.enter_context, find())
+            if vet:
+                for folder in (place.folder.held, self._work):
+                    opened.callback(_remove, targets.candidate_of(place, folder))
             if stamp := await run_sync(self._keep_if_matching, file, place, digest, sync):
+                if vet:
+                    await vet(str(place.folder.path / place.name))
                 return stamp
-
-            from reconvene.adapters.host.download import download
-
             draft, renames = await run_sync(targets.begin, place, self._work)
             opened.callback(draft.close)
-            await download(url, digest, draft.fd)
+            if isinstance(source, bytes):
+                await run_sync(write_all, draft.fd, source)
+            else:
+                from reconvene.adapters.host.download import download
+
+                await download(source, digest, draft.fd)
+            if vet:
+                candidate = targets.candidate_of(place, place.folder.held if renames else self._work)
+                await run_sync(targets.show, draft, candidate, place, _access(file, place))
+                await vet(str(place.folder.path / candidate.name if renames else candidate))
             # The old file may have been changed or replaced in the meantime.
             now = await run_sync(opened.enter_context, find())
             if now.name != place.name or not os.path.samestat(now.folder.status, place.folder.status):
-                raise ValueError("its place was moved during the download")
+                raise ValueError(f"its place was moved during the {'validation' if vet else 'download'}")
             return await run_sync(self._finish, file, now, draft, renames, digest, sync)
 
     def _keep_if_matching(self, file: File, place: Place, digest: str, sync: bool) -> str | None:

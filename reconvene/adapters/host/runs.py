@@ -209,6 +209,13 @@ class Runs:
     def members(self, run: str, everyone: list[Process]) -> list[Process]:
         return processes.with_descendants(_members(read_record(self._at(run)), everyone), everyone)
 
+    async def send(self, run: str, which: signal.Signals) -> None:
+        """Signal the command alone."""
+        if (command := self._survivor(await self._begun(run))) is None:
+            raise ActionError("it is not running")
+        with as_action_error(f"send it {which.name}"):
+            os.kill(command.pid, which)
+
     async def stop(self, run: str) -> None:
         await self.end(run, SCRIPT_GRACE_SECONDS)
 

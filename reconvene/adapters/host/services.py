@@ -22,7 +22,7 @@ from reconvene.adapters.host.processes import Process, exit_in_words
 from reconvene.adapters.host.runs import Runs
 from reconvene.domain.errors import ActionError
 from reconvene.domain.limits import EARLIER_OUTPUT_BYTES, LAST_OUTPUT_BYTES
-from reconvene.domain.spec import Service, Stop, Value
+from reconvene.domain.spec import Reload, Service, Stop, Value, signal_name
 from reconvene.reconciler.ports import Context, NotReady, ServiceState
 
 SERVICE_GRACE_SECONDS = 10.0
@@ -77,6 +77,15 @@ class LocalServices:
                 (self._notes / name).unlink()
         return killed if service.unit is None else await units.stop(service.unit) or killed
 
+    async def reload(self, service: Service, context: Context) -> None:
+        word = signal_name(service.reload.signal or "") if isinstance(service.reload, Reload) else ""
+        if service.unit is None:
+            await self._commands.send(_run_of(service), signal.Signals[f"SIG{word}"])
+        elif word:
+            await units.send(service.unit, word)
+        else:
+            await units.reload(service.unit)
+
     async def shut_down(self, run: str) -> None:
         """Stop a command that the next agent is to start again, and is not to take for one that failed."""
         launch = self._launch(run)
@@ -92,7 +101,7 @@ class LocalServices:
         return await self._end(run, service.name, self._launch(run).stop or service.stop)
 
     async def _end(self, run: str, name: str, stop: Stop | None) -> str:
-        grace, word = (stop.timeout, stop.signal_name) if stop else (SERVICE_GRACE_SECONDS, "TERM")
+        grace, word = (stop.timeout, signal_name(stop.signal)) if stop else (SERVICE_GRACE_SECONDS, "TERM")
         ending = await self._commands.end(run, grace, signal.Signals[f"SIG{word}"] if stop else None)
         if not ending.gone:
             raise ActionError(f"cannot stop the service {name!r}: it outlives SIGKILL")

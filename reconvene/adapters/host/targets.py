@@ -4,7 +4,8 @@ import fcntl
 import os
 import stat
 import struct
-from contextlib import suppress
+from contextlib import closing, suppress
+from hashlib import sha256
 from pathlib import Path
 
 from reconvene.adapters.host.access import Access, drop_what_vouches, grant, inherit
@@ -89,6 +90,23 @@ def finish(draft: Draft, renames: bool, place: Place, access: Access, *, sync: b
         raise ValueError("it was removed in the meantime")
     _overwrite(old, draft.fd, access, sync)
     return os.fstat(old.fd)
+
+
+def candidate_of(place: Place, folder: Path) -> Path:
+    """Where in `folder` the new content is shown. It is always the same, so the next try clears it away."""
+    whole = place.folder.path / place.name
+    return folder / f".reconvene-new-{sha256(bytes(whole)).hexdigest()[:16]}{whole.suffix[:32]}"
+
+
+def show(draft: Draft, candidate: Path, place: Place, access: Access) -> None:
+    """Copy the draft, with the access that it is to have. The draft itself is open, so could not be executed."""
+    with closing(Draft(candidate)) as copy:
+        _copy(copy.fd, draft.fd, 0, os.fstat(draft.fd).st_size)
+        with suppress(PermissionError):  # it stays the agent's alone
+            if place.old:
+                inherit(by_descriptor(copy.fd), place.old.held, access)
+            grant(by_descriptor(copy.fd), access)
+        copy.publish(sync=False)
 
 
 def adjust(old: Entry, access: Access) -> None:

@@ -38,10 +38,24 @@ async def properties(unit: str) -> dict[str, str]:
     return dict(line.partition("=")[::2] for line in printed.splitlines())
 
 
-async def restart(unit: str) -> str:
-    """Returns what systemd had to kill, in words."""
+async def _read_unit_files() -> None:
     # systemd's NeedDaemonReload misses a changed file whose time is not newer, so it is not asked.
     await administer(["systemctl", _scope(), "--no-ask-password", "daemon-reload"])
+
+
+async def reload(unit: str) -> None:
+    await _read_unit_files()
+    await _systemctl("reload", unit)
+
+
+async def send(unit: str, signal: str) -> None:
+    """To its main process alone."""
+    await _systemctl("kill", unit, "--kill-who=main", f"--signal=SIG{signal}")
+
+
+async def restart(unit: str) -> str:
+    """Returns what systemd had to kill, in words."""
+    await _read_unit_files()
     with suppress(ActionError):  # a bad release may have used up the unit's start limit
         await _systemctl("reset-failed", unit)
     began = time.time()

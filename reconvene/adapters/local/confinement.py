@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import File, Reboot, Service
-from reconvene.reconciler.ports import Context, Host, NotReady, ServiceState
+from reconvene.reconciler.ports import Context, Host, NotReady, ServiceState, Vet
 
 
 def trespass(action: object) -> str | None:
@@ -42,7 +42,7 @@ class _Guard:
         self._host, self._work = host, work.resolve()
         self.stamp, self.boot_id, self.flush = host.files.stamp, host.machine.boot_id, host.machine.flush
 
-    async def write(self, file: File, data: bytes | None, sync: bool) -> str:
+    async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
         _permit(file)
         if "\0" not in file.path:  # which the write itself refuses
             real = Path(posixpath.realpath(self._work / file.path))
@@ -51,7 +51,7 @@ class _Guard:
                     f"{file.path} leads to {real}, outside the node's work folder;"
                     " pass --allow-host if that is meant"
                 )
-        return await self._host.files.write(file, data, sync)
+        return await self._host.files.write(file, data, sync, vet)
 
     async def reboot(self) -> None:
         _permit(Reboot())
@@ -62,6 +62,10 @@ class _Guard:
 
     async def stop(self, service: Service) -> str:
         return "" if trespass(service) else await self._host.services.stop(service)
+
+    async def reload(self, service: Service, context: Context) -> None:
+        _permit(service)
+        await self._host.services.reload(service, context)
 
     async def state(self, service: Service) -> ServiceState:
         if why := trespass(service):

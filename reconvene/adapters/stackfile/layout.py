@@ -21,6 +21,7 @@ from reconvene.adapters.stackfile.shapes import (
     mismatch,
     named,
     one_or_list,
+    one_or_mapping,
     optional,
     record,
     several,
@@ -36,6 +37,7 @@ from reconvene.domain.spec import (
     Group,
     Node,
     Reboot,
+    Reload,
     Rollout,
     Run,
     Service,
@@ -81,6 +83,14 @@ def _reboot(wanted: bool) -> Reboot:
     return Reboot()
 
 
+def _unit_reload(text: str) -> bool:
+    try:
+        return scalars.truth(text)
+    except InputError:
+        raise InputError("expected {signal: NAME}, {run: SCRIPT}, or `true` for a unit") from None
+
+
+_UNIT_RELOAD = leaf("true or false", _unit_reload, TRUTH.schema)
 _FILE_KEYS = keys_of(File, content=TEXT_OR_EMPTY, base64=None, mode=optional(MODE)) | {
     "template": optional(_attached(verbatim=False)),
     "source": optional(_attached(verbatim=True)),
@@ -89,7 +99,7 @@ _ACTIONS = {
     "run": then(TEXT, Run),
     "script": then(_attached(verbatim=False), Run),
     "file": then(record(_FILE_KEYS, ["path"]), _file),
-    "service": struct(Service),
+    "service": struct(Service, reload=optional(one_or_mapping(_UNIT_RELOAD, struct(Reload)))),
     "wait": then(choice("signal"), lambda _: WaitForSignal()),
     "reboot": then(TRUTH, _reboot),
     "call": then(

@@ -99,6 +99,13 @@ def one_or_list(one: Shape, each: Shape) -> Shape:
     return Shape(read, {"anyOf": [one.schema, {"type": "array", "items": each.schema}]})
 
 
+def one_or_mapping(one: Shape, mapping: Shape) -> Shape:
+    def read(item: Item, where: Where, reading: Reading) -> Any:
+        return (one if isinstance(item, Scalar) else mapping).read(item, where, reading)
+
+    return Shape(read, {"anyOf": [one.schema, mapping.schema]})
+
+
 def several(each: Shape) -> Shape:
     """A list, or the one value that it would hold."""
     return one_or_list(then(each, lambda value: (value,)), each)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain.spec import Service
 from reconvene.domain.work import Result, decode_work
+from reconvene.domain.launches import launch_of
 from reconvene.projections.state import ServiceRecord, State, TaskKey
 
 
@@ -14,9 +15,10 @@ def closed(state: State, key: TaskKey, issued: e.AttemptIssued, result: Result) 
     """An attempt first stops what it is told to, or else its step's services that it does not start."""
     if result.outcome == "withdrawn" or not (issued.holds or issued.node in state.services):
         return
-    actions = decode_work(state.values[issued.work]).actions
+    work = decode_work(state.values[issued.work])
+    actions = work.actions
     listed = {action.name: index for index, action in enumerate(actions) if isinstance(action, Service)}
-    units = {action.name: action.unit for action in actions if isinstance(action, Service)}
+    specs = {action.name: action for action in actions if isinstance(action, Service)}
     after = dict(state.services.get(issued.node, {}))
     for name, each in list(after.items()):
         known = (each.owner.stack, each.known_as) == (issued.stack, issued.step) and name not in listed
@@ -34,7 +36,10 @@ def closed(state: State, key: TaskKey, issued: e.AttemptIssued, result: Result) 
         # After an interruption nobody knows how far it got.
         if index <= result.action or result.outcome in ("succeeded", "interrupted"):
             up = result.outcome == "succeeded" or index < result.action
-            after[name] = replace(_started(after.get(name), key, issued, result, up), unit=units[name])
+            reloaded = name in issued.reloads
+            record = _started(after.get(name), key, issued, result, up, reloaded)
+            launch = launch_of(specs[name], work, issued.inputs, state.values) if up or reloaded else ""
+            after[name] = replace(record, unit=specs[name].unit, launch=launch)
     _put(state, issued.node, after)
 
 
@@ -50,10 +55,16 @@ def adopted(state: State, key: TaskKey, issued: e.AttemptIssued, result: Result)
 
 
 def _started(
-    before: ServiceRecord | None, key: TaskKey, issued: e.AttemptIssued, result: Result, up: bool
+    before: ServiceRecord | None,
+    key: TaskKey,
+    issued: e.AttemptIssued,
+    result: Result,
+    up: bool,
+    reloaded: bool = False,
 ) -> ServiceRecord:
+    """A reload that fails may well leave the service up. Its agent will say."""
     record = ServiceRecord(key, issued.attempt, issued.step, before.since if before else issued.position, up)
-    if not up and before and before.up and result.outcome != "failed":
+    if not up and before and before.up and (reloaded or result.outcome != "failed"):
         return replace(record, up=True, in_doubt=True)
     return (
         record

@@ -255,6 +255,7 @@ class Engine:
                 for_good=move.for_good,
                 lineage=lineage,
                 defined_as=move.defined_as,
+                reloads=move.reloads,
             )
             starts.append((move, start))
         budgets.reserve(demand, request.move.node)

@@ -15,9 +15,11 @@ from reconvene.domain.features import STOPS
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.spec import Reboot, Run, Service
 from reconvene.domain.work import Purpose, Release
+from reconvene.domain.launches import launch_of
 from reconvene.projections.planner.classify import undo_script
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
 from reconvene.projections.render.want import Want, fitting_step, resources, services_in, undo_of, work_of
+from reconvene.projections.state import State
 
 
 class Move(Struct, frozen=True):
@@ -37,6 +39,8 @@ class Move(Struct, frozen=True):
     for_good: tuple[str, ...] = ()
     borrower: str = ""
     defined_as: str = ""
+    reloads: tuple[str, ...] = ()
+    """Those of `starts` that stay up."""
 
     @property
     def ref(self) -> Ref:
@@ -45,6 +49,20 @@ class Move(Struct, frozen=True):
     @property
     def uses(self) -> tuple[str, ...]:
         return (*self.want.holds, *self.want.touches) if isinstance(self.want, Want) else ()
+
+
+def reloads(state: State, step: PlannedStep, slot: str, node: str) -> tuple[str, ...]:
+    """The services that the task's next run reloads: its own that are up, and would be launched as they were."""
+    want, known = step.wants.slots[slot], state.services.get(node, {})
+    if not isinstance(want, Want) or step.compiled.reboots or step.task(slot).allowed:
+        return ()
+    return tuple(
+        action.name
+        for action in want.work.actions
+        if isinstance(action, Service) and action.reload and want.services.count(action.name) == 1
+        if (record := known.get(action.name)) and record.up and record.owner == step.key(slot)
+        if record.launch == launch_of(action, want.work, want.inputs, want.values)
+    )
 
 
 class NodeMoves:
@@ -139,6 +157,7 @@ class NodeMoves:
         move = Move(step, slot, self.node, "run", want, step.program.revision.revision, starts=starts)
         if not self.services:
             return move
+        move = replace(move, reloads=reloads(self.state, step, slot, self.node))
         spared = [name for name in self.handed_over((step, slot)) if self.stays_up(name)]
         return self._stopping(move, [name for name in self.owned((step, slot)) if name not in spared])
 
@@ -193,9 +212,8 @@ class NodeMoves:
         """Left to itself, an agent stops what it knows under the step's name and the attempt does not start."""
         ours = [name for name in dropped if name not in move.starts]
         theirs = self._known_as(move.step.stack, move.step.name, move.starts)
-        stops = self._down(
-            ours, move.starts, move.purpose in ("run", "retake") and move.step.compiled.reboots
-        )
+        reboots = move.purpose in ("run", "retake") and move.step.compiled.reboots
+        stops = self._down(ours, {*move.starts} - {*move.reloads}, reboots)
         gone = self._unwanted(ours if move.purpose != "release" else ())
         return replace(move, stops=stops, drops=None if ours == theirs else tuple(ours), for_good=gone)
 
@@ -209,8 +227,8 @@ class NodeMoves:
             if (each.owner.stack, each.known_as) == (stack, step) and not each.stopped and name not in starts
         ]
 
-    def _down(self, dropped: Sequence[str], starts: Sequence[str], reboots: bool) -> tuple[str, ...]:
-        return tuple(name for name in self.services if reboots or name in dropped or name in starts)
+    def _down(self, dropped: Sequence[str], restarts: set[str], reboots: bool) -> tuple[str, ...]:
+        return tuple(name for name in self.services if reboots or name in dropped or name in restarts)
 
     def stops_of(self, issued: AttemptIssued) -> tuple[str, ...]:
         """What an open attempt takes down."""
@@ -218,7 +236,7 @@ class NodeMoves:
             return ()
         work = work_of(self.state, issued)
         reboots = any(isinstance(action, Reboot) for action in work.actions)
-        return self._down(self.dropped_by(issued), services_in(work), reboots)
+        return self._down(self.dropped_by(issued), {*services_in(work)} - {*issued.reloads}, reboots)
 
     def dropped_by(self, issued: AttemptIssued) -> Sequence[str]:
         """What an open attempt stops, and does not start again."""

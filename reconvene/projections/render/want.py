@@ -11,7 +11,7 @@ from reconvene.domain.events import AttemptIssued
 from reconvene.domain.limits import WORK_BYTES
 from reconvene.domain.spec import Action, File, Run, Service, Step, Value
 from reconvene.domain.values import canonical, digest, pack
-from reconvene.domain.work import SECRET_MARK, Release, Work, decode_work
+from reconvene.domain.work import SECRET_MARK, Job, Release, Work, decode_work
 from reconvene.projections.state import StackRecord, State
 
 
@@ -45,15 +45,17 @@ def want_of(
     work = pack(work, values)
     if len(canonical(work)) > WORK_BYTES:
         raise InputError(f"its actions and environment are larger than {WORK_BYTES:,} bytes")
-    untimed = [
-        replace(action, ready=replace(action.ready, timeout=0.0))
-        if isinstance(action, Service) and action.ready
-        else action
-        for action in work.actions
-    ]
-    covered = {"key": key} if step.key is not None else [untimed, work.env, work.user, secrets, watched]
+    effects = list(map(_effect, work.actions))
+    covered = {"key": key} if step.key is not None else [effects, work.env, work.user, secrets, watched]
     holds = resources(all_owned_by(step))
     return Want(work, digest(covered), values, inputs, holds, resources(step.touches), services_in(work))
+
+
+def _effect(action: Job) -> Job:
+    """The action without the keys whose edit is no reason to run it again."""
+    if not isinstance(action, Service):
+        return action
+    return replace(action, ready=action.ready and replace(action.ready, timeout=0.0), reload=False)
 
 
 def services_in(work: Work) -> tuple[str, ...]:

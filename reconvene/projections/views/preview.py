@@ -12,7 +12,8 @@ from reconvene.domain.spec import File
 from reconvene.domain.values import digest, unpack
 from reconvene.domain.views import FileDiff, PlannedTasks
 from reconvene.domain.work import SECRET_MARK
-from reconvene.projections.causes import because
+from reconvene.projections.causes import because, reloading
+from reconvene.projections.planner.moves import reloads
 from reconvene.projections.planner.rollouts import canary_count
 from reconvene.projections.planner.steps import PlannedStep
 from reconvene.projections.planner.survey import StackSurvey, Survey
@@ -97,7 +98,7 @@ def _fate(surveyed: Survey, step: PlannedStep, slot: str, verdict: Verdict, doub
     if isinstance(verdict, Done):
         return ("maybe", (doubt,)) if doubt else None
     if isinstance(want, Want):
-        return ("run", because(task, want))
+        return ("run", because(task, want) + reloading(_reloads(surveyed, step, slot)))
     if task.fingerprint or step.spec.when:
         return ("maybe", (doubt or want.text,))
     return (
@@ -106,15 +107,22 @@ def _fate(surveyed: Survey, step: PlannedStep, slot: str, verdict: Verdict, doub
     )
 
 
+def _reloads(surveyed: Survey, step: PlannedStep, slot: str) -> tuple[str, ...]:
+    if current := step.task(slot).open:
+        return current.issued.reloads
+    return reloads(surveyed.engine.steps.state, step, slot, _node(step, slot))
+
+
 def _add_retakes(surveyed: Survey, fates: dict[PlannedStep, dict[str, Fate]]) -> None:
     for toucher in [step for step in fates if step.spec.touches]:
         for slot, (action, _) in list(fates[toucher].items()):
             request = surveyed.engine.request(toucher, slot) if action == "run" else None
             for move in request.first if request else ():
                 if move.purpose == "release":
-                    fates[move.step].setdefault(
-                        move.slot and (slot or toucher.host), ("retake", (f"it lets go for {toucher.label}",))
-                    )
+                    theirs = move.slot and (slot or toucher.host)
+                    fate, why = fates[move.step].get(theirs, ("retake", (f"it lets go for {toucher.label}",)))
+                    restarted = reloading(move.stops)
+                    fates[move.step][theirs] = (fate, tuple(each for each in why if each not in restarted))
     for owner, slots in fates.items():
         for slot, task in owner.tasks.items():
             if task.borrower and task.fingerprint:

@@ -9,9 +9,9 @@ import anyio
 from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError, unknown
-from reconvene.domain.limits import OUTPUT_TAIL_BYTES, OUTPUTS_BYTES
+from reconvene.domain.limits import LAST_OUTPUT_BYTES, OUTPUT_TAIL_BYTES, OUTPUTS_BYTES
 from reconvene.domain.messages import Order
-from reconvene.domain.spec import Call, File, Ready, Service
+from reconvene.domain.spec import Call, File, Ready, Reload, Service
 from reconvene.domain.work import as_outputs
 from reconvene.reconciler.agent.context import AgentContext, Invocation, task_name
 from reconvene.reconciler.agent.records import Supervised
@@ -22,14 +22,16 @@ from reconvene.reconciler.ports import Exit, ServiceState
 from reconvene.reconciler.tasks import is_failure
 
 STARTUP_SECONDS = 0.25
-"""A service with no `ready` must still be running this long after it started."""
+"""A service with no `ready` must still be running this long after it started. Any has as long to act on a reload."""
 PROBE_PAUSE_SECONDS = 0.5
 """The longest."""
+ASIDE_SUFFIX = "-aside"
+"""Ends the name of the run of a `validate` or a `reload`."""
 
 
 class ScriptError(ActionError):
-    def __init__(self, code: int) -> None:
-        super().__init__(f"exit code {code}")
+    def __init__(self, code: int, words: str = "") -> None:
+        super().__init__(words or f"exit code {code}")
         self.code = code
 
 
@@ -44,8 +46,9 @@ class Actions:
         self._task = task_name(order.stack, order.step)
         self._env = order.work.env | agent.names(order.stack, order.step, order.attempt)
 
-    async def start_script(self, run: str, script: str) -> None:
-        context = self._agent.context(self._env, self._work.user, self._order.secrets, self._work.sync)
+    async def start_script(self, run: str, script: str, **variables: str) -> None:
+        env = self._env | variables
+        context = self._agent.context(env, self._work.user, self._order.secrets, self._work.sync)
         await self._agent.records.retry_on_disk_error(lambda: self._scripts.start(run, script, context))
 
     async def follow_script(self, run: str) -> Exit | None:
@@ -62,6 +65,27 @@ class Actions:
     async def read_output(self, run: str, final: bool = False) -> None:
         self._transcript.take(*await self._scripts.tail(run, 2 * OUTPUT_TAIL_BYTES), final)
 
+    async def _run_aside(self, what: str, script: str, **variables: str) -> None:
+        """Run a script that is only part of an action. No later agent takes it over: the action begins anew."""
+        run = self._order.attempt + ASIDE_SUFFIX
+        try:
+            await self._scripts.stop(run)
+            await self.start_script(run, script, **variables)
+            ended = await self.follow_script(run)
+            if ended is None:
+                raise ActionError(f"{what} ended with no status")
+            if ended.code:
+                said = readable(self._transcript.mask, *await self._scripts.tail(run, LAST_OUTPUT_BYTES))
+                raise ScriptError(ended.code, with_last_words(f"{what} exited with code {ended.code}", said))
+        except anyio.get_cancelled_exc_class():
+            with anyio.CancelScope(shield=True):
+                await self._scripts.stop(run)
+                await self.read_output(run, final=True)
+            raise
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._scripts.forget(run)
+
     async def write(self, file: File) -> None:
         data = None
         if file.content is not None:
@@ -74,18 +98,51 @@ class Actions:
                 tasks.put(
                     name, replace(other, files={p: s for p, s in other.files.items() if p != file.path})
                 )
+
+        async def vet(path: str) -> None:
+            what = f"{file.path} was not written, since its `validate`"
+            await self._run_aside(what, file.validate or "", RECONVENE_FILE=path)
+
         stamp = await self._agent.records.retry_on_disk_error(
-            lambda: self._agent.host.files.write(file, data, self._work.sync)
+            lambda: self._agent.host.files.write(file, data, self._work.sync, vet if file.validate else None)
         )
         tasks.put(self._task, replace(tasks[self._task], files={**tasks[self._task].files, file.path: stamp}))
 
+    def _supervised(self, service: Service) -> Supervised:
+        position = self._agent.records.identity.position
+        return Supervised(service, self._task, self._env, self._work.user, self._order.secrets, position)
+
+    async def can_reload(self, service: Service, waiting: Callable[[str], None]) -> bool:
+        """One that is still starting, as after a boot, is waited for: a signal might end it."""
+        if service.name not in self._order.reloads or not await self._supervisor.runs_as(
+            self._supervised(service)
+        ):
+            return False
+        try:
+            if not self._supervisor.is_up(service.name):
+                await self._until_stable(service, waiting)
+        except ActionError:
+            return False
+        return True
+
+    async def reload(self, service: Service) -> None:
+        await self._supervisor.take_over(self._supervised(service))
+        if isinstance(service.reload, Reload) and service.reload.run:
+            what = f"the reload of service {service.name}"
+            await self._run_aside(what, service.reload.run, RECONVENE_SERVICE=service.name)
+        else:
+            context = self._agent.context(self._env, self._work.user, self._order.secrets)
+            try:
+                await self._agent.host.services.reload(service, context)
+            except ActionError as error:
+                await self.read_service(service)
+                raise ActionError(f"service {service.name} was not reloaded: {error}") from error
+        await anyio.sleep(STARTUP_SECONDS)
+
     async def launch(self, service: Service) -> str:
         """Returns what had to be killed to make way for it, in words."""
-        position = self._agent.records.identity.position
         try:
-            return await self._supervisor.start(
-                Supervised(service, self._task, self._env, self._work.user, self._order.secrets, position)
-            )
+            return await self._supervisor.start(self._supervised(service))
         except ActionError as error:
             if service.unit is None:
                 raise
@@ -129,6 +186,7 @@ class Actions:
                     await self._quoting(service, f"{name} exited, and systemd started it again")
                 )
             if problem or state.phase == "changing":
+                self._supervisor.seen_unready(service.name)
                 seen = f"it {state.words}"
                 if problem:
                     told = readable(self._transcript.mask, problem.total, problem.tail)

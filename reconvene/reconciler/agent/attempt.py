@@ -260,8 +260,12 @@ class Attempt:
                 launched = self._cursor.phase == "launched"
                 if not (launched and (await self._agent.host.services.state(action)).is_alive):
                     await self._resume(resumed)
-                    self._hold_up(f"service {action.name} was still being stopped or started")
-                    self._record_kill(await actions.launch(action))
+                    if await actions.can_reload(action, self._hold_up):
+                        self._hold_up(f"service {action.name} was still being reloaded")
+                        await actions.reload(action)
+                    else:
+                        self._hold_up(f"service {action.name} was still being stopped or started")
+                        self._record_kill(await actions.launch(action))
                     await self._save(phase="launched")
                 self._hold_up(f"service {action.name} was not ready, and no probe had ended")
                 await actions.await_ready(action, self._hold_up)

@@ -37,7 +37,7 @@ class Cursor(Value, frozen=True):
 
     index: int = 0
     phase: Literal["pending", "started", "launched"] = "pending"
-    """`launched` is for a service that was started, and is yet to be ready."""
+    """`launched` is for a service that was started or reloaded, and is yet to be ready."""
     boot: str = ""
     remaining: float | None = None
     resumes: int = 0

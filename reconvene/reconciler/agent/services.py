@@ -55,6 +55,8 @@ class Supervisor:
         self._warming: dict[str, float] = {}
         """Services that were started again and have not been seen ready since, and how long to wait for each."""
         self._tended: set[str] = set()
+        self._pauses: dict[str, anyio.CancelScope] = {}
+        """The latest wait between two looks at each service."""
         self._added, self._unsaved = Alarm(), Alarm()
         self._failed: Callable[[], None] = lambda: None
 
@@ -73,10 +75,7 @@ class Supervisor:
             self._set_up(name, False)
             if old and old.service.unit != running.service.unit:
                 killed = await self._services.stop(old.service)
-            masked = self._records.services[name].masked if old else ()
-            self._records.services.put(name, replace(running, boot=self._agent.boot, masked=masked))
-            self._agent.remember_secrets()
-            await self._records.flush()
+            await self._record(running)
             self._watches[name] = _Watch(started=monotonic())
             self._warming.pop(name, None)
             self._added.ring()
@@ -92,12 +91,44 @@ class Supervisor:
                 self._count_failure(name, f"did not start: {self._agent.masker()(str(error))}")
                 raise
 
+    async def runs_as(self, wanted: Supervised) -> bool:
+        """Whether the service is running, with this very command, environment and account."""
+
+        def launch(each: Supervised) -> object:
+            env = {name: text for name, text in each.env.items() if name not in self._agent.names("", "", "")}
+            return each.service.command, each.service.unit, self._agent.context(env, each.user, each.secrets)
+
+        async with self._locks[wanted.service.name]:
+            old = self._records.services.get(wanted.service.name)
+            if old is None or old.released or launch(old) != launch(wanted):
+                return False
+            return (await self._services.state(old.service)).is_alive
+
+    async def take_over(self, running: Supervised) -> None:
+        """Make a service that stays up the new attempt's, with no exits to its name."""
+        async with self._locks[name := running.service.name]:
+            await self._record(running)
+            self._watches[name] = _Watch(self._watches[name].up, self._watches[name].started)
+
+    async def _record(self, running: Supervised) -> None:
+        old = self._records.services.get(name := running.service.name)
+        masked = old.masked if old else ()
+        self._records.services.put(name, replace(running, boot=self._agent.boot, masked=masked))
+        self._agent.remember_secrets()
+        await self._records.flush()
+
     def _secrets(self, running: Supervised) -> set[str]:
         return set(self._agent.unsealed(running.secrets.values()))
 
     def seen_ready(self, name: str) -> None:
         self._warming.pop(name, None)
         self._set_up(name, True)
+
+    def seen_unready(self, name: str) -> None:
+        """It is probed from now on, until it is ready."""
+        if self.is_up(name) and name in self._pauses:
+            self._pauses[name].cancel()
+        self._set_up(name, False)
 
     def _set_up(self, name: str, up: bool) -> None:
         if (watch := self._watches[name]).up != up:
@@ -246,11 +277,13 @@ class Supervisor:
                         self.seen_ready(name)
             tries = 0 if watch.up else tries + 1
             if alive and running:
-                with anyio.move_on_after(inf if watch.up else back_off(tries, 0.05, 5 * POLL_SECONDS, 0)):
+                pause = inf if self.is_up(name) else back_off(tries, 0.05, 5 * POLL_SECONDS, 0)
+                with anyio.move_on_after(pause) as self._pauses[name]:
                     await self._services.watch(running.service)
             else:
                 await anyio.sleep(back_off(tries, 0.05, POLL_SECONDS, 0))
         self._tended.remove(name)
+        self._pauses.pop(name, None)
 
     async def _tend(self, name: str) -> bool:
         """Start the service again if it has exited, unless its own step is at work and may have stopped it.

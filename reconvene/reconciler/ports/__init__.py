@@ -14,6 +14,7 @@ from reconvene.reconciler.ports.host import (
     Scripts,
     Services,
     ServiceState,
+    Vet,
 )
 from reconvene.reconciler.ports.journal import Journal
 from reconvene.reconciler.ports.quorum import QuorumDriver
@@ -39,4 +40,5 @@ __all__ = [
     "Sources",
     "Store",
     "Transport",
+    "Vet",
 ]

@@ -1,6 +1,6 @@
 """The machine that an agent works on."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, Protocol
 
 from reconvene.domain.spec import File, Service, Value
@@ -49,10 +49,14 @@ class Scripts(Protocol):
         """Every run that has not been forgotten."""
 
 
+Vet = Callable[[str], Awaitable[None]]
+"""Is given the full path of a file with the new content, and raises to refuse it."""
+
+
 class Files(Protocol):
     """Relative paths start from the work folder. A stamp changes with content, mode or owner."""
 
-    async def write(self, file: File, data: bytes | None, sync: bool) -> str:
+    async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
         """Put `data`, or else the verified download of `file.url`, at `file.path`: atomically, if a rename can.
 
         Returns the stamp. Raises `ActionError`.
@@ -103,6 +107,9 @@ class Services(Protocol):
 
     async def stop(self, service: Service) -> str:
         """Does nothing if it is not running. Raises `ActionError`."""
+
+    async def reload(self, service: Service, context: Context) -> None:
+        """Send its main process the signal of its `reload`, or else reload its unit. Raises `ActionError`."""
 
     async def state(self, service: Service) -> ServiceState: ...
 

@@ -104,6 +104,11 @@ class OutcomeWatch:
             for key, text in step.env.items():
                 if (value := filled(text, variables)) not in (None, found := daemon.context.env.get(key)):
                     yield f"service {name} runs with {key}={found}, not {value}"
+            if wanted.reload and step.sync and (now := box.daemons.get(name)) and now.loaded is not None:
+                earlier = (each for each in step.do[: step.do.index(wanted)] if isinstance(each, File))
+                for path in (filled(each.path, variables) for each in earlier):
+                    if now.loaded.get(f"text:{path}") != box.disk.seen.get(f"text:{path}"):
+                        yield f"service {name} has not loaded the present {path}"
             if isinstance(wanted.command, tuple):
                 words = tuple(filled(word, variables) for word in wanted.command)
                 if None not in words and words != service.command:

@@ -64,6 +64,8 @@ class Daemon:
     """When it will exit by itself."""
     ready: float = 0.0
     """From when it serves."""
+    loaded: dict[str, str] | None = None
+    """What the disk held when it was last started or reloaded, if that is known."""
 
 
 class Box:
@@ -104,6 +106,11 @@ class Box:
 
     def serving(self, now: float) -> set[str]:
         return {name for name, daemon in self.daemons.items() if daemon.ready <= now}
+
+    def load(self, name: str) -> None:
+        """The service reads its files, if it is running."""
+        if daemon := self.daemons.get(name):
+            daemon.loaded = dict(self.disk.seen)
 
     def end_service(self, name: str) -> None:
         self.daemons.pop(name, None)

@@ -7,7 +7,7 @@ from typing import Literal, Protocol
 
 from reconvene.domain.spec import File, Service, Stop, Value
 from reconvene.domain.work import Signal
-from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceState
+from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceState, Vet
 from reconvene.replay.world.box import Box, Daemon, Script
 from reconvene.replay.world.process import Process
 
@@ -38,6 +38,8 @@ class Stage(Protocol):
         """Whether it stays up."""
 
     def service_runs(self, box: Box, service: Service, daemon: Daemon) -> None: ...
+
+    def service_reloads(self, box: Box, service: Service, context: Context) -> None: ...
 
     def service_stops(self, box: Box, service: Service) -> None: ...
 
@@ -103,8 +105,10 @@ class _Scripts(_Port):
 
 
 class _Files(_Port):
-    async def write(self, file: File, data: bytes | None, sync: bool) -> str:
+    async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
         stamps = []
+        if vet:
+            await vet(file.path)
 
         def land() -> None:
             self._stage.file_is_written(self._box, file, sync)
@@ -132,6 +136,7 @@ class _Services(_Port):
                     daemon.since + self._box.start_up + (self._box.warm_up(service, context) if probed else 0)
                 )
                 self._box.daemons[service.name] = daemon
+                self._box.load(service.name)
                 self._stage.service_runs(self._box, service, daemon)
                 loop.call_at(daemon.ready, self._serve, service.name, daemon)
                 if daemon.until < inf:
@@ -156,6 +161,11 @@ class _Services(_Port):
         killed = await self._wind_down(service)
         await self._process.write("the stop of a service", lambda: self._stop(service))
         return killed
+
+    async def reload(self, service: Service, context: Context) -> None:
+        await self._process.write(
+            "the reload of a service", lambda: self._stage.service_reloads(self._box, service, context)
+        )
 
     async def _wind_down(self, service: Service) -> str:
         needed = self._box.shutdown(service) if service.name in self._box.daemons else 0.0
