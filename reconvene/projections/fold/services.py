@@ -5,9 +5,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
+from reconvene.domain.launches import launch_of
 from reconvene.domain.spec import Service
 from reconvene.domain.work import Result, decode_work
-from reconvene.domain.launches import launch_of
 from reconvene.projections.state import ServiceRecord, State, TaskKey
 
 

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from reconvene.domain.events import ONCE, AttemptIssued
 from reconvene.domain.features import STOPS
+from reconvene.domain.launches import launch_of
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.spec import Reboot, Run, Service
 from reconvene.domain.work import Purpose, Release
-from reconvene.domain.launches import launch_of
 from reconvene.projections.planner.classify import undo_script
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
 from reconvene.projections.render.want import Want, fitting_step, resources, services_in, undo_of, work_of
