@@ -15,7 +15,17 @@ HEALTH = "service.health"
 OUTPUT = "service.output"
 STOPS = "order.stops"
 LAPSES = "order.lapses"
-FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", "service.reload", "file.validate", HEALTH, OUTPUT, STOPS, LAPSES)
+FEATURES = (
+    *FIRST_FEATURES,
+    "service.stop",
+    "ready.stable",
+    "service.reload",
+    "file.validate",
+    HEALTH,
+    OUTPUT,
+    STOPS,
+    LAPSES,
+)
 """Those of this release's agent."""
 
 

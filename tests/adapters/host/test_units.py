@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from reconvene.domain.errors import ActionError
-from reconvene.domain.spec import Service
+from reconvene.domain.spec import Reload, Service
 from reconvene.reconciler.ports import Context
 from tests.support.programs import require
 from tests.support.waiting import until, until_async
@@ -104,6 +104,22 @@ async def test_a_unit_is_restarted_on_its_new_file_and_stopped(host, units, tmp_
     await host.services.stop(service)
     assert not (await host.services.state(service)).is_alive
     assert log.read_text().split() == ["one", "two", "three"]
+
+
+async def test_a_unit_is_reloaded_in_its_own_way_or_by_a_signal(host, units, tmp_path):
+    (log := tmp_path / "log").touch()
+    loop = f"trap 'echo HUP >> {log}' HUP; echo start >> {log}; while sleep 0.05; do :; done"
+    (tmp_path / "serve").write_text(loop)
+    define(units, start := f"ExecStart=/bin/sh {tmp_path}/serve")
+    await host.services.start(service := Service("app", unit="app", reload=True), PLAIN)
+    await until_async(log.read_text)
+    with pytest.raises(ActionError, match="not applicable"):
+        await host.services.reload(service, PLAIN)
+    define(units, f"{start}\nExecReload=/bin/sh -c 'echo own >> {log}'")
+    await host.services.reload(service, PLAIN)
+    await host.services.reload(Service("app", unit="app", reload=Reload(signal="hup")), PLAIN)
+    await until_async(lambda: log.read_text().split() == ["start", "own", "HUP"])
+    assert (await host.services.state(service)).is_alive
 
 
 async def test_a_corrected_unit_starts_after_a_bad_one_used_up_its_starts(host, units):
