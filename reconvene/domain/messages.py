@@ -53,6 +53,8 @@ class Order(Value, frozen=True):
     """The services to stop first, in place of those of the step that the work does not start."""
     lapses_in: float | None = None
     """Seconds within which it must start, from the sending of the report that the assignment has `heard`."""
+    reloads: tuple[str, ...] = ()
+    """The services to reload and not restart, if they are still up."""
 
 
 class Keep(Value, frozen=True):

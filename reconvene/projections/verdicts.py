@@ -38,6 +38,7 @@ class Start(Value, frozen=True):
     defined_as: str = ""
     around: Bracketing | None = None
     lapses_at: float = 0.0
+    reloads: tuple[str, ...] = ()
 
 
 class Stop(Value, frozen=True):

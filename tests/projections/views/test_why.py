@@ -575,6 +575,56 @@ def _():
     return observe(fleet, "", error="no member answered").why(QUORUM)
 
 
+ENTERED = "app:around:n1"
+
+
+def bracketed(*outcomes):
+    """One node, whose attempts have ended thus in turn."""
+    stack = app("around: {group: web, enter: a, leave: b}", count=1)
+    fleet = started(stack.replace("run: x", "service: {name: app, command: x}"))
+    for step, outcome in outcomes:
+        fleet.finish(step, "n1", outcome, error="exit code 1" * (outcome == "failed"))
+    return fleet
+
+
+@story("entering running", "waits for `enter` on n1")
+def _():
+    return bracketed().why("app", "n1")
+
+
+@story("leave_owed running", "waits for the `leave` of step app on n1")
+def _():
+    return bracketed((ENTERED, "succeeded"), ("app", "succeeded")).why("app", "n1")
+
+
+@story(
+    "around_failed",
+    "`enter` failed on n1: exit code 1",
+    "reconvene retry s, or: reconvene resolve s app n1 --done",
+)
+def _():
+    return bracketed((ENTERED, "failed")).why("app", "n1")
+
+
+@story(
+    "executor", "`around` runs on n1, but the node is offline", "start its agent, or: reconvene node lock n1"
+)
+def _():
+    fleet = bracketed()
+    fleet.vanish("n1")
+    return fleet.why(ENTERED, "n1")
+
+
+@story("settling", "waits to hear whether the services of n1 are up")
+def _():
+    fleet = bracketed((ENTERED, "succeeded"), ("app", "succeeded"), (ENTERED, "succeeded"))
+    fleet.do(steer.rerun, "s", "app")
+    fleet.finish(ENTERED, "n1")
+    fleet.do(steer.cancel, "s")
+    fleet.finish("app", "n1", "stopped")
+    return fleet.why(ENTERED, "n1")
+
+
 def test_every_reason_has_a_story():
     assert STORIES.keys() == KINDS.keys()
 
