@@ -1,7 +1,7 @@
 """A fleet's log, and the commands that are appended to it. All of them work while no controller runs."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from reconvene.domain import views, wire
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Node, Stack
 from reconvene.domain.work import make_signal
+from reconvene.projections.selectors import select
 from reconvene.projections.state import State
 from reconvene.reconciler.commands import apply, nodes, secrets, steer
 from reconvene.reconciler.commands.lookup import node_named
@@ -43,11 +44,13 @@ class Fleet(Reader):
         if_revision: int | None = None,
         allow_undo: bool = True,
         allow_outage: bool = False,
+        limit: str | None = None,
     ) -> views.Applied:
         """Make `stack` what is wanted. Unchanged, it only retries what failed and resumes what was cancelled.
 
         Without `allow_undo`, an apply that would undo something raises `ConfirmationError`. Without
-        `allow_outage`, one that cannot be made within the rollout limits raises `OutageError`.
+        `allow_outage`, one that cannot be made within the rollout limits raises `OutageError`. With `limit`,
+        a selector, the other nodes keep what they have until an apply without it.
         """
         return await self._revise(
             stack,
@@ -58,13 +61,14 @@ class Fleet(Reader):
                 if_revision=if_revision,
                 allow_undo=allow_undo,
                 allow_outage=allow_outage,
+                limit=limit,
                 cache=self._cache,
             ),
         )
 
-    async def plan(self, stack: Stack, *, prune: bool = False) -> views.Plan:
+    async def plan(self, stack: Stack, *, prune: bool = False, limit: str | None = None) -> views.Plan:
         """What would run after `apply`. Nothing is stored."""
-        return apply.preview(await self._state(), stack, prune=prune)
+        return apply.preview(await self._state(), stack, prune=prune, limit=limit)
 
     async def rollback(self, stack: str) -> views.Applied:
         """A new revision with the steps and variables of the last different one that converged."""
@@ -142,20 +146,24 @@ class Fleet(Reader):
         )
         await self._decide_and_commit(lambda state: nodes.add(state, name, node, self._cache))
 
-    async def lock_node(self, name: str) -> None:
-        """Give it no new work, and let it hold up nobody."""
-        await self._command(lambda state: nodes.lock(state, name))
+    async def lock_node(self, name: str) -> list[str]:
+        """Give the nodes of a selector no new work, and let them hold up nobody. Returns their names."""
+        return await self._on_nodes(name, nodes.staying, nodes.lock)
 
-    async def unlock_node(self, name: str) -> None:
-        await self._command(lambda state: nodes.unlock(state, name))
+    async def unlock_node(self, name: str) -> list[str]:
+        """Let the nodes of a selector catch up. Returns their names."""
+        return await self._on_nodes(name, nodes.staying, nodes.unlock)
 
     async def remove_node(self, name: str, *, force: bool = False) -> None:
         """Undo its steps, then remove it and revoke its token. `force` skips the undo."""
         await self._command(lambda state: nodes.remove(state, name, force=force))
 
-    async def accept_node(self, name: str) -> None:
-        """After a restore, adopt the results of a node that is ahead, or stop waiting for one that is silent."""
-        await self._command(lambda state: nodes.accept(state, name))
+    async def accept_node(self, name: str) -> list[str]:
+        """After a restore, adopt the results of a node that is ahead, or stop waiting for one that is silent.
+
+        `name` is a selector. Returns the names of its nodes.
+        """
+        return await self._on_nodes(name, select, nodes.accept)
 
     async def token(self, name: str, *, rotate: bool = False) -> str:
         """What the node's agent needs. `rotate` revokes the one that it has."""
@@ -182,6 +190,21 @@ class Fleet(Reader):
 
     async def _command(self, decide: Decider) -> Sequence[e.Event]:
         return await self._ledger.command(self._on_this_history(decide))
+
+    async def _on_nodes(
+        self,
+        selector: str,
+        choose: Callable[[State, str], list[str]],
+        decide: Callable[[State, str], list[e.Event]],
+    ) -> list[str]:
+        names: list[str] = []
+
+        def noting(state: State) -> list[e.Event]:
+            names[:] = choose(state, selector)
+            return decide(state, selector)
+
+        await self._command(noting)
+        return names
 
     async def _decide_and_commit(self, decide: Decider) -> Sequence[e.Event]:
         """Decide once before taking the turn. With the cache warm, a large fleet's controller is not held up."""

@@ -21,6 +21,7 @@ from reconvene.domain.errors import (
 from reconvene.domain.messages import Output
 from reconvene.domain.work import TRUNCATED
 from reconvene.projections.planner.survey import Cache, Survey, survey
+from reconvene.projections.selectors import select
 from reconvene.projections.state import State
 from reconvene.projections.views.status import node_status, stack_status
 from reconvene.projections.views.why import explanations
@@ -75,9 +76,10 @@ class Reader:
     async def has_controller(self) -> bool:
         return await self._store.has_leader()
 
-    async def nodes(self) -> dict[str, views.NodeStatus]:
+    async def nodes(self, selector: str | None = None) -> dict[str, views.NodeStatus]:
         seen, state = await self._last_seen(), await self._state()
-        return {name: node_status(state, name, seen) for name in sorted(state.nodes)}
+        names = sorted(state.nodes) if selector is None else select(state, selector)
+        return {name: node_status(state, name, seen) for name in names}
 
     async def why(self, stack: str, step: str | None = None, node: str | None = None) -> views.Why:
         """Why each task waits, down to the root cause, or what made it run."""

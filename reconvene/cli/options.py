@@ -22,6 +22,9 @@ StackFile = Annotated[Path, Argument(metavar="FILE", readable=False, help="A sta
 StackName = Annotated[str, Argument(metavar="STACK", help="The name of a stack.")]
 StepName = Annotated[str, Argument(metavar="STEP", help="One of its steps.")]
 NodeName = Annotated[str, Argument(metavar="NODE", help="The name of a node.")]
+_SELECTOR = "Names, globs, groups and VAR=VALUE, with commas between; ! excludes."
+Selector = Annotated[str, Argument(metavar="SELECTOR", help=_SELECTOR)]
+OptionalSelector = Annotated[str | None, Argument(metavar="[SELECTOR]", help=_SELECTOR)]
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Follow = Annotated[bool, Option("--follow", "-f", help="Go on printing what comes.")]
@@ -35,6 +38,10 @@ Outputs = Annotated[
 ]
 AllowOutage = Annotated[
     bool, Option("--allow-outage", help="Make an edit that takes a service down beyond its rollout limits.")
+]
+Limit = Annotated[
+    str | None,
+    Option("--limit", metavar="SELECTOR", help="Change only these nodes; the others keep what they have."),
 ]
 Prune = Annotated[bool, Option("--prune", help="Remove the nodes that the stack lists no longer.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before undoing something.")]

@@ -118,6 +118,8 @@ class RevisionApplied(Event, frozen=True):
     """Steps that inherit the tasks of one that is gone, each with that one's name."""
     ready_from: dict[str, str] = {}
     """Groups with another `ready_after`, each with the step whose nodes stay ready."""
+    limit: tuple[str, ...] | None = None
+    """The only nodes that it may change, but for those that are leaving."""
 
 
 class RevisionConverged(Event, frozen=True):

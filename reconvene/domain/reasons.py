@@ -20,6 +20,7 @@ TaskRef = tuple[str, str, str | None]
 _RESOLVE = "reconvene resolve {stack} {step} {node} --done|--again"
 _RETRY = "reconvene retry {stack}"
 _APPLY = "reconvene apply FILE"
+_LIFT = f"{_APPLY}, without --limit"
 _FORCE = "start its agent, or: reconvene node lock {node}, or: reconvene node remove {node} --force"
 
 KINDS: dict[str, tuple[Stance, str, str]] = {
@@ -41,6 +42,8 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     ),
     # The node
     "locked": ("excused", "the node is locked", "reconvene node unlock {node}"),
+    "limited": ("excused", "it is outside the limit that the stack was applied with", _LIFT),
+    "tied_outside": ("outside", "it has to leave {who}, which is outside the limit", _LIFT),
     "unheard": (
         "passing",
         "the node's agent has not been heard from yet",

@@ -67,6 +67,10 @@ class StackStatus(Struct, frozen=True):
     """For a rollback, the revision that it returns to."""
     services: dict[str, ServiceCount] = {}
     down: tuple[DownService, ...] = ()
+    limit: tuple[str, ...] | None = None
+    """The only nodes that the revision may change, if it was applied with a limit."""
+    later: tuple[str, ...] = ()
+    """The nodes outside the limit that have yet to catch up."""
 
     @property
     def is_final(self) -> bool:
@@ -166,7 +170,8 @@ class FileDiff(Struct, frozen=True):
 class PlannedTasks(Struct, frozen=True):
     """`maybe` depends on something that does not exist yet; `retake` lets go for another step and runs again.
 
-    `nodes` is empty for a `once` step that is not yet placed. `later` tasks are on locked or deferred nodes.
+    `nodes` is empty for a `once` step that is not yet placed. `later` tasks are on nodes that are locked,
+    deferred or outside the limit.
     """
 
     stack: str

@@ -3,7 +3,7 @@
 The nodes of all plain terms are taken, or every node if there is none, less those of the exclusions.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from reconvene.domain.errors import InputError, Where, unknown
@@ -46,23 +46,28 @@ def parse(text: str, where: Where = ()) -> tuple[Term, ...]:
 
 def select(state: State, text: str, where: Where = ()) -> list[str]:
     """The sorted names. A term that matches nothing is refused even beside others, since it may be a slip."""
-    terms = parse(text, where)
+    return select_list(state, [text], where)
+
+
+def select_list(state: State, texts: Sequence[str], where: Where = ()) -> list[str]:
+    """For a selector that a file gives as a list."""
+    terms = [term for text in texts for term in parse(text, where)]
     found = [_named(state, term.text) for term in terms]
     for term, nodes in zip(terms, found, strict=True):
         if not nodes and term.text.removeprefix(_GROUP) not in _groups(state):
             raise _unmatched(state, term.text, where)
     if not (names := _combined(state, terms, found)):
-        raise InputError(f"the selector {text!r} matches no node", where=where)
+        raise InputError(f"the selector {','.join(texts)!r} matches no node", where=where)
     return names
 
 
-def matching(state: State, text: str) -> list[str]:
+def matching(state: State, *texts: str) -> list[str]:
     """What a selector that was accepted earlier means now, which may be no node."""
-    terms = parse(text)
+    terms = [term for text in texts for term in parse(text)]
     return _combined(state, terms, [_named(state, term.text) for term in terms])
 
 
-def _combined(state: State, terms: tuple[Term, ...], found: Iterable[list[str]]) -> list[str]:
+def _combined(state: State, terms: Sequence[Term], found: Iterable[list[str]]) -> list[str]:
     taken: set[str] = set(state.nodes) if all(term.excludes for term in terms) else set()
     excluded: set[str] = set()
     for term, nodes in zip(terms, found, strict=True):

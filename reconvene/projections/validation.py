@@ -29,6 +29,7 @@ from reconvene.domain.spec import (
 from reconvene.domain.values import map_text, pack
 from reconvene.projections.render.program import Program
 from reconvene.projections.render.references import check_references
+from reconvene.projections.selectors import parse
 
 T = TypeVar("T")
 
@@ -86,10 +87,21 @@ def _canonical(stack: Stack) -> Stack:
     stored = as_stored(replace(stack, origin=None), Stack)
     return replace(
         stored,
-        steps={name: replace(step, group=step.groups) for name, step in stored.steps.items()},
+        steps={
+            name: replace(step, group=step.groups, rollout=_canonical_rollout(step.rollout))
+            for name, step in stored.steps.items()
+        },
         nodes={name: canonical_node(node) for name, node in stored.nodes.items()},
+        rollout=_canonical_rollout(stored.rollout),
         origin=stack.origin,
     )
+
+
+def _canonical_rollout(rollout: Rollout) -> Rollout:
+    """A `canary` that is text, and not written as an amount, is a selector."""
+    if isinstance(rollout.canary, str) and not re.fullmatch(r"[\d.]*|[^=]*%", rollout.canary):
+        return replace(rollout, canary=(rollout.canary,))
+    return rollout
 
 
 def _require(condition: object, cause: str, where: Where) -> None:
@@ -131,7 +143,10 @@ def _check_rollout(rollout: Rollout, where: Where) -> None:
     _check_amount(rollout.batch, 1, (*where, "batch"))
     _check_amount(rollout.tolerate, 0, (*where, "tolerate"))
     _check_seconds(rollout.soak, (*where, "soak"), zero=True)
-    if not isinstance(rollout.canary, tuple):
+    if isinstance(rollout.canary, tuple):
+        for text in rollout.canary:
+            parse(text, (*where, "canary"))
+    else:
         _check_amount(rollout.canary, 0, (*where, "canary"))
 
 

@@ -11,9 +11,18 @@ from reconvene.projections.state import State
 
 
 def with_format(state: State, events: Sequence[e.Event]) -> Sequence[e.Event]:
-    if state.format < e.FORMAT and any(map(_has_new_keys, events)):
+    if state.format < e.FORMAT and any(_has_new_keys(each) or _selects(state, each) for each in events):
         return [e.FormatRaised(e.FORMAT), *events]
     return events
+
+
+def _selects(state: State, event: e.Event) -> bool:
+    """Whether a `canary` has more than the names of nodes."""
+    if not isinstance(event, e.RevisionApplied):
+        return False
+    rollouts = (event.rollout, *(step.rollout for step in event.steps.values()))
+    terms = {term for each in rollouts if isinstance(each.canary, tuple) for term in each.canary}
+    return bool(terms.difference(state.nodes, event.nodes))
 
 
 def _has_new_keys(event: e.Event) -> bool:
@@ -22,6 +31,7 @@ def _has_new_keys(event: e.Event) -> bool:
             steps, groups = event.steps.values(), event.groups.values()
             return (
                 bool(event.renames or event.ready_from)
+                or event.limit is not None
                 or any(lacking(step.do, FIRST_FEATURES) for step in steps)
                 or any(group.min_available is not None for group in groups)
             )

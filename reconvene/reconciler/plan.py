@@ -58,7 +58,7 @@ def milestones(state: State, surveyed: Survey) -> list[e.Event]:
     events: list[e.Event] = []
     for name, stack in surveyed.stacks.items():
         record = state.stacks[name]
-        if stack.state == "converged" and record.current.revision not in record.good:
+        if stack.state == "converged" and record.current.revision not in record.good and not stack.is_partial:
             events.append(e.RevisionConverged(name, record.current.revision, stack.untried))
         elif stack.state in ("converged", "degraded") and record.tried_at > record.ended_at:
             events.append(e.RolloutEnded(name))
@@ -70,7 +70,7 @@ def store_values(state: State, values: Mapping[str, str]) -> list[e.Event]:
 
 
 def rollback_to(state: State, stack: str, revision: int) -> e.RevisionApplied:
-    """Earlier steps and variables, with today's membership."""
+    """Earlier steps and variables, with today's membership and limit."""
     record = state.stacks[stack]
     good, current = record.revisions[revision], record.current
     # A group's settings stay as they are, unless they name a step that the earlier revision lacks.
@@ -81,7 +81,10 @@ def rollback_to(state: State, stack: str, revision: int) -> e.RevisionApplied:
     }
     groups, number = good.groups | kept, current.revision + 1
     return with_inheritance(
-        record, replace(good, revision=number, groups=groups, nodes=current.nodes, restores=revision)
+        record,
+        replace(
+            good, revision=number, groups=groups, nodes=current.nodes, limit=current.limit, restores=revision
+        ),
     )
 
 

@@ -78,9 +78,10 @@ class Simulation:
         vars: Mapping[str, Any] | None = None,
         prune: bool = False,
         allow_outage: bool = False,
+        limit: str | None = None,
     ) -> None:
         stack = replace(stack, vars={**stack.vars, **(vars or {})})
-        self.command(partial(apply.apply, stack=stack, prune=prune, allow_outage=allow_outage))
+        self.command(partial(apply.apply, stack=stack, prune=prune, allow_outage=allow_outage, limit=limit))
 
     def delete(self, stack: str) -> None:
         self.command(partial(apply.delete, name=stack))

@@ -196,3 +196,39 @@ def test_verify_finds_a_gap_in_the_log(cli):
 def test_the_schema_and_the_version_are_printed(cli):
     assert cli("schema").json == reconvene.schema()
     assert cli("--version").out == f"reconvene {reconvene.__version__}\n"
+
+
+def test_node_commands_take_selectors(cli):
+    assert cli("node lock web").out == "a, b: locked\n"
+    assert cli("node unlock !a").out == "b: unlocked\n"
+    assert {name: node["state"] for name, node in cli("node list [ab] --json").json.items()} == {
+        "a": "locked",
+        "b": "active",
+    }
+    assert list(cli("node list web,!a --json").json) == ["b"]
+    assert "did you mean 'web'" in cli("node lock b,wbe", code=2).err
+    assert cli("node list b --json").json["b"]["state"] == "active"
+
+
+def test_a_limit_shows_in_plan_status_and_why_until_it_is_lifted(cli):
+    planned = cli("plan s.yaml --limit a --json").json["tasks"]
+    assert [(each["action"], each["nodes"]) for each in planned if each["step"] == "conf"] == [
+        ("run", ["a"]),
+        ("later", ["b"]),
+    ]
+    assert "matches no node" in cli("apply s.yaml --limit x*", code=2).err
+    cli("apply s.yaml --limit a")
+    shown = cli("status --json").json["stacks"]["shop"]
+    assert (shown["limit"], shown["later"], shown["deferred"]) == (["a"], ["b"], [])
+    assert "limited to a; left for later: b" in cli("status").out
+    assert "without --limit" in cli("why shop conf b").out
+    assert "revision 3 applied" in cli("apply s.yaml").out
+    assert cli("status --json").json["stacks"]["shop"]["later"] == []
+
+
+def test_a_bad_canary_is_refused_with_its_line(cli, write):
+    for canary, words in (("'a,,b'", "empty term"), ("'group:wbe'", "did you mean 'web'")):
+        write("a: {group: web, run: x}", top=f"rollout: {{canary: {canary}}}")
+        refused = cli("validate s.yaml --json", code=2).json
+        assert words in refused["error"]
+        assert "canary" in Path("s.yaml").read_text().splitlines()[refused["line"] - 1]

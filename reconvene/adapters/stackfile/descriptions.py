@@ -38,7 +38,7 @@ _DESCRIPTIONS = {
     "batch": "The most nodes in flight: a count or a percentage.",
     "tolerate": "Nodes that may fail without halting the step: a count or a percentage.",
     "offline": "Whether to wait for offline nodes, or let them catch up later.",
-    "canary": "The nodes that go first: a count, a percentage or names.",
+    "canary": "The nodes that go first: a count, a percentage or a selector.",
     "soak": "How long the canaries must stay healthy.",
     "by": "A node variable. Nodes with one value of it go at a time.",
     "run": "Shell text. It is never templated: pass values through `env`.",

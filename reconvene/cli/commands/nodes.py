@@ -7,18 +7,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 import reconvene
-from reconvene.cli.display.words import bold, counted
-from reconvene.cli.options import Json, NodeName, Vars, variables
+from reconvene.cli.display.words import bold, counted, some
+from reconvene.cli.options import Json, NodeName, OptionalSelector, Selector, Vars, variables
 from reconvene.cli.running import Place
 from reconvene.cli.terminal import say, say_either, say_json, write
 from reconvene.domain.errors import InputError
 
 
-async def list_(fleet: "reconvene.Fleet", json: Json = False) -> None:
+async def list_(fleet: "reconvene.Fleet", selector: OptionalSelector = None, json: Json = False) -> None:
     """List the nodes, with when each was last seen."""
     from reconvene.cli.display.status import node_lines
 
-    nodes = await fleet.nodes()
+    nodes = await fleet.nodes(selector)
     say_either(nodes, node_lines(nodes, time.time()), json=json)
 
 
@@ -38,22 +38,19 @@ async def add(
     say([bold(node), ": added, locked" if locked else ": added"])
 
 
-async def lock(fleet: "reconvene.Fleet", node: NodeName) -> None:
-    """Give a node no new work, and let it hold up nobody."""
-    await fleet.lock_node(node)
-    say([bold(node), ": locked"])
+async def lock(fleet: "reconvene.Fleet", selector: Selector) -> None:
+    """Give nodes no new work, and let them hold up nobody."""
+    say([bold(some(await fleet.lock_node(selector))), ": locked"])
 
 
-async def unlock(fleet: "reconvene.Fleet", node: NodeName) -> None:
-    """Let a locked node catch up."""
-    await fleet.unlock_node(node)
-    say([bold(node), ": unlocked"])
+async def unlock(fleet: "reconvene.Fleet", selector: Selector) -> None:
+    """Let locked nodes catch up."""
+    say([bold(some(await fleet.unlock_node(selector))), ": unlocked"])
 
 
-async def accept(fleet: "reconvene.Fleet", node: NodeName) -> None:
+async def accept(fleet: "reconvene.Fleet", selector: Selector) -> None:
     """After a restore, take a node's word for what it has done."""
-    await fleet.accept_node(node)
-    say([bold(node), ": accepted"])
+    say([bold(some(await fleet.accept_node(selector))), ": accepted"])
 
 
 async def remove(

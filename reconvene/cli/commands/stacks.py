@@ -10,6 +10,7 @@ from reconvene.cli.display.words import bold, counted
 from reconvene.cli.options import (
     AllowOutage,
     Json,
+    Limit,
     Prune,
     StackFile,
     StackName,
@@ -48,14 +49,19 @@ async def validate(place: Place, file: StackFile, var: Vars = None, json: Json =
 
 
 async def plan(
-    place: Place, file: StackFile, var: Vars = None, prune: Prune = False, json: Json = False
+    place: Place,
+    file: StackFile,
+    var: Vars = None,
+    prune: Prune = False,
+    limit: Limit = None,
+    json: Json = False,
 ) -> None:
     """Show what applying a stack file would run, and why."""
     from reconvene.cli.display.reasons import plan_lines
 
     stack = reconvene.load(file, variables(var))
     async with place.open() as fleet:
-        planned = await fleet.plan(stack, prune=prune)
+        planned = await fleet.plan(stack, prune=prune, limit=limit)
     say_either(planned, plan_lines(planned), json=json)
 
 
@@ -65,6 +71,7 @@ async def apply(
     file: StackFile,
     var: Vars = None,
     prune: Prune = False,
+    limit: Limit = None,
     if_revision: Annotated[
         int | None, Option(metavar="N", min=0, help="Refuse unless the stack is at this revision; 0 if new.")
     ] = None,
@@ -76,7 +83,12 @@ async def apply(
     async with place.open() as fleet:
         applied = await confirmed(
             lambda undo: fleet.apply(
-                stack, prune=prune, if_revision=if_revision, allow_undo=undo, allow_outage=allow_outage
+                stack,
+                prune=prune,
+                limit=limit,
+                if_revision=if_revision,
+                allow_undo=undo,
+                allow_outage=allow_outage,
             ),
             yes,
         )

@@ -11,7 +11,7 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _ACTIONS = {
     "retake": "lets go for another step, then runs again",
     "maybe": "not known until an earlier step has run",
-    "later": "once the node is unlocked or back online",
+    "later": "once the node is unlocked, back online or within the limit",
     "held": "waits for `reconvene resolve`",
 }
 

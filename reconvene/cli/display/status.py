@@ -86,6 +86,10 @@ def attention_lines(stack: StackStatus, tail: int) -> Iterator[Line]:
         yield ["  ", state("locked"), f", so left as they are: {some(stack.locked)}"]
     if stack.deferred:
         yield ["  ", Styled("deferred", "yellow"), f" until they are online: {some(stack.deferred)}"]
+    if stack.limit is not None:
+        later = f"; left for later: {some(stack.later)}" if stack.later else ""
+        yield ["  ", Styled("limited", "yellow"), f" to {some(stack.limit) or 'no node'}{later}"]
+        yield remedy("reconvene apply FILE, without --limit", "  ")
     if stack.state in ("paused", "cancelled"):
         yield remedy(f"reconvene resume {stack.name}", "  ")
 

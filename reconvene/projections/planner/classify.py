@@ -6,7 +6,7 @@ from reconvene.domain.events import ONCE, RetryDue
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.work import Result, tighter
 from reconvene.projections.obstacles import running, stopped
-from reconvene.projections.planner.placement import place
+from reconvene.projections.planner.placement import is_left_out, place
 from reconvene.projections.planner.progress import Kind, Mark, TaskClass
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.render.want import Want, fitting_step
@@ -29,6 +29,7 @@ LONGEST_RETRY_SECONDS = 300.0
 
 AFTER_FAILURE = reason("after_failure")
 _LOCKED, _DEFERRED, _DEPARTED, _ROLLBACK = map(reason, ("locked", "deferred", "departed", "rollback"))
+_LIMITED = reason("limited")
 _CURRENT = TaskClass("current", DONE, ("done",))
 _PROVEN = TaskClass("current", DONE, ("done", "proven"))
 _SOUND = TaskClass("due", marks=("pending", "sound"))
@@ -81,6 +82,8 @@ def _settled(kind: Kind, verdict: Verdict, *marks: Mark, node: str = "", wanted:
     stance = why.stance if why else "passing"
     if wanted and stance not in ("excused", "failed") and "joining" not in marks:
         marks = (*marks, "pending")
+    if why is _LIMITED:
+        marks = (*marks, "limited")
     if isinstance(verdict, Stop | Forget):
         marks = (*marks, "acts")
     return TaskClass(kind, verdict, tuple(dict.fromkeys((stance, *marks))), node)
@@ -132,7 +135,7 @@ def _open(steps: Steps, step: PlannedStep, current: Open, want: Want | Reason | 
         verdict = running(steps.state, current)
     else:
         excuse = excuse_of(steps, step, issued.node)
-        if want is not None and excuse is not _LOCKED:
+        if want is not None and excuse not in (_LOCKED, _LIMITED):
             marks = ("lost", "canary_away") if issued.trial else ("lost",)
         verdict = Running(
             reason("silent" if link == "offline" else link, stance="excused" if excuse else None)
@@ -145,7 +148,7 @@ def _open(steps: Steps, step: PlannedStep, current: Open, want: Want | Reason | 
 
 def _is_wanted(state: State, step: PlannedStep, current: Open, want: Want | Reason | None) -> bool:
     issued = current.issued
-    if issued.purpose not in ("run", "undo"):
+    if issued.purpose not in ("run", "undo") or issued.node in step.outside:
         return True
     if want is None or issued.purpose == "undo":
         return (issued.purpose == "undo") == (want is None)
@@ -168,6 +171,8 @@ def _is_founder(state: State, step: PlannedStep, node: str) -> bool:
 def excuse_of(steps: Steps, step: PlannedStep, node: str) -> Reason | None:
     if node in steps.roster.locked:
         return _LOCKED
+    if node in step.outside:
+        return _LIMITED
     if node != ONCE and steps.state.presence[node].link == "offline":
         if steps.state.nodes[node].state == "leaving":
             return _DEPARTED
@@ -182,6 +187,8 @@ def _setback(steps: Steps, step: PlannedStep, slot: str, task: Task, want: Want 
     owed: tuple[Mark, ...] = ("owed",) if kind == "leaving" else ()
     if slot in steps.roster.locked:
         return _settled("waiting", Wait(_LOCKED), *owed, node=slot if owed else "")
+    if is_left_out(steps, step, slot):
+        return _settled("waiting", Wait(_LIMITED))
     if isinstance(want, Reason) and kind in ("admission", "leaving"):
         return _settled("waiting", Wait(want), "joining", *owed, node=slot if owed else "")
     if task.last and task.purpose != "undo":
@@ -251,7 +258,8 @@ def _unwanted(steps: Steps, step: PlannedStep, slot: str, task: Task) -> TaskCla
     if "excused" not in found.marks:
         return replace(found, marks=(*found.marks, "owed"), node=found.node or node)
     if step.wants.moving:
-        return _settled(found.kind, Wait(reason("tied", who=node)), node=found.node, wanted=False)
+        why = reason("tied_outside" if node in step.outside else "tied", who=node)
+        return _settled(found.kind, Wait(why), node=found.node, wanted=False)
     return found
 
 
@@ -259,7 +267,9 @@ def _surplus(steps: Steps, step: PlannedStep, slot: str, task: Task, node: str) 
     doer = node
     if node not in steps.state.nodes:
         members = steps.roster.members(*step.spec.groups)
-        doer = min(members, key=lambda each: each in steps.roster.locked, default="")
+        doer = min(members, key=lambda each: (each in step.outside, each in steps.roster.locked), default="")
+    if doer in step.outside and doer not in steps.roster.locked:
+        return _settled("waiting", Wait(_LIMITED), wanted=False)
     if not (doer and owes_undo(steps.state, step.key(slot))):
         why = stopped(steps.state, step.stack)
         return _settled("waiting", Wait(why) if why else Forget(node), wanted=False)

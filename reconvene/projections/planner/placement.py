@@ -11,6 +11,16 @@ from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.render.want import Want
 
 
+def is_left_out(steps: Steps, step: PlannedStep, slot: str) -> bool:
+    """A `once` task is outside the limit if its service is, or else if all the nodes that could run it are."""
+    if slot != ONCE or not step.outside:
+        return slot in step.outside
+    if (host := step.task(ONCE).host) and host in steps.state.nodes:
+        return host in step.outside
+    members = steps.roster.members(*step.spec.groups)
+    return bool(members) and step.outside.issuperset(members)
+
+
 def place(steps: Steps, step: PlannedStep) -> str | Reason:
     """The node that ran it before, or else the first that can.
 
@@ -24,6 +34,8 @@ def place(steps: Steps, step: PlannedStep) -> str | Reason:
         if not (held.last and (host := held.host) and host in state.nodes):
             continue
         if holder is step or (ONCE not in holder.wants.slots and not set(held.last.holds).isdisjoint(holds)):
+            if host in step.outside:
+                return reason("tied_outside", who=host)
             if host in steps.roster.locked or state.presence[host].link == "offline":
                 return reason("tied", who=host)
             if holder is step or steps.roster.is_member(host, step.spec.groups):
@@ -32,8 +44,10 @@ def place(steps: Steps, step: PlannedStep) -> str | Reason:
 
     def is_spared(node: str) -> bool:
         setbacks = steps.setbacks.get(node, {})
-        return node in steps.roster.locked or any(
-            why.kind == "after_failure" and step.follows(other) for other, why in setbacks.items()
+        return (
+            node in steps.roster.locked
+            or node in step.outside
+            or any(why.kind == "after_failure" and step.follows(other) for other, why in setbacks.items())
         )
 
     last, outdated = step.task(ONCE).last, None

@@ -28,6 +28,7 @@ Mark = (
         "canary_away",  # silent, or lent out in mid-soak
         "undo_failed",
         "joining",  # its node waits to join or leave a cluster
+        "limited",  # only the stack's limit keeps it from being made or undone
         "acts",  # its verdict calls for an event
         "timer",
     ]

@@ -232,7 +232,7 @@ class NodePlan:
             disturbs=disturbs,
             sound="sound" in found.marks and not (repair and broken and repair.step is not step),
             urgent=found.urgent or broken,
-            named=slot in step.compiled.named_canaries,
+            named=slot in step.canaries,
             mending=task.mending,
             own_change=bool(step.spec.approve) and has_own_change(step, slot, move.want),
             remote=self._remote(step, slot),

@@ -77,15 +77,16 @@ class Rollouts:
 
 def named_canaries(step: PlannedStep) -> list[str]:
     """Those that are still to go."""
-    names = step.compiled.named_canaries
-    return [name for name in names if name in step.wants.slots and not step.classes[name].is_done]
+    return [name for name in step.canaries if name in step.wants.slots and not step.classes[name].is_done]
 
 
 def canary_count(step: PlannedStep) -> int:
     canary = step.rollout.canary
     if not canary or step.record.is_rolling_back:
         return 0
-    return len(canary) if isinstance(canary, tuple) else max(1, count_of(canary, len(step.wants.slots)))
+    return (
+        len(step.canaries) if isinstance(canary, tuple) else max(1, count_of(canary, len(step.wants.slots)))
+    )
 
 
 def canary_places(step: PlannedStep) -> int | None:

@@ -1,13 +1,16 @@
 """The steps of every stack, each with its wants and the classes of its tasks."""
 
+from msgspec.structs import replace
+
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason, TaskRef
 from reconvene.domain.spec import count_of
 from reconvene.projections.planner.progress import Progress, TaskClass
 from reconvene.projections.render.program import CompiledStep, Program
-from reconvene.projections.render.roster import Roster
+from reconvene.projections.render.roster import Roster, outside_limit
 from reconvene.projections.render.want import Want
 from reconvene.projections.render.wants import Wants
+from reconvene.projections.selectors import matching
 from reconvene.projections.state import NO_TASK, NodeRecord, State, Task, TaskKey
 
 
@@ -24,6 +27,10 @@ class PlannedStep:
         self.wants = Wants()
         self.classes: dict[str, TaskClass] = {}
         self.progress = Progress()
+        self.canaries: dict[str, None] = {}
+        """The nodes that `canary` selects, unless it is an amount."""
+        self.outside: frozenset[str] = frozenset()
+        """The nodes that its stack's limit leaves as they are."""
         self.host = ""
         """The node that has, or is to have, its `once` task."""
 
@@ -98,8 +105,11 @@ class Steps:
             for index, ((stack, name), program) in enumerate(programs.items())
         ]
         self.by_stack: dict[str, dict[str, PlannedStep]] = {name: {} for name in state.stacks}
+        outside = {name: outside_limit(state, name) for name in state.stacks}
         for step in self.all:
             self.by_stack[step.stack][step.name] = step
+            step.outside = outside[step.stack]
+            self._choose_canaries(step)
         current = [step for step in self.all if not step.retired]
         for step in current:
             step.parents = tuple(self.by_stack[step.stack][name] for name in step.compiled.after)
@@ -119,6 +129,15 @@ class Steps:
                     self.min_available[group] = count_of(settings.min_available, size)
         self.setbacks: dict[str, dict[PlannedStep, Reason]] = {}
         """By node, the steps whose trouble there is passed on to the steps after them."""
+
+    def _choose_canaries(self, step: PlannedStep) -> None:
+        """If the limit leaves out all that are named, one node within it goes first instead."""
+        if step.compiled.named_canaries:
+            selected = matching(self.state, *step.compiled.named_canaries)
+            members = [node for node in selected if self.roster.is_member(node, step.spec.groups)]
+            step.canaries = dict.fromkeys(node for node in members if node not in step.outside)
+            if members and not step.canaries:
+                step.rollout = replace(step.rollout, canary=1)
 
     def of(self, key: TaskKey) -> Ref | None:
         step = self.by_stack[key.stack].get(key.step)

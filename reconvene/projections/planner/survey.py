@@ -84,6 +84,12 @@ class StackSurvey:
         counts = ((name, step.progress.count) for name, step in self.steps.items() if not step.retired)
         return tuple(name for name, count in counts if count["excused"] and not count["done"])
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether its limit keeps a revision from some node, so that it is no proven one to go back to."""
+        is_new = self.program.revision.restores is None
+        return is_new and any(step.progress.count["limited"] for step in self.steps.values())
+
     def is_clear(self, step: str) -> bool:
         return self._engine.budgets.barriers.is_clear(self.steps[step])
 

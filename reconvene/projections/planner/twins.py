@@ -36,7 +36,7 @@ class Twins:
         if self._singular is None:
             self._singular = {step.host for step in steps.all} | {
                 *(node for cluster in state.clusters.values() for node in cluster.admissions),
-                *(node for step in steps.all for node in step.compiled.named_canaries),
+                *(node for step in steps.all for node in step.canaries),
                 *(found.node for step in steps.all if (found := step.classes.get(""))),
             }
         if node in self._singular or node in state.attempts:
@@ -64,7 +64,7 @@ class Twins:
         for step in steps.all:
             if step.rollout.by:
                 parts.append(step.zone_of(record))
-            parts.append(self._task(step, node))
+            parts += (self._task(step, node), node in step.outside)
         return tuple(parts)
 
     @staticmethod

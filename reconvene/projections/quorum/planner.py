@@ -17,7 +17,7 @@ from reconvene.domain.work import Guard, Steer, Work
 from reconvene.projections.obstacles import running, stopped, unconfirmed, unreachable
 from reconvene.projections.quorum.changes import Seat, next_change, quorum_lost
 from reconvene.projections.render.program import Program
-from reconvene.projections.render.roster import Roster
+from reconvene.projections.render.roster import Roster, outside_limit
 from reconvene.projections.render.want import Want
 from reconvene.projections.state import ClusterRecord, State, Task, TaskKey
 from reconvene.projections.verdicts import Forget, Running, Start, Stop, Verdict, Wait
@@ -28,6 +28,8 @@ class QuorumPlanner:
         self._state, self._roster, self._program = state, roster, program
         self.stack, self.group, self.quorum = program.revision.stack, group, program.quorums[group]
         self.key = TaskKey(self.stack, f"quorum:{group}", e.ONCE)
+        self._outside = outside_limit(state, self.stack)
+        self._spared = roster.locked | self._outside
         self._record = state.clusters.get(group)
         self.admissions = self._record.admissions if self._record else {}
         self.observed = self._record.observed if self._record else None
@@ -40,7 +42,7 @@ class QuorumPlanner:
             not (s.staying and s.admission and s.admission.phase == "voter") for s in self.seats
         )
         self.settled = not self.changing and all(
-            seat.deployed or seat.endpoint.node in roster.locked for seat in self.seats
+            seat.deployed or seat.endpoint.node in self._spared for seat in self.seats
         )
         self.events: list[e.Event] = []
         self.asker: str | None = None
@@ -65,7 +67,7 @@ class QuorumPlanner:
         left = self._record.left if self._record else ()
         for seat in self.seats:
             other = seat.endpoint.node
-            if other == node or other in self._roster.locked or other not in self._roster.members(self.group):
+            if other == node or other in self._spared or other not in self._roster.members(self.group):
                 continue
             if not seat.staying:
                 member = seat.member(self.observed) if self.observed else None
@@ -104,10 +106,17 @@ class QuorumPlanner:
 
     def _seat(self, record: ClusterRecord) -> list[Seat]:
         seats = []
-        members = [node for node in self._roster.members(self.group) if node not in self._roster.locked]
+        members = [node for node in self._roster.members(self.group) if node not in self._spared]
         for node in sorted({*self.admissions, *members}):
             key = TaskKey(self.stack, self.quorum.step, node)
             task, admission = self._state.task(key), self.admissions.get(node)
+            if (
+                admission
+                and node in self._outside
+                and admission.incarnation == self._state.presence[node].incarnation
+            ):
+                seats.append(Seat(admission.endpoint, admission, True, task.ever_done, task=key))
+                continue
             if admission and not self._program.is_seated(self._state, self.group, admission):
                 seats.append(Seat(admission.endpoint, admission, staying=False, awaits=self._awaited(node)))
                 continue

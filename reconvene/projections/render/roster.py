@@ -10,6 +10,13 @@ def view(node: NodeRecord) -> dict[str, Any]:
     return {"name": node.name, "vars": node.vars, "groups": list(node.groups)}
 
 
+def outside_limit(state: State, stack: str) -> frozenset[str]:
+    """The nodes that the stack's limit leaves as they are. One that is being removed is undone all the same."""
+    if (limit := state.stacks[stack].current.limit) is None:
+        return frozenset()
+    return frozenset(name for name, node in state.nodes.items() if node.state != "leaving").difference(limit)
+
+
 class Roster:
     """The members of each group at one position. Nodes that are leaving are members of none."""
 

@@ -81,14 +81,16 @@ def _needs_attention(why: Reason) -> bool:
 
 def stack_status(state: State, stack: StackSurvey) -> StackStatus:
     tasks: list[TaskStatus] = []
-    excused: dict[str, set[str]] = {"locked": set(), "offline": set()}
+    excused: dict[str, set[str]] = {"locked": set(), "offline": set(), "later": set()}
     counts: dict[str, Counter[TaskState]] = {name: Counter() for name in stack.steps}
     for key, verdict in stack.verdicts():
         why = explain(verdict)
         if why and why.stance == "excused":
             if key.step not in stack.steps:
                 continue
-            if key.slot != ONCE and why.kind != "after_failure":
+            if why.kind == "limited":
+                excused["later"].update(filter(None, [key.slot]))
+            elif key.slot != ONCE and why.kind != "after_failure":
                 excused["locked" if state.nodes[key.slot].state == "locked" else "offline"].add(key.slot)
         tasks.append(task := task_status(state, key, verdict))
         counts.setdefault(key.step, Counter())[task.state] += 1
@@ -106,6 +108,8 @@ def stack_status(state: State, stack: StackSurvey) -> StackStatus:
         revision.restores,
         service_counts(state, stack),
         tuple(sorted(down_services(state, stack.name), key=lambda each: (each.service, each.node))),
+        limit=revision.limit,
+        later=tuple(sorted(excused["later"])),
     )
 
 

@@ -163,7 +163,8 @@ def _headline(event: e.Event, state: State) -> str | None:
         case e.RevisionApplied(restores=int()):
             return f"Revision {event.revision}: rollback to revision {event.restores} by {event.actor}"
         case e.RevisionApplied():
-            return f"Revision {event.revision} applied by {event.actor}"
+            limited = "" if event.limit is None else f", limited to {len(event.limit):,} node(s)"
+            return f"Revision {event.revision} applied by {event.actor}{limited}"
         case e.RevisionConverged():
             return f"Revision {event.revision} converged"
         case e.ControllerStarted():

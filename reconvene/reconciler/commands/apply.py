@@ -17,6 +17,7 @@ from reconvene.projections.state import State
 from reconvene.projections.validation import check_stack, revision_of
 from reconvene.projections.views.preview import availability_notes, cluster_notes, planned_tasks
 from reconvene.reconciler.commands.consistency import Undone, check_fleet, undone, vet
+from reconvene.reconciler.commands.limit import left_down, limited
 from reconvene.reconciler.commands.lookup import stack_named
 from reconvene.reconciler.commands.nodes import listed_by, matches
 from reconvene.reconciler.ledger import supposing
@@ -31,11 +32,12 @@ def apply(
     if_revision: int | None = None,
     allow_undo: bool = True,
     allow_outage: bool = False,
+    limit: str | None = None,
     cache: Cache | None = None,
 ) -> list[e.Event]:
     cache = cache or Cache()
     with _located(stack):
-        events = _changes(state, stack := check_stack(stack), prune)
+        events = _changes(state, stack := check_stack(stack), prune, limit)
         record = state.stacks.get(stack.name)
         if if_revision not in (None, current := record.current.revision if record else 0):
             raise RejectedError(
@@ -55,7 +57,7 @@ def apply(
         )
     if not allow_undo:
         lines = _newly(undone(state, survey(state, cache)), taken) if taken else []
-        if lines := [*_run_again(state, events), *lines]:
+        if lines := [*_run_again(state, events), *left_down(state, events), *lines]:
             raise ConfirmationError(lines)
     return [*_milestone(state, stack.name, cache), *events, *_allowed(outages)]
 
@@ -85,9 +87,9 @@ def _run_again(state: State, events: list[e.Event]) -> Iterator[str]:
                 )
 
 
-def preview(state: State, stack: Stack, *, prune: bool = False) -> Plan:
+def preview(state: State, stack: Stack, *, prune: bool = False, limit: str | None = None) -> Plan:
     with _located(stack):
-        events = _changes(state, stack := check_stack(stack), prune) or _retried(state, stack.name)
+        events = _changes(state, stack := check_stack(stack), prune, limit) or _retried(state, stack.name)
         check_fleet(future := supposing(state, events), after := survey(future), stack.name)
     tasks = list(planned_tasks(future, after))
 
@@ -108,6 +110,7 @@ def preview(state: State, stack: Stack, *, prune: bool = False) -> Plan:
         (
             *paused,
             *_run_again(state, events),
+            *left_down(state, events),
             *availability_notes(after, stack.name),
             *cluster_notes(after, tasks),
         ),
@@ -165,12 +168,14 @@ def _located(stack: Stack) -> Iterator[None]:
         raise
 
 
-def _changes(state: State, stack: Stack, prune: bool) -> list[e.Event]:
+def _changes(state: State, stack: Stack, prune: bool, limit: str | None) -> list[e.Event]:
     _check_agreement(state, stack)
     record = state.stacks.get(stack.name)
     membership = list(_membership(state, stack, prune))
     values: dict[str, str] = {}
     revision = revision_of(stack, record.current.revision + 1 if record else 1, values)
+    if limit is not None:
+        membership, revision = limited(state, membership, revision, limit)
     if record and not membership and _content(revision) == _content(record.current):
         return []
     return [

@@ -10,6 +10,7 @@ from reconvene.projections.planner.steps import PlannedStep
 from reconvene.projections.planner.survey import Cache, StackSurvey, Survey, survey
 from reconvene.projections.render.references import touch_order_error
 from reconvene.projections.render.want import Want, all_owned_by, fitting_step, resources
+from reconvene.projections.selectors import select_list
 from reconvene.projections.state import ALL, State
 from reconvene.reconciler.ledger import supposing
 
@@ -59,9 +60,9 @@ def _check_names(state: State, stack: StackSurvey) -> None:
                 raise InputError(
                     f"{error.cause} (a group with no nodes is declared under `groups`)", where=error.where
                 )
-        for node in step.named_canaries:
-            if node not in state.nodes:
-                raise unknown("node", node, state.nodes, where=("steps", step.name, "rollout", "canary"))
+        if step.named_canaries:
+            own = () if step.spec.rollout.canary is None else ("steps", step.name)
+            select_list(state, step.named_canaries, (*own, "rollout", "canary"))
 
 
 def _check_nodes(state: State, surveyed: Survey, stack: StackSurvey) -> None:

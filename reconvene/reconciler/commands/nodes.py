@@ -5,6 +5,7 @@ from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Node
 from reconvene.domain.values import canonical
 from reconvene.projections.planner.survey import Cache
+from reconvene.projections.selectors import select
 from reconvene.projections.state import NodeRecord, State
 from reconvene.projections.validation import as_stored, canonical_node, check_node
 from reconvene.reconciler.commands.consistency import vet
@@ -42,11 +43,11 @@ def add(state: State, name: str, node: Node, cache: Cache | None = None) -> list
 
 
 def lock(state: State, name: str) -> list[e.Event]:
-    return [e.NodeLocked(name)] if _staying(state, name).state == "active" else []
+    return [e.NodeLocked(each) for each in staying(state, name) if state.nodes[each].state == "active"]
 
 
 def unlock(state: State, name: str) -> list[e.Event]:
-    return [e.NodeUnlocked(name)] if _staying(state, name).state == "locked" else []
+    return [e.NodeUnlocked(each) for each in staying(state, name) if state.nodes[each].state == "locked"]
 
 
 def remove(state: State, name: str, *, force: bool = False) -> list[e.Event]:
@@ -55,15 +56,16 @@ def remove(state: State, name: str, *, force: bool = False) -> list[e.Event]:
 
 
 def accept(state: State, name: str) -> list[e.Event]:
-    node_named(state, name)
-    return [e.NodeAccepted(name)] if name in state.unconfirmed else []
+    return [e.NodeAccepted(each) for each in select(state, name) if each in state.unconfirmed]
 
 
 def rotate(state: State, names: list[str]) -> list[e.Event]:
     return [e.TokenRotated(node_named(state, name).name) for name in names]
 
 
-def _staying(state: State, name: str) -> NodeRecord:
-    if (node := node_named(state, name)).state == "leaving":
-        raise RejectedError(f"node {name} is leaving; adding it again would keep it")
-    return node
+def staying(state: State, selector: str) -> list[str]:
+    """The selected nodes that are not leaving, of which there must be one."""
+    names = select(state, selector)
+    if not (found := [name for name in names if state.nodes[name].state != "leaving"]):
+        raise RejectedError(f"node {names[0]} is leaving; adding it again would keep it")
+    return found

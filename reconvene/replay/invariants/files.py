@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from fnmatch import fnmatchcase
 from functools import cached_property
 from math import inf
 from typing import Any, NamedTuple
@@ -98,6 +99,43 @@ class Files:
                 if "all" in wanted or not set(wanted).isdisjoint(node.groups)
             ]
         return self._members[wanted]
+
+    def within(self, stack: str) -> set[str]:
+        """The unlocked nodes that the stack's limit, if it has one, lets it change."""
+        limit = self.revisions[stack].limit
+        return self.active if limit is None else self.active.intersection(limit)
+
+    def is_outside(self, stack: str, node: str) -> bool:
+        limit = self.revisions[stack].limit
+        return limit is not None and node in self.nodes and node not in limit
+
+    def selected(self, selector: Iterable[str]) -> set[str]:
+        terms = [term.strip() for text in selector for term in text.split(",")]
+        taken = [self._meant(term) for term in terms if term[0] != "!"] or [set(self.nodes)]
+        return (
+            set()
+            .union(*taken)
+            .difference(*(self._meant(term[1:].strip()) for term in terms if term[0] == "!"))
+        )
+
+    def _meant(self, term: str) -> set[str]:
+        if term in self.nodes:
+            return {term}
+        key, equals, value = (part.strip() for part in term.partition("="))
+        found = set(self.members([term.removeprefix("group:")]))
+        for name, node in self.nodes.items():
+            if equals and key in node.vars:
+                have = node.vars[key]
+                fits = have == value or canonical(have).decode() == value.lower()
+            else:
+                fits = any(
+                    fnmatchcase(each, term)
+                    for each in (
+                        [f"group:{group}" for group in node.groups] if term.startswith("group:") else [name]
+                    )
+                )
+            found.update([name] * fits)
+        return found
 
     def step(self, owner: Owner) -> Step:
         return self.revisions[owner.stack].steps[owner.step]

@@ -41,6 +41,8 @@ def _issue(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
         return
     if past.nodes[issued.node].locked:
         yield 3, "to a locked node"
+    if past.files.is_outside(issued.stack, issued.node) and not _is_for_another(past, issued):
+        yield 3, "to a node outside the limit"
     if issued.purpose in LOOKING:
         return
     yield from _resources(past, issued)
@@ -55,6 +57,16 @@ def _issue(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
     in_outage = past.outages and any(past.files.claims(name, issued.node) for name in past.services(issued))
     if not (visiting or in_outage or issued.purpose == "retake" or past.is_founder(issued)):
         yield from _disruption(past, issued)
+
+
+def _is_for_another(past: Chronicle, issued: e.AttemptIssued) -> bool:
+    """Outside its limit a stack still makes way for another's step, and takes up what it has let go of."""
+    touchers = {
+        name for name, each in past.revisions.items() if any(step.touches for step in each.steps.values())
+    }
+    return issued.purpose == "retake" or (
+        issued.purpose in ("release", "stop") and bool(touchers - {issued.stack})
+    )
 
 
 def _run(past: Chronicle, issued: e.AttemptIssued, visiting: bool) -> Iterator[Breach]:
@@ -255,7 +267,13 @@ def _unfinished(past: Chronicle, revision: e.RevisionApplied, name: str) -> Iter
         return
     nodes = past.members(step.groups)
     if step.once:
-        slots = [e.ONCE] if nodes else []
+        last = past.left.get((revision.stack, name, e.ONCE))
+        hosts = [last.node] if last and past.services(last) and last.node in past.nodes else nodes
+        slots = (
+            [e.ONCE]
+            if nodes and not all(past.files.is_outside(revision.stack, each) for each in hosts)
+            else []
+        )
     else:
         defers = (step.rollout.offline or revision.rollout.offline) == "defer"
         tolerant = revision.rollout.tolerate or any(each.rollout.tolerate for each in revision.steps.values())
@@ -267,6 +285,7 @@ def _unfinished(past: Chronicle, revision: e.RevisionApplied, name: str) -> Iter
             node
             for node in nodes
             if not (past.nodes[node].locked or node in spared or (defers and node in past.silent))
+            if not past.files.is_outside(revision.stack, node)
         ]
     for slot in slots:
         key = (revision.stack, name, slot)

@@ -51,14 +51,19 @@ class OutcomeWatch:
                     self._wanters.setdefault(service, set()).add(owner.stack)
             case e.RevisionConverged():
                 self.judge(event.stack)
+                if past.revisions[event.stack].restores is None:  # it becomes the way back for every node
+                    self._judge(event.stack, past.files.active - past.files.within(event.stack), False)
 
     def judge(self, stack: str, alone: bool = False) -> None:
         """`alone` says that no other stack has anything left to do."""
+        self._judge(stack, self._past.files.within(stack), alone)
+
+    def _judge(self, stack: str, nodes: set[str], alone: bool) -> None:
         past = self._past
         busy = {issued.node for issued in past.open.values() if issued.purpose != "probe"}
         for node in past.files.nodes:
             box = self._boxes.get(node)
-            if node not in past.files.active or node in past.silent or node in busy or node in self._unknown:
+            if node not in nodes or node in past.silent or node in busy or node in self._unknown:
                 continue
             if box and not box.journal.damage and self._speaking.get(box, "") == past.incarnations.get(node):
                 for fault in (*self._missing(stack, box), *self._surplus(stack, box, alone)):

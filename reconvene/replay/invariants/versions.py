@@ -58,7 +58,7 @@ class VersionWatch:
                 self._revised(event)
             case e.RevisionConverged():
                 for (stack, step, node), issued in self._crashed.items():
-                    if stack == event.stack and node in past.files.active and node not in past.silent:
+                    if stack == event.stack and node in past.files.within(stack) and node not in past.silent:
                         text = f"the service of {step} had exited on {node}, after {issued.attempt}"
                         self._fail(12, f"revision {event.revision} of {stack} converged, though {text}")
                 self._good[event.stack] = past.files
@@ -119,7 +119,11 @@ class VersionWatch:
             owner, now = Owner(new.stack, name), content(new, step)
             earlier = (each for each in past.applied.values() if each.stack == new.stack)
             if (trial := before.get(owner)) and trial.content == now:
-                if old and setting(old, old.steps[name], "canary") == setting(new, step, "canary"):
+                if (
+                    old
+                    and old.limit == new.limit
+                    and setting(old, old.steps[name], "canary") == setting(new, step, "canary")
+                ):
                     self._trials[owner] = trial
             elif not any(content(each, other) == now for each in earlier for other in each.steps.values()):
                 failed = {
@@ -177,7 +181,7 @@ class VersionWatch:
         lost = [
             key[2]
             for key, other in (self._failed | self._crashed).items()
-            if key[:2] == owner and key[2] in files.active and key[2] in files.nodes_of(owner)
+            if key[:2] == owner and key[2] in files.within(owner.stack) and key[2] in files.nodes_of(owner)
             if other.fingerprint == issued.fingerprint or is_fixed(files.step(owner))
         ]
         if lost and len(lost) > (tolerated := files.tolerance(owner)):
@@ -194,6 +198,10 @@ class VersionWatch:
             if self._clock() >= at + soak or node not in files.active
         }
         if isinstance(canary, tuple):
+            named = sorted(files.selected(canary).intersection(nodes))
+            inside = tuple(node for node in named if not files.is_outside(owner.stack, node))
+            canary = 1 if named and not inside else inside
+        if isinstance(canary, tuple):
             awaited = [node for node in canary if node in nodes and node in files.active - through]
             is_over, is_early = not (awaited and is_fixed(step)), issued.node not in canary
         else:
@@ -203,7 +211,7 @@ class VersionWatch:
         if is_over:
             del self._trials[owner]
         elif past.is_troubled(issued.stack, issued.node):
-            others = {*nodes} & files.active - past.silent - trial.tried - {issued.node}
+            others = {*nodes} & files.within(owner.stack) - past.silent - trial.tried - {issued.node}
             if all(past.is_troubled(issued.stack, node) for node in others):
                 trial.broken.clear()
         else:
