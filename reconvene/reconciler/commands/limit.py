@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.projections.selectors import select
-from reconvene.projections.state import State
+from reconvene.projections.state import ServiceRecord, State
 from reconvene.reconciler.ledger import supposing
 
 
@@ -27,9 +27,13 @@ def left_down(state: State, events: Sequence[e.Event]) -> Iterator[str]:
         if isinstance(event, e.RevisionApplied) and event.limit is not None:
             for node in sorted(state.services.keys() - set(event.limit)):
                 for name, each in state.services[node].items():
-                    if (
-                        each.owner.stack == event.stack
-                        and each.in_visit
-                        and not state.task(each.owner).borrower
-                    ):
+                    if each.owner.stack == event.stack and _awaits_restart(state, name, each):
                         yield f"service {name} was stopped on {node} for an update, and stays down outside the limit"
+
+
+def _awaits_restart(state: State, name: str, service: ServiceRecord) -> bool:
+    """Not if its owner has only let go of it, since that takes over again wherever it is."""
+    task = state.task(service.owner)
+    issued = task.open.issued if task.open else None
+    stopping = issued is not None and issued.purpose == "undo" and name not in issued.for_good
+    return (service.in_visit or stopping) and not task.borrower

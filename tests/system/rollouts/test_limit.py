@@ -138,6 +138,7 @@ def test_an_owner_that_has_let_go_outside_takes_over_again(sim):
 
 
 def test_a_service_that_would_stay_down_is_asked_about_and_holds_the_rollout(sim):
+    roll_out(sim, stack(1, app=replace(APP, do=(Run("install"), *APP.do))))
     wanted = stack(2, job=JOB, new=replace(APP, after=("job",)))
     sim.behave("job", Act(seconds=20))
     sim.apply(wanted)
