@@ -244,6 +244,8 @@ class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     """The step's name in `revision`, if that differs."""
     lapses_at: float = 0.0
     """The time, on the log's clock, at which it is withdrawn unless it has started; 0 for never."""
+    reloads: tuple[str, ...] = ()
+    """As in its order."""
 
     @property
     def step_in_revision(self) -> str:

@@ -37,6 +37,7 @@ def orders(state: State, node: str, seal: Callable[[str], str], heard_at: float 
                 issued.holds,
                 issued.stops,
                 issued.lapses_at - heard_at if issued.lapses_at else None,
+                reloads=issued.reloads,
             )
         )
     return tuple(found)
