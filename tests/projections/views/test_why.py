@@ -53,6 +53,26 @@ def _():
     return fleet.why("app", "n1")
 
 
+LIFT = "reconvene apply FILE, without --limit"
+
+
+@story("limited", "it is outside the limit that the stack was applied with", LIFT)
+def _():
+    fleet = converged(app())
+    fleet.do(apply.apply, read(app(), v=2), limit="n2")
+    return fleet.why("app", "n1")
+
+
+@story("tied_outside", "it has to leave n1, which is outside the limit", LIFT)
+def _():
+    def stack(step):
+        return web(2, f"{step}: {{group: web, once: true, service: {{name: cron, command: [cron]}}}}")
+
+    fleet = converged(stack("old"))
+    fleet.do(apply.apply, read(stack("new")), limit="n2")
+    return fleet.why("new")
+
+
 @story("paused", "the stack is paused", "reconvene resume s")
 def _():
     return before_arrival(app(), e.StackPaused("s")).why("app", "n1")
