@@ -51,6 +51,8 @@ from reconvene.domain.spec import WaitForSignal as WaitForSignal
 from reconvene.domain.views import Applied as Applied
 from reconvene.domain.views import Cause as Cause
 from reconvene.domain.views import DownService as DownService
+from reconvene.domain.views import Executed as Executed
+from reconvene.domain.views import Execution as Execution
 from reconvene.domain.views import Explanation as Explanation
 from reconvene.domain.views import FileDiff as FileDiff
 from reconvene.domain.views import FleetStatus as FleetStatus

@@ -1,7 +1,7 @@
 """A fleet's log, and the commands that are appended to it. All of them work while no controller runs."""
 
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from reconvene.adapters.sources import SystemSources
 from reconvene.adapters.store import open_store
 from reconvene.api.actor import whoami
 from reconvene.api.backup import back_up
+from reconvene.api.execution import Following
 from reconvene.api.reader import Reader
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
@@ -19,6 +20,7 @@ from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Node, Stack
 from reconvene.domain.work import make_signal
 from reconvene.projections.state import State
+from reconvene.reconciler import execs
 from reconvene.reconciler.commands import apply, nodes, secrets, steer
 from reconvene.reconciler.commands.lookup import node_named
 from reconvene.reconciler.ledger import Decider, Ledger
@@ -170,6 +172,29 @@ class Fleet(Reader):
         return {name: wire.Token.issue(key, name, state.generations.get(name, 0)).text for name in chosen}
 
     # Operations
+
+    async def exec(
+        self,
+        selector: str,
+        command: Sequence[str],
+        *,
+        batch: int | None = None,
+        timeout: float | None = None,
+        on_output: Callable[[str, str], None] | None = None,
+        on_result: Callable[[str, views.Execution], None] | None = None,
+    ) -> views.Executed:
+        """Run a program with its arguments once, now, on the chosen nodes that are online. A failure is not raised.
+
+        The callbacks get a node's name, and its new output or its answer. Cancelling the call stops the command.
+        """
+        id, position = SystemSources().new_id(), (await self._ledger.refresh()).position
+        following = Following(self._store, self._ledger, id, position, on_output, on_result)
+        try:
+            await self._command(lambda state: execs.request(state, id, selector, command, batch, timeout))
+            return await following.to_the_end()
+        except BaseException:
+            await following.cancel()
+            raise
 
     async def set_secret(self, name: str, value: str) -> None:
         """Steps that read it run again, under their rollout limits, unless it has this value already."""

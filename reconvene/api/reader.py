@@ -188,7 +188,7 @@ class Reader:
             note = await self._store.get_note(output_note(key))
             live = msgspec.json.decode(note, type=Output) if note else None
             if live and live.attempt == attempt and live.end > shown:
-                yield _unseen(live.text, live.end, shown)
+                yield unseen(live.text, live.end, shown)
                 shown = live.end
             if not follow:
                 return
@@ -198,7 +198,7 @@ class Reader:
         if attempt:
             async for event in events_after(self._store, since):
                 if isinstance(event, e.AttemptClosed) and event.attempt == attempt:
-                    if text := _unseen(event.result.output, event.result.end, shown):
+                    if text := unseen(event.result.output, event.result.end, shown):
                         yield text
                     return
 
@@ -281,7 +281,7 @@ def _check_revision(current: e.RevisionApplied, status: views.StackStatus, revis
     raise SupersededError(f"{what} was superseded by revision {status.revision}")
 
 
-def _unseen(tail: str, end: int, shown: int) -> str:
+def unseen(tail: str, end: int, shown: int) -> str:
     """What `tail`, which ends at character `end`, adds to the first `shown` characters."""
     new = end - shown
     if not shown or new > len(tail.removeprefix(TRUNCATED)):

@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperGroup, TyperOption
 
 from reconvene import __version__
-from reconvene.cli.commands import local, looking, nodes, operations, replay, servers, stacks, steering
+from reconvene.cli.commands import execs, local, looking, nodes, operations, replay, servers, stacks, steering
 from reconvene.cli.options import Home, Store
 from reconvene.cli.running import Command, runnable
 from reconvene.cli.terminal import is_terminal, say
@@ -25,6 +25,7 @@ PANELS: dict[str, tuple[Command, ...]] = {
         steering.rerun,
         steering.resolve,
         steering.signal,
+        execs.exec_,
     ),
     "Look after": (replay.replay, operations.verify, operations.backup, operations.restore, stacks.schema),
 }

@@ -389,6 +389,44 @@ class NodeAccepted(NodeEvent, frozen=True):
     pass
 
 
+# Ad-hoc commands
+
+ExecState = Literal["done", "failed", "unreached", "unknown"]
+
+
+class ExecEvent(Event, frozen=True):
+    exec: str
+
+
+class ExecRequested(ExecEvent, frozen=True):
+    command: tuple[str, ...]
+    nodes: tuple[str, ...]
+    batch: int | None = None
+    timeout: float | None = None
+
+
+class ExecIssued(ExecEvent, frozen=True):
+    node: str
+    attempt: str
+    incarnation: str
+    lapses_at: float
+
+
+class ExecCancelled(ExecEvent, frozen=True):
+    pass
+
+
+class ExecClosed(ExecEvent, frozen=True):
+    """One node's answer. `output` and `end` are as in a `Result`."""
+
+    node: str
+    state: ExecState
+    exit_code: int | None = None
+    error: str = ""
+    output: str = ""
+    end: int = 0
+
+
 # Groups
 
 

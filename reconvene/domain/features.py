@@ -15,7 +15,8 @@ HEALTH = "service.health"
 OUTPUT = "service.output"
 STOPS = "order.stops"
 LAPSES = "order.lapses"
-FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", HEALTH, OUTPUT, STOPS, LAPSES)
+EXEC = "order.exec"
+FEATURES = (*FIRST_FEATURES, "service.stop", "ready.stable", HEALTH, OUTPUT, STOPS, LAPSES, EXEC)
 """Those of this release's agent."""
 
 

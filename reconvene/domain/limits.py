@@ -47,6 +47,11 @@ REPAIR_HOLDS_SECONDS = 600.0
 SETTLE_PERIODS = 10
 """A group that keeps changing counts as settled after this many times its `settle`."""
 
+# Ad-hoc commands
+EXEC_BYTES = 64 * KIB
+EXEC_START_SECONDS = 10.0
+OPEN_EXECS = 16
+
 # Messages
 MESSAGE_BYTES = 8 * MIB
 CHUNK_BYTES = 128 * KIB

@@ -14,6 +14,9 @@ Id = Annotated[str, Meta(max_length=NAME_BYTES)]
 HEARTBEAT_SECONDS = 2.0
 """In a small fleet. The controller asks a large one for fewer."""
 
+EXEC_STEP = "exec:"
+"""Begins the `step` of an ad-hoc command, which no stack's step can."""
+
 
 class Message(Value, tag_field="type", tag=str.lower, frozen=True):
     pass
@@ -53,6 +56,10 @@ class Order(Value, frozen=True):
     """The services to stop first, in place of those of the step that the work does not start."""
     lapses_in: float | None = None
     """Seconds within which it must start, from the sending of the report that the assignment has `heard`."""
+
+    @property
+    def is_exec(self) -> bool:
+        return not self.stack
 
 
 class Keep(Value, frozen=True):

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from reconvene.domain.events import ExecState
+
 StackState = Literal[
     "converging", "blocked", "paused", "converged", "degraded", "failed", "cancelled", "deleted"
 ]
@@ -206,3 +208,20 @@ class Plan(Struct, frozen=True):
 class Verification(Struct, frozen=True):
     events: int
     problems: tuple[str, ...]
+
+
+class Execution(Struct, frozen=True):
+    """What became of an ad-hoc command on one node. `error` says why it is not `done`."""
+
+    state: ExecState
+    exit_code: int | None = None
+    output: str = ""
+    error: str | None = None
+
+
+class Executed(Struct, frozen=True):
+    nodes: dict[str, Execution]
+
+    @property
+    def ok(self) -> bool:
+        return all(each.state == "done" for each in self.nodes.values())

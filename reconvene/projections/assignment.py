@@ -1,10 +1,13 @@
 """What the state asks of one node, and whether a node has followed this log or another."""
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterator
 
-from reconvene.domain.events import ONCE
-from reconvene.domain.features import lacking
-from reconvene.domain.messages import Keep, Order
+from reconvene.domain.events import ONCE, ExecRequested
+from reconvene.domain.features import EXEC, lacking
+from reconvene.domain.messages import EXEC_STEP, Keep, Order
+from reconvene.domain.spec import Run
+from reconvene.domain.work import Halt, Work
 from reconvene.projections.render.want import fitting_step, work_of
 from reconvene.projections.state import State
 
@@ -39,7 +42,21 @@ def orders(state: State, node: str, seal: Callable[[str], str], heard_at: float 
                 issued.lapses_at - heard_at if issued.lapses_at else None,
             )
         )
-    return tuple(found)
+    return (*found, *_exec_orders(state, node, heard_at))
+
+
+def exec_work(request: ExecRequested) -> Work:
+    run = Run(script=f"exec {shlex.join(request.command)}")
+    return Work(actions=(run,), timeout=request.timeout, repeatable=False, sync=False)
+
+
+def _exec_orders(state: State, node: str, heard_at: float) -> Iterator[Order]:
+    presence = state.presence[node]
+    for record, issued in state.execs_on(node):
+        if issued.incarnation == presence.incarnation and EXEC in presence.features:
+            halt: Halt = "stop" if record.cancelled else "go"
+            work, left = exec_work(record.request), issued.lapses_at - heard_at
+            yield Order(issued.attempt, "", EXEC_STEP + issued.exec, work, halt=halt, lapses_in=left)
 
 
 def keeps(state: State, node: str) -> tuple[Keep, ...]:

@@ -9,7 +9,15 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from reconvene.domain.events import ONCE, AttemptIssued, NodeAhead, RevisionApplied
+from reconvene.domain.events import (
+    ONCE,
+    AttemptIssued,
+    ExecCancelled,
+    ExecIssued,
+    ExecRequested,
+    NodeAhead,
+    RevisionApplied,
+)
 from reconvene.domain.features import FIRST_FEATURES
 from reconvene.domain.quorum import Admission, Observation
 from reconvene.domain.spec import Group, Value
@@ -217,6 +225,21 @@ class ClusterRecord(Value, frozen=True):
     """The nodes whose members an earlier step than the present one has started."""
 
 
+class ExecRecord(Struct):
+    """An ad-hoc command for which some node has no answer yet."""
+
+    request: ExecRequested
+    slot: int
+    """The lowest number that no other had. It names the notes of live output, which are thus used again."""
+    moved: float
+    """The time of the request, or of the latest answer to an order."""
+    waiting: dict[str, None]
+    open: dict[str, ExecIssued] = {}
+    term: str = ""
+    """That in which its orders were issued."""
+    cancelled: ExecCancelled | None = None
+
+
 class State(Struct):
     position: int = 0
     time: float = 0.0
@@ -250,6 +273,7 @@ class State(Struct):
     offline: dict[str, None] = {}
     roster_at: int = 0
     available_at: int = 0
+    execs: dict[str, ExecRecord] = {}
 
     def task(self, key: TaskKey) -> Task:
         stack = self.stacks.get(key.stack)
@@ -268,6 +292,9 @@ class State(Struct):
     def open_attempts(self) -> Iterator[Open]:
         for node in self.attempts:
             yield from self.open_on(node)
+
+    def execs_on(self, node: str) -> Iterator[tuple[ExecRecord, ExecIssued]]:
+        return ((record, record.open[node]) for record in self.execs.values() if node in record.open)
 
     def slots_of(self, node: str) -> Iterator[tuple[TaskKey, Task]]:
         """The tasks in the node's own slot, which leaves out `once` tasks."""
@@ -295,6 +322,7 @@ class State(Struct):
         }
         attempts = {node: dict(each) for node, each in self.attempts.items()}
         copied: State = replace(_copy_dicts(self), stacks=stacks, attempts=attempts)
+        copied.execs = {id: _copy_dicts(record) for id, record in self.execs.items()}
         return copied
 
 

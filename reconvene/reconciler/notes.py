@@ -35,6 +35,11 @@ def output_note(key: TaskKey) -> str:
     return f"output/{key.stack}/{key.step}/{key.slot}"
 
 
+def exec_note(slot: int, node: str) -> str:
+    """An `Output` message: the latest output of the ad-hoc command that has this slot."""
+    return f"exec/{slot}/{node}"
+
+
 def service_note(stack: str, step: str, node: str) -> str:
     """A `Tailed` message: the latest answer to a `Question`."""
     return f"services/{stack}/{step}/{node}"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain import limits
-from reconvene.domain.messages import Drift, Progress, Report, ServiceHealth
+from reconvene.domain.messages import EXEC_STEP, Drift, Progress, Report, ServiceHealth
 from reconvene.domain.values import canonical
 from reconvene.domain.work import Result, Signal, outputs_problem
 from reconvene.projections.assignment import lies_within
@@ -15,6 +15,7 @@ from reconvene.projections.planner.survey import Cache, survey
 from reconvene.projections.render.want import fitting_step, work_of
 from reconvene.projections.state import Open, State, Task, TaskKey
 from reconvene.projections.verdicts import Stop
+from reconvene.reconciler import execs
 
 TEXT_CHARS = 2_000
 """Of an error, a note or any other remark from a node."""
@@ -70,6 +71,8 @@ def _news(state: State, node: str, report: Report) -> Iterator[e.Event]:
         key = state.attempts.get(node, {}).get(progress.attempt)
         if key and (current := state.task(key).open):
             yield from _progress(state, current, progress)
+        elif progress.result and progress.step.startswith(EXEC_STEP):
+            yield from execs.answered(state, node, progress.attempt, _bounded(progress.result))
         elif progress.result and progress.attempt not in answered:
             tasks = _tasks(state, progress.stack, progress.step, node)
             if all(progress.attempt != task.closed for _, task in tasks):
@@ -122,6 +125,10 @@ def _vetted(state: State, current: Open, result: Result) -> Result:
         issued.guards or issued.purpose in ("probe", "change")
     ):
         result = replace(result, observed={})
+    return _bounded(result)
+
+
+def _bounded(result: Result) -> Result:
     outputs = result.outputs if result.outcome == "succeeded" else {}
     return replace(
         result,

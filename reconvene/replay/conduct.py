@@ -16,6 +16,7 @@ from reconvene.domain.work import Job, Work, as_outputs
 from reconvene.reconciler.agent.context import Handler, Invocation
 from reconvene.reconciler.ports import Context
 from reconvene.replay.invariants.chronicle import LOOKING, Chronicle, Fail, Key
+from reconvene.replay.invariants.execs import ExecWatch
 from reconvene.replay.invariants.judge import Judge
 from reconvene.replay.invariants.machines import MachineWatch, effect
 from reconvene.replay.world.box import Box, Daemon, Script
@@ -39,7 +40,11 @@ class Conduct:
         clock: Callable[[], float],
         reboot: Callable[[Box], None],
         tell: Callable[[str], None],
+        execs: ExecWatch,
     ) -> None:
+        self._execs = execs
+        self.exec_acts: dict[str, Act] = {}
+        """What each ad-hoc command does."""
         self.rules: list[Rule] = []
         self.lasting_rules: list[Rule] = []
         """Those that mending does not drop."""
@@ -106,6 +111,9 @@ class Conduct:
         return bool(box.disk.seen.get(_spoiled(stack, step)))
 
     def script_starts(self, box: Box, script: Script) -> Act:
+        if command := self._exec_of(script):
+            self._execs.starting(command)
+            return self.exec_acts.get(command.exec, Act())
         issued, index = self._origin(script)
         if issued is None:
             return Act()
@@ -116,6 +124,8 @@ class Conduct:
         return replace(act, code=0) if index < act.spared else act
 
     def script_ends(self, box: Box, script: Script, code: int) -> None:
+        if command := self._exec_of(script):
+            self._execs.ended(command, code)
         issued, index = self._origin(script)
         if issued is not None and index is not None:
             self._ended(box, issued, index, code)
@@ -208,6 +218,9 @@ class Conduct:
     def is_through(self, issued: e.AttemptIssued) -> bool:
         """Whether the attempt has done all its work, though it may not have recorded that."""
         return (issued.attempt, len(self._past.work(issued).actions) - 1) in self._through
+
+    def _exec_of(self, script: Script) -> e.ExecIssued | None:
+        return self._execs.issued.get(script.context.env.get("RECONVENE_ATTEMPT", ""))
 
     def _origin(self, script: Script) -> tuple[e.AttemptIssued | None, int | None]:
         """The script's attempt, and its place among that attempt's actions, which a check has not."""

@@ -16,6 +16,7 @@ from reconvene.reconciler.agent.loop import AgentLoop
 from reconvene.reconciler.controller.loop import ControllerLoop
 from reconvene.replay.conduct import Conduct, EveryName
 from reconvene.replay.invariants.chronicle import Chronicle
+from reconvene.replay.invariants.execs import ExecWatch
 from reconvene.replay.invariants.judge import Judge
 from reconvene.replay.invariants.log import breaches
 from reconvene.replay.invariants.wire import WireWatch
@@ -79,7 +80,8 @@ class Rig:
         self.sessions: dict[str, str] = {}
         """The session in which each running agent last spoke."""
         self.past = Chronicle()
-        self.wire = WireWatch(self.past, self.fail)
+        self.execs = ExecWatch(self.past, self.fail, self.sources.now)
+        self.wire = WireWatch(self.past, self.fail, self.execs)
         self._ledger: EagerLedger | None = None
         self._processes: list[Process] = []
         self._acknowledged: list[e.Event] = []
@@ -87,8 +89,11 @@ class Rig:
         self._surveyed: tuple[int, Survey] | None = None
         for event in history:
             self.past.follow(event)
+            self.execs.inherit(event)
         self.judge = Judge(self.past, self.fail, self.boxes, self.loop)
-        self.conduct = Conduct(self.past, self.judge, self.fail, self.loop.time, self._reboot, self.tell)
+        self.conduct = Conduct(
+            self.past, self.judge, self.fail, self.loop.time, self._reboot, self.tell, self.execs
+        )
         for issued in self.past.issued.values():
             self.conduct.issued(issued)
         self.log.on_commit = self._committed
@@ -276,6 +281,7 @@ class Rig:
                 self.wire.closed(event)
             self.diary.append((self.loop.now, event))
             self.judge.before(event)
+            self.execs.follow(event)
             self.past.follow(event)
             self.judge.outcome.follow(event)
             if isinstance(event, e.AttemptIssued):

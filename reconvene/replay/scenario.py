@@ -39,6 +39,7 @@ from reconvene.domain.views import FINAL, NodeStatus, StackStatus, TaskStatus
 from reconvene.domain.wire import fleet_id
 from reconvene.domain.work import Signal, Work
 from reconvene.projections.views.status import node_status, stack_status
+from reconvene.reconciler import execs
 from reconvene.reconciler.commands import apply, nodes, steer
 from reconvene.reconciler.ledger import stamped
 from reconvene.replay.operator import Operator
@@ -135,6 +136,25 @@ class Simulation:
 
     def remove_node(self, node: str, *, force: bool = False) -> None:
         self.command(partial(nodes.remove, name=node, force=force))
+
+    def exec(
+        self,
+        selector: str,
+        *command: str,
+        batch: int | None = None,
+        timeout: float | None = None,
+        act: Act | None = None,
+    ) -> str:
+        """Request an ad-hoc command that does `act` on each node. Returns its id, for `answers`."""
+        id = self.rig.sources.new_id()
+        self.rig.conduct.exec_acts[id] = act or Act()
+        self.command(lambda state: execs.request(state, id, selector, command, batch, timeout))
+        return id
+
+    def answers(self, id: str) -> dict[str, e.ExecClosed]:
+        """Wait until each node of an ad-hoc command has its answer."""
+        self.until(lambda: id not in self.rig.state.execs)
+        return {each.node: each for each in self.events if isinstance(each, e.ExecClosed) and each.exec == id}
 
     # Faults
 

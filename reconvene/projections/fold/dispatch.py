@@ -6,6 +6,7 @@ from reconvene.domain import events as e
 from reconvene.domain.errors import FormatError
 from reconvene.projections.fold.attempts import fold_attempt, fold_rejection
 from reconvene.projections.fold.clusters import fold_cluster
+from reconvene.projections.fold.execs import fold_exec
 from reconvene.projections.fold.nodes import fold_node
 from reconvene.projections.fold.stacks import fold_stack
 from reconvene.projections.fold.tasks import fold_task
@@ -47,6 +48,8 @@ def _dispatch(state: State, event: e.Event) -> None:
             fold_rejection(state, event)
         case e.ClusterFounded() | e.MemberAdmitted() | e.MemberLeft() | e.ClusterDissolved():
             fold_cluster(state, event)
+        case e.ExecEvent():
+            fold_exec(state, event)
         case e.GroupSettled():
             state.unsettled.pop(event.group, None)
         case e.SecretSet():
@@ -64,6 +67,7 @@ def _dispatch(state: State, event: e.Event) -> None:
             _end_term(state, event.term)
         case e.LogRestored():
             _end_term(state, "")
+            state.execs.clear()
             state.roster_at = state.position
             state.unconfirmed = dict.fromkeys(state.nodes, event.position)
         case _:

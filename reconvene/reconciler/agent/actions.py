@@ -4,6 +4,7 @@ import inspect
 from base64 import b64decode
 from collections.abc import Callable, Mapping
 from functools import partial
+from math import inf
 
 import anyio
 from msgspec.structs import replace
@@ -44,9 +45,16 @@ class Actions:
         self._task = task_name(order.stack, order.step)
         self._env = order.work.env | agent.names(order.stack, order.step, order.attempt)
 
-    async def start_script(self, run: str, script: str) -> None:
+    async def start_script(self, run: str, script: str, by: float = inf) -> None:
+        """A full disk is waited for, though only until `by` on the monotonic clock."""
         context = self._agent.context(self._env, self._work.user, self._order.secrets, self._work.sync)
-        await self._agent.records.retry_on_disk_error(lambda: self._scripts.start(run, script, context))
+
+        async def start() -> None:
+            if monotonic() >= by:
+                raise ActionError("it never started: its order lapsed")
+            await self._scripts.start(run, script, context)
+
+        await self._agent.records.retry_on_disk_error(start)
 
     async def follow_script(self, run: str) -> Exit | None:
         """Wait for the script, reading its output as it comes."""

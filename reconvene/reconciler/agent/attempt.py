@@ -121,6 +121,8 @@ class Attempt:
                 await self._finish(result)
             finally:
                 self._agent.reboot_lock.leave(self.order.attempt)
+        if self.order.is_exec:
+            self._agent.task_locks.pop(self.task, None)
         for run in self._runs:
             await self._agent.host.scripts.forget(run)
 
@@ -224,7 +226,7 @@ class Attempt:
         reboot_lock, attempt = self._agent.reboot_lock, self.order.attempt
         guarded = self._begun and self._guards.cover(action)
         idle = isinstance(action, WaitForSignal | Steer)
-        warming = self._supervisor.is_warming and not idle
+        warming = self._supervisor.is_warming and not (idle or self.order.is_exec)
         if self._begun and (
             guarded or idle or warming or reboot_lock.is_contested or isinstance(action, Reboot)
         ):
@@ -304,7 +306,9 @@ class Attempt:
         scripts, run = self._agent.host.scripts, self.run_name
         same_boot = self._cursor.boot == self._agent.boot
         if not resumed or (same_boot and await scripts.find(run) == "absent"):
-            await actions.start_script(run, script)
+            if resumed and self.order.is_exec:
+                raise _InterruptedError  # this process cannot tell whether it is still in time
+            await actions.start_script(run, script, self._lapses_at if self.order.is_exec else inf)
         elif same_boot and self._cursor.deadline is not None and await self._agent.is_running(run):
             self._scope.deadline = self._cursor.deadline  # it ran on while no agent counted the time
         while (ended := await actions.follow_script(run)) is None:
@@ -382,6 +386,8 @@ class Attempt:
     def _remember(self, result: Result, files: dict[str, str] | None = None) -> None:
         """Keep the task's last result, for the day when the log is restored from before it."""
         order, work = self.order, self.order.work
+        if order.is_exec:
+            return
         if isinstance(work.actions[0], Steer) or (isinstance(work.actions[0], Release) and order.fingerprint):
             return
         undone = isinstance(work.actions[0], Release) and result.outcome == "succeeded"

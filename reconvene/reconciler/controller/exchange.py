@@ -19,7 +19,7 @@ from reconvene.projections.assignment import keeps, mark, orders
 from reconvene.projections.state import State
 from reconvene.reconciler.controller.peer import Peer, patience
 from reconvene.reconciler.controller.tails import Tails
-from reconvene.reconciler.notes import Question, output_note
+from reconvene.reconciler.notes import Question, exec_note, output_note
 from reconvene.reconciler.pacing import back_off, resend_seconds
 from reconvene.reconciler.ports import Cipher, Sources
 from reconvene.reconciler.reports import events_from, refusal
@@ -136,11 +136,15 @@ class Exchange:
         return True
 
     def _output(self, peer: Peer, output: m.Output) -> bool:
-        attempts = self._state.attempts.get(peer.token.node, {})
-        if (key := attempts.get(output.attempt)) and output.end > peer.output_ends.get(output.attempt, 0):
+        node = peer.token.node
+        attempts = {name: output_note(key) for name, key in self._state.attempts.get(node, {}).items()}
+        attempts |= {
+            each.attempt: exec_note(record.slot, node) for record, each in self._state.execs_on(node)
+        }
+        if (note := attempts.get(output.attempt)) and output.end > peer.output_ends.get(output.attempt, 0):
             peer.output_ends = {name: end for name, end in peer.output_ends.items() if name in attempts}
             peer.output_ends[output.attempt] = output.end
-            self.notes[output_note(key)] = canonical(
+            self.notes[note] = canonical(
                 m.Output(output.attempt, output.end, output.text[-OUTPUT_TAIL_BYTES:])
             )
         return False

@@ -14,9 +14,11 @@ import anyio
 from reconvene.domain import events as e
 from reconvene.domain import wire
 from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
+from reconvene.domain.limits import EXEC_START_SECONDS
 from reconvene.domain.values import canonical
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
+from reconvene.reconciler import execs
 from reconvene.reconciler.controller.exchange import Exchange
 from reconvene.reconciler.controller.timers import Timers
 from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
@@ -67,6 +69,8 @@ class ControllerLoop:
         self._planned_at = -1
         self._plan_due = inf
         self._rested = -inf
+        self._unlinked = 0.0
+        """Seconds since the broker was lost."""
 
     @property
     def cache(self) -> Cache:
@@ -152,6 +156,8 @@ class ControllerLoop:
             raise
         newly_heard = any(not self.exchange.is_live(node) for node in news if node in self.ledger.state.nodes)
         self.exchange.logged(news, monotonic())
+        if self.ledger.state.execs:
+            await self._commit(self._advance_execs)
         if newly_heard or self._planned_at != self.ledger.state.position:
             self._plan_due = -inf
         if self._next_plan() <= monotonic():
@@ -176,6 +182,13 @@ class ControllerLoop:
         return elapsed or plan(
             state, self.surveyed, self._sources.new_id, self.exchange.is_live, self._sources.now()
         )
+
+    def _advance_execs(self, state: State) -> Sequence[e.Event]:
+        def is_live(node: str) -> bool:
+            return self.link.is_up and self.exchange.is_live(node)
+
+        cut_off = self._unlinked >= EXEC_START_SECONDS
+        return execs.advance(state, self._sources.now(), self._sources.new_id, is_live, cut_off)
 
     async def _commit(self, decide: Decider) -> Sequence[e.Event]:
         def as_leader(state: State) -> Sequence[e.Event]:
@@ -223,7 +236,8 @@ class ControllerLoop:
         """A tick counts the same however late it comes, so a frozen controller blames nobody for the silence."""
         while True:
             await anyio.sleep(TICK_SECONDS)
-            if self.link.is_up and self.exchange.tick(TICK_SECONDS, monotonic()):
+            self._unlinked = 0.0 if self.link.is_up else self._unlinked + TICK_SECONDS
+            if (self.link.is_up and self.exchange.tick(TICK_SECONDS, monotonic())) or self.ledger.state.execs:
                 self._alarm.ring()
 
     async def _keep_notes(self) -> None:

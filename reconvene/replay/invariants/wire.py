@@ -5,10 +5,12 @@ from reconvene.domain.messages import Assignment, Report
 from reconvene.domain.wire import DOWN, UP
 from reconvene.domain.work import Result
 from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
+from reconvene.replay.invariants.execs import ExecWatch
 
 
 class WireWatch:
-    def __init__(self, past: Chronicle, fail: Fail) -> None:
+    def __init__(self, past: Chronicle, fail: Fail, execs: ExecWatch) -> None:
+        self._execs = execs
         self.results: dict[tuple[str, str], Result] = {}
         """What each node has said of each attempt."""
         self.sent: list[tuple[str, bytes]] = []
@@ -33,7 +35,8 @@ class WireWatch:
         if assignment.position > past.position:
             self._fail(2, f"{node} was sent position {assignment.position} of a log of {past.position}")
         for order in assignment.orders:
-            if order.attempt not in past.issued or past.issued[order.attempt].node != node:
+            issued = past.issued.get(order.attempt) or self._execs.issued.get(order.attempt)
+            if issued is None or issued.node != node:
                 self._fail(2, f"{node} was sent attempt {order.attempt}, which the log does not give it")
             for signal in order.signals:
                 if signal.id not in past.signals:
