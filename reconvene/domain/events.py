@@ -240,7 +240,7 @@ class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     """For a run that starts services: what it tries. An exit counts against that until the rollout ends."""
     defined_as: str = ""
     """The step's name in `revision`, if that differs."""
-    lapses_at: float = 0.0
+    lapses_at: float = 0
     """The time, on the log's clock, at which it is withdrawn unless it has started; 0 for never."""
 
     @property

@@ -144,5 +144,5 @@ def _issue(
         for_good=start.for_good,
         lineage=start.lineage,
         defined_as=start.defined_as,
-        lapses_at=start.lapses_at,
+        lapses_at=start.lapses_at or 0,  # msgspec leaves out a default 0, but not 0.0
     )

@@ -94,7 +94,8 @@ def _build(rig: Rig, stage: Stage | None, results: dict[str, Result]) -> "dict[s
             for task in sorted(deployed[node], key=lambda each: each.closed_at):
                 journal.add_task(task)
             for order in orders(state, node, str) if stage != "had not arrived" else ():
-                journal.add_attempt(order, stage == "had finished unreported", results.get(order.attempt))
+                if not order.is_exec:
+                    journal.add_attempt(order, stage == "had finished unreported", results.get(order.attempt))
             box.journal.commit(journal.records)
     for group, cluster in state.clusters.items():
         model, observed = rig.conduct.cluster(group), cluster.observed

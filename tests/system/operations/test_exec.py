@@ -1,7 +1,11 @@
 """`exec` on real processes."""
 
 import json
+import os
 import signal
+
+from reconvene.cli.display.execs import Chorus
+from reconvene.cli.terminal import plain
 
 STACK = """
     stack: s
@@ -33,10 +37,11 @@ def test_a_command_runs_once_on_the_nodes_that_are_online(fleet):
         "exec", "a,b", "--batch", "1", "--", "sh", "-c", "touch began; echo so far; sleep 600"
     )
     fleet.until(lambda: "so far" in running.output())
-    running.signal(signal.SIGINT)
+    os.kill(running.pid, signal.SIGINT)
     fleet.until(lambda: not running.is_running)
     assert "failed: a (it was cancelled while it ran)\nunreached: b (it was cancelled)" in running.output()
 
+    assert running.exit_code == 130
     assert not (fleet.work("a") / "late").exists()
     assert not (fleet.work("b") / "began").exists()
     assert fleet.events("exec_requested")[0].actor == "test"
@@ -45,10 +50,16 @@ def test_a_command_runs_once_on_the_nodes_that_are_online(fleet):
     assert "Zq7secret" not in fleet.cli("events", "--json").stdout
 
 
-def test_nodes_that_agree_share_a_heading():
-    from reconvene.cli.display.execs import Chorus
-    from reconvene.cli.terminal import plain
+def test_an_agent_of_the_first_release_is_sent_nothing(fleet, released):
+    fleet.api.add_node("a")
+    fleet.start_controller()
+    released.start_agent(fleet, "a")
+    fleet.wait_for_node("a")
+    answer = fleet.api.exec("a", ["true"]).nodes["a"]
+    assert (answer.state, answer.error) == ("unreached", "upgrade the agent of a")
 
+
+def test_nodes_that_agree_share_a_heading():
     chorus = Chorus()
     for node, text in {"b": "same\nhalf", "c": "other\n", "a": "same\n"}.items():
         chorus.hear(node, text)
