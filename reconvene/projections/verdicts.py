@@ -37,6 +37,7 @@ class Start(Value, frozen=True):
     lineage: str = ""
     defined_as: str = ""
     lapses_at: float = 0.0
+    reloads: tuple[str, ...] = ()
 
 
 class Stop(Value, frozen=True):
