@@ -46,7 +46,7 @@ def test_a_command_runs_once_on_the_nodes_that_are_online(fleet):
     assert not (fleet.work("b") / "began").exists()
     assert fleet.events("exec_requested")[0].actor == "test"
     assert list(fleet.api.status().stacks) == ["s"]
-    assert fleet.api.verify().ok
+    assert not fleet.api.verify().problems
     assert "Zq7secret" not in fleet.cli("events", "--json").stdout
 
 
