@@ -260,7 +260,7 @@ class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     defined_as: str = ""
     """The step's name in `revision`, if that differs."""
     around: Bracketing | None = None
-    lapses_at: float = 0.0
+    lapses_at: float = 0
     """The time, on the log's clock, at which it is withdrawn unless it has started; 0 for never."""
     reloads: tuple[str, ...] = ()
     """As in its order."""
@@ -409,6 +409,44 @@ class NodeAhead(NodeEvent, frozen=True):
 
 class NodeAccepted(NodeEvent, frozen=True):
     pass
+
+
+# Ad-hoc commands
+
+ExecState = Literal["done", "failed", "unreached", "unknown"]
+
+
+class ExecEvent(Event, frozen=True):
+    exec: str
+
+
+class ExecRequested(ExecEvent, frozen=True):
+    command: tuple[str, ...]
+    nodes: tuple[str, ...]
+    batch: int | None = None
+    timeout: float | None = None
+
+
+class ExecIssued(ExecEvent, frozen=True):
+    node: str
+    attempt: str
+    incarnation: str
+    lapses_at: float
+
+
+class ExecCancelled(ExecEvent, frozen=True):
+    pass
+
+
+class ExecClosed(ExecEvent, frozen=True):
+    """One node's answer. `output` and `end` are as in a `Result`."""
+
+    node: str
+    state: ExecState
+    exit_code: int | None = None
+    error: str = ""
+    output: str = ""
+    end: int = 0
 
 
 # Groups

@@ -16,6 +16,7 @@ OUTPUT = "service.output"
 STOPS = "order.stops"
 AROUND = "around"
 LAPSES = "order.lapses"
+EXEC = "order.exec"
 FEATURES = (
     *FIRST_FEATURES,
     "service.stop",
@@ -27,6 +28,7 @@ FEATURES = (
     STOPS,
     LAPSES,
     AROUND,
+    EXEC,
 )
 """Those of this release's agent."""
 

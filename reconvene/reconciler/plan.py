@@ -150,6 +150,6 @@ def _issue(
         lineage=start.lineage,
         defined_as=start.defined_as,
         around=start.around,
-        lapses_at=start.lapses_at,
+        lapses_at=start.lapses_at or 0,  # msgspec leaves out a default 0, but not 0.0
         reloads=start.reloads,
     )
