@@ -41,6 +41,7 @@ from reconvene.domain.spec import Quorum as Quorum
 from reconvene.domain.spec import Ready as Ready
 from reconvene.domain.spec import Reboot as Reboot
 from reconvene.domain.spec import Rollout as Rollout
+from reconvene.domain.spec import Window as Window
 from reconvene.domain.spec import Run as Run
 from reconvene.domain.spec import Service as Service
 from reconvene.domain.spec import Stack as Stack

@@ -43,11 +43,13 @@ class Fleet(Reader):
         if_revision: int | None = None,
         allow_undo: bool = True,
         allow_outage: bool = False,
+        now: bool = False,
     ) -> views.Applied:
         """Make `stack` what is wanted. Unchanged, it only retries what failed and resumes what was cancelled.
 
         Without `allow_undo`, an apply that would undo something raises `ConfirmationError`. Without
-        `allow_outage`, one that cannot be made within the rollout limits raises `OutageError`.
+        `allow_outage`, one that cannot be made within the rollout limits raises `OutageError`. With `now`,
+        this rollout ignores the stack's windows.
         """
         return await self._revise(
             stack,
@@ -58,22 +60,23 @@ class Fleet(Reader):
                 if_revision=if_revision,
                 allow_undo=allow_undo,
                 allow_outage=allow_outage,
+                now=now,
                 cache=self._cache,
             ),
         )
 
     async def plan(self, stack: Stack, *, prune: bool = False) -> views.Plan:
         """What would run after `apply`. Nothing is stored."""
-        return apply.preview(await self._state(), stack, prune=prune)
+        return apply.preview(await self._state(), stack, prune=prune, time=SystemSources().now())
 
     async def rollback(self, stack: str) -> views.Applied:
         """A new revision with the steps and variables of the last different one that converged."""
         return await self._revise(stack, lambda state: apply.rollback(state, stack, self._cache))
 
-    async def delete(self, stack: str, *, allow_undo: bool = True) -> views.Applied:
+    async def delete(self, stack: str, *, allow_undo: bool = True, now: bool = False) -> views.Applied:
         """Undo every step, in reverse order. The nodes stay in the fleet."""
         return await self._revise(
-            stack, lambda state: apply.delete(state, stack, allow_undo=allow_undo, cache=self._cache)
+            stack, lambda state: apply.delete(state, stack, allow_undo=allow_undo, now=now, cache=self._cache)
         )
 
     async def cancel(self, stack: str, *, force: bool = False) -> tuple[views.OpenAttempt, ...]:

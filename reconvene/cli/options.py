@@ -33,6 +33,7 @@ Vars = Annotated[list[str] | None, Option("--var", metavar="K=V", help="Set a va
 Outputs = Annotated[
     list[str] | None, Option("--output", metavar="K=V", help="Give an output. May be repeated.")
 ]
+Now = Annotated[bool, Option("--now", help="Do not wait for the stack's windows.")]
 AllowOutage = Annotated[
     bool, Option("--allow-outage", help="Make an edit that takes a service down beyond its rollout limits.")
 ]

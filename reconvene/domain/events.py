@@ -120,6 +120,11 @@ class RevisionApplied(Event, frozen=True):
     """Groups with another `ready_after`, each with the step whose nodes stay ready."""
 
 
+    @property
+    def has_windows(self) -> bool:
+        return bool(self.rollout.window) or any(step.rollout.window for step in self.steps.values())
+
+
 class RevisionConverged(Event, frozen=True):
     stack: str
     revision: int
@@ -138,6 +143,16 @@ class OutageAllowed(Event, frozen=True):
 
     stack: str
     services: tuple[str, ...]
+
+
+class WindowsIgnored(Event, frozen=True):
+    """It holds until the rollout ends, or the next revision."""
+
+    stack: str
+
+
+class WindowsMoved(Event, frozen=True):
+    """A window that bears on some task has opened or closed. A survey's clock is the time of the last event."""
 
 
 class StackPaused(Event, frozen=True):

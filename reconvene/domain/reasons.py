@@ -74,6 +74,8 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     "canary": ("behind", "waits for the canary", ""),
     "soaking": ("passing", "the canary must stay healthy for {seconds:g}s", ""),
     "approval": ("outside", "waits for approval", "reconvene approve {stack} {step}"),
+    "window": ("outside", "waits for its window, which opens at {opens}", f"wait, or: {_APPLY} --now"),
+    "no_timezone": ("outside", "its window has no time zone: {error}", f"{_APPLY} [--now]"),
     "halted": ("behind", "the step is halted: {count} failed or silent, {tolerate} tolerated", ""),
     "disrupted": ("behind", "group {group} allows {limit} in flight at once", ""),
     "unavailable": (

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from reconvene.domain.errors import InputError, Where
 
@@ -91,6 +91,14 @@ class Call(Value, tag="call", tag_field="action", frozen=True):
 Action = Run | File | Service | WaitForSignal | Reboot | Call
 
 
+class Window(Value, kw_only=True, frozen=True):
+    """When attempts may start: for `duration` from each time that `cron` names. It is `for` in a stack file."""
+
+    cron: str
+    duration: float = field(name="for")
+    timezone: str = "UTC"
+
+
 class Rollout(Value, kw_only=True, frozen=True):
     """How fast a step moves through its nodes. What is `None` comes from the stack's `rollout`."""
 
@@ -100,6 +108,7 @@ class Rollout(Value, kw_only=True, frozen=True):
     canary: Amount | tuple[str, ...] | None = None
     soak: float | None = None
     by: str | None = None
+    window: Window | None = None
 
 
 class Step(Value, kw_only=True, frozen=True):

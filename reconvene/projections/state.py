@@ -181,6 +181,8 @@ class StackRecord(Struct):
     """The basis and the revision at which each step was last approved."""
     listed: dict[str, None] = {}
     """The fleet's nodes that any revision has listed: those that pruning may remove."""
+    ignores_windows: bool = False
+    """During a rollback, or a rollout that was asked for `now`."""
     paused: bool = False
     cancelled: bool = False
     rejected: tuple[int, ...] = ()
@@ -189,6 +191,11 @@ class StackRecord(Struct):
     @property
     def is_rolling_back(self) -> bool:
         return self.current.restores is not None and self.current.revision not in self.good
+
+    @property
+    def has_windows(self) -> bool:
+        """The steps that are gone, but yet to be undone, count too."""
+        return any(self.revisions[each].has_windows for each in {self.current.revision, *self.defined.values()})
 
     def names_of(self, step: str) -> list[str]:
         """What a step that a node knows by this name may be called now."""

@@ -25,10 +25,13 @@ from reconvene.domain.spec import (
     Service,
     Stack,
     Step,
+    Window,
 )
 from reconvene.domain.values import map_text, pack
 from reconvene.projections.render.program import Program
 from reconvene.projections.render.references import check_references
+from reconvene.projections.render.templates import is_template
+from reconvene.projections.schedules import check_cron, check_zone
 
 T = TypeVar("T")
 
@@ -130,9 +133,19 @@ def _check_group(name: str, group: Group, where: Where) -> None:
 def _check_rollout(rollout: Rollout, where: Where) -> None:
     _check_amount(rollout.batch, 1, (*where, "batch"))
     _check_amount(rollout.tolerate, 0, (*where, "tolerate"))
+    if rollout.window:
+        _check_window(rollout.window, (*where, "window"))
     _check_seconds(rollout.soak, (*where, "soak"), zero=True)
     if not isinstance(rollout.canary, tuple):
         _check_amount(rollout.canary, 0, (*where, "canary"))
+
+
+def _check_window(window: Window, where: Where) -> None:
+    check_cron(window.cron, (*where, "cron"))
+    _check_seconds(window.duration, (*where, "for"))
+    _require(1 <= window.duration <= limits.WINDOW_SECONDS, "must be from a second to 366 days", (*where, "for"))
+    if not is_template(window.timezone, "text"):
+        check_zone(window.timezone, (*where, "timezone"))
 
 
 def _check_step(name: str, step: Step, defaults: Rollout, where: Where) -> None:

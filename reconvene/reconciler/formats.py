@@ -23,6 +23,7 @@ def _has_new_keys(event: e.Event) -> bool:
             return (
                 bool(event.renames or event.ready_from)
                 or any(lacking(step.do, FIRST_FEATURES) for step in steps)
+                or event.has_windows
                 or any(group.min_available is not None for group in groups)
             )
         case e.AttemptIssued():

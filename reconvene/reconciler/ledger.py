@@ -172,6 +172,6 @@ def stamped(events: Sequence[Event], cause: int, time: float = 0.0, actor: str =
 def supposing(state: State, events: Sequence[Event]) -> State:
     """What the state would be after `events`."""
     future = state.copy()
-    for event in stamped(events, state.position):
+    for event in stamped(events, state.position, state.time):
         fold(future, event)
     return future

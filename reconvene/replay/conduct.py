@@ -71,6 +71,7 @@ class Conduct:
 
     def act(self, box: Box, issued: e.AttemptIssued) -> Act:
         if issued.attempt not in self._acts:
+            self._judge.windows.acts(issued)
             work = self._past.work(issued)
             rules = () if issued.purpose in LOOKING else reversed([*self.lasting_rules, *self.rules])
             act = next(filter(None, (rule(issued, work) for rule in rules)), Act())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from math import inf
 
 from reconvene.domain import events as e
 from reconvene.domain.errors import Error, InputError, RejectedError, StoreError
@@ -23,6 +24,7 @@ LULL_SECONDS = 0.1
 PATIENCE_SECONDS = 90.0
 """With no timer and no script running, a log that is still for this long will stay so."""
 COMMAND_TRIES = 100
+IDLE_SKIPS = 20
 EVENTS_PER_TASK = 100
 """A fleet that logs more than this without coming to rest is going round in circles."""
 
@@ -31,12 +33,16 @@ class Operator:
     def __init__(self, rig: Rig) -> None:
         self.signals = self.approves = self.resolves = True
         """Whether the operator answers a `wait`, gives an approval, and has a held task run again."""
+        self.skips = True
+        """Whether the operator sets the clock to the next opening, when only windows are waited for."""
         self.looks = False
         """Whether the operator first looks at a held task, and calls it done if it has done its work."""
         self.held: set[str] = set()
         """Every `stack/step` that the operator has found held."""
         self._rig = rig
         self._commands = 0
+        self._skips = (0, 0)
+        """How many there have been since the number of attempts last changed, and that number."""
         self._looked_at = -1
 
     def command(self, decide: Decider) -> Sequence[e.Event]:
@@ -86,7 +92,7 @@ class Operator:
         """Supply whatever the stacks are waiting for, and say whether there was anything."""
         rig = self._rig
         if self._looked_at == (position := len(rig.log.events)):
-            return False
+            return self._skip()
         self._looked_at = position
         chores: dict[object, Decider] = {}
         for stack in rig.survey.stacks.values():
@@ -98,6 +104,19 @@ class Operator:
             except (RejectedError, InputError):
                 continue
         return bool(chores)
+
+    def _skip(self) -> bool:
+        rig = self._rig
+        openings = [phase.until for phase in rig.survey.windows.asked.values() if not phase.is_open]
+        if not (self.skips and rig.sources.now() < min(openings, default=0.0) < inf):
+            return False
+        if any(stack.moving for stack in rig.survey.stacks.values()) or not self.knows_who_is_online:
+            return False
+        if self._skips == (IDLE_SKIPS, tried := len(rig.past.issued)):
+            return False  # windows that are never open together
+        self._skips = (self._skips[0] + 1 if self._skips[1] == tried else 1, tried)
+        rig.set_clock(min(openings))
+        return True
 
     def _chores(self, state: State, key: TaskKey, verdict: Verdict) -> Iterator[tuple[object, Decider]]:
         task, why = state.task(key), reason_of(verdict)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -87,7 +88,7 @@ class Rig:
         self._surveyed: tuple[int, Survey] | None = None
         for event in history:
             self.past.follow(event)
-        self.judge = Judge(self.past, self.fail, self.boxes, self.loop)
+        self.judge = Judge(self.past, self.fail, self.boxes, self.loop, self.sources.now)
         self.conduct = Conduct(self.past, self.judge, self.fail, self.loop.time, self._reboot, self.tell)
         for issued in self.past.issued.values():
             self.conduct.issued(issued)
@@ -126,6 +127,10 @@ class Rig:
         self.kept_off.update([CONTROLLER, BROKER, *self.boxes])
         self.loop.run(lambda: all(process.finished for process in self._processes), 60)
         self.conduct.calls.close()
+
+    def set_clock(self, time: float) -> None:
+        self.tell(f"the clocks are set to {datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC")
+        self.sources.skew += time - self.sources.now()
 
     def tell(self, what: str) -> None:
         self.diary.append((self.loop.now, what))
@@ -216,7 +221,7 @@ class Rig:
         await AgentLoop(
             token,
             SimTransport(self.broker, process),
-            SimJournal(box.journal, process),
+            SimJournal(box.journal, process, self.judge.windows.written),
             host_of(box, process, self.conduct),
             self.sources,
             CIPHER,

@@ -19,8 +19,9 @@ Time passes only in `run`, `until`, `wait`, `settle` and the commands. Commands 
 A broken invariant raises `InvariantError`, and a wait that cannot end raises `AssertionError`.
 
 While a story waits, an operator sets missing secrets, answers each `wait: signal`, gives approvals, and has
-held tasks run again. To do any of the last three yourself, set `sim.operator.signals`, `.approves` or
-`.resolves` to false. A swept story must allow for its cut: a node may be offline for a few seconds, so that a
+held tasks run again. When only a window is awaited, the operator sets the clock to its opening. To do any of the
+last four yourself, set `sim.operator.signals`, `.approves`, `.resolves` or `.skips` to false.
+A swept story must allow for its cut: a node may be offline for a few seconds, so that a
 stack is `blocked` in passing, and a non-repeatable step may be held and run a second time.
 
 `sim.power_off(node)` before the node is added keeps it dark from the start.
@@ -78,12 +79,13 @@ class Simulation:
         vars: Mapping[str, Any] | None = None,
         prune: bool = False,
         allow_outage: bool = False,
+        now: bool = False,
     ) -> None:
         stack = replace(stack, vars={**stack.vars, **(vars or {})})
-        self.command(partial(apply.apply, stack=stack, prune=prune, allow_outage=allow_outage))
+        self.command(partial(apply.apply, stack=stack, prune=prune, allow_outage=allow_outage, now=now))
 
-    def delete(self, stack: str) -> None:
-        self.command(partial(apply.delete, name=stack))
+    def delete(self, stack: str, *, now: bool = False) -> None:
+        self.command(partial(apply.delete, name=stack, now=now))
 
     def rollback(self, stack: str) -> None:
         self.command(partial(apply.rollback, name=stack))
@@ -216,6 +218,10 @@ class Simulation:
         """The operator does nothing meanwhile."""
         self.rig.run(seconds)
 
+    def set_clock(self, time: float) -> None:
+        """Set every machine's wall clock, in seconds since the epoch. No timer runs out because of that."""
+        self.rig.set_clock(time)
+
     def until(self, condition: Callable[[], object], seconds: float = 600.0) -> None:
         """Stop at the first instant at which `condition()` holds."""
         for _ in range(max(1, int(seconds))):
@@ -243,6 +249,11 @@ class Simulation:
     @property
     def now(self) -> float:
         return self.rig.loop.now
+
+    @property
+    def clock(self) -> float:
+        """The wall clock, which windows go by."""
+        return self.rig.sources.now()
 
     @property
     def events(self) -> list[e.Event]:

@@ -8,6 +8,7 @@ from reconvene.adapters.documents.tree import Item, Scalar
 from reconvene.adapters.stackfile.descriptions import described
 from reconvene.adapters.stackfile.shapes import (
     DATA,
+    DURATION,
     MODE,
     TEXT,
     TEXT_OR_EMPTY,
@@ -42,6 +43,7 @@ from reconvene.domain.spec import (
     Stack,
     Step,
     WaitForSignal,
+    Window,
 )
 
 IGNORED_KEYS = r"^(x-|\$schema$)"
@@ -121,8 +123,12 @@ def _canary(text: str) -> Amount | tuple[str, ...]:
         return (text,)
 
 
+_WINDOW = then(
+    record({"cron": TEXT, "for": DURATION, "timezone": optional(TEXT)}, ["cron", "for"]),
+    lambda values: Window(duration=values.pop("for"), **values),
+)
 _ROLLOUT = struct(
-    Rollout, canary=optional(one_or_list(leaf("a count, a percentage or nodes", _canary, TEXT.schema), TEXT))
+    Rollout, window=optional(_WINDOW), canary=optional(one_or_list(leaf("a count, a percentage or nodes", _canary, TEXT.schema), TEXT))
 )
 _STEP_KEYS = keys_of(Step, do=optional(several(then(record(_ACTION_KEYS), _action))), rollout=_ROLLOUT)
 STACK_FILE = record(

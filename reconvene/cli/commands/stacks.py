@@ -10,6 +10,7 @@ from reconvene.cli.display.words import bold, counted
 from reconvene.cli.options import (
     AllowOutage,
     Json,
+    Now,
     Prune,
     StackFile,
     StackName,
@@ -70,13 +71,14 @@ async def apply(
     ] = None,
     yes: Yes = False,
     allow_outage: AllowOutage = False,
+    now: Now = False,
 ) -> None:
     """Make a stack file what is wanted."""
     stack = reconvene.load(file, variables(var))
     async with place.open() as fleet:
         applied = await confirmed(
             lambda undo: fleet.apply(
-                stack, prune=prune, if_revision=if_revision, allow_undo=undo, allow_outage=allow_outage
+                stack, prune=prune, if_revision=if_revision, allow_undo=undo, allow_outage=allow_outage, now=now
             ),
             yes,
         )
@@ -105,9 +107,9 @@ async def rollback(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName,
     await announce_revision(fleet, await fleet.rollback(stack), waiting)
 
 
-async def delete(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False) -> None:
+async def delete(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False, now: Now = False) -> None:
     """Undo a stack's steps in reverse order. Its nodes stay."""
-    applied = await confirmed(lambda undo: fleet.delete(stack, allow_undo=undo), yes)
+    applied = await confirmed(lambda undo: fleet.delete(stack, allow_undo=undo, now=now), yes)
     await announce_revision(fleet, applied, waiting)
 
 

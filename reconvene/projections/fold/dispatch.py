@@ -49,6 +49,8 @@ def _dispatch(state: State, event: e.Event) -> None:
             fold_cluster(state, event)
         case e.GroupSettled():
             state.unsettled.pop(event.group, None)
+        case e.WindowsMoved():
+            pass
         case e.SecretSet():
             state.secrets[event.name] = (event.position, event.sealed)
         case e.FleetCreated():

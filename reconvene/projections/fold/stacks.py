@@ -32,6 +32,8 @@ def fold_stack(state: State, event: e.Event) -> None:
         case e.OutageAllowed():
             stack = state.stacks[event.stack]
             stack.outages = tuple(dict.fromkeys((*stack.outages, *event.services)))
+        case e.WindowsIgnored():
+            state.stacks[event.stack].ignores_windows = True
         case e.StackPaused():
             state.stacks[event.stack].paused = True
             _halt_all(state, event.stack, lambda _: False)
@@ -77,10 +79,12 @@ def _revise(state: State, revision: e.RevisionApplied) -> None:
     services.forget_stopped(state)
     _retry(state, revision.stack, crashes=False)
     _sweep(state)
+    stack.ignores_windows = revision.restores is not None and stack.has_windows
 
 
 def _end_rollout(state: State, name: str) -> None:
     state.stacks[name].ended_at, state.stacks[name].went_to = state.position, {}
+    state.stacks[name].ignores_windows = False
     services.forget_stopped(state, name)
 
 

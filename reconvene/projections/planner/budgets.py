@@ -21,6 +21,7 @@ from reconvene.projections.planner.guards import guards, is_founding
 from reconvene.projections.planner.rollouts import Rollouts
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.planner.totals import Totals
+from reconvene.projections.planner.windows import Windows
 from reconvene.projections.quorum.planner import QuorumPlanner
 
 
@@ -41,9 +42,10 @@ class Budgets:
         barriers: Barriers,
         quorums: Sequence[QuorumPlanner],
         zones: Mapping[PlannedStep, str],
+        windows: Windows,
     ) -> None:
         self._steps, self._state, self._totals, self.barriers = steps, steps.state, totals, barriers
-        self._quorums, self._zones = quorums, zones
+        self._quorums, self._zones, self.windows = quorums, zones, windows
         self.rollouts, self.availability = Rollouts(steps, quorums), Availability(steps, totals)
         self._started: Counter[PlannedStep] = Counter()
         self._undoing = {step.stack for step in steps.all if step.progress.count["undoing"]}
@@ -76,6 +78,8 @@ class Budgets:
             return Refusal(why)
         if soft and own.step.stack in self._undoing:
             return Refusal("soft")
+        if why := self.windows.closed(demand.windows):
+            return Refusal(why)
         found = self.guards(demand, demand.needs)
         return Refusal(found) if isinstance(found, Reason) else None
 

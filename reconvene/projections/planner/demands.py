@@ -8,6 +8,7 @@ from reconvene.domain.reasons import Reason
 from reconvene.domain.work import Purpose
 from reconvene.projections.planner.moves import Move
 from reconvene.projections.planner.steps import PlannedStep
+from reconvene.projections.schedules import Schedule
 
 Role = Purpose | Literal["down"]
 """`down` is for a step that has no move of its own, but whose service goes down."""
@@ -86,6 +87,8 @@ class Demand(Struct, frozen=True, cache_hash=True):
     claims: Claims
     member: str
     """The node, if it is in a cluster. No other then stands alike."""
+    windows: tuple[Schedule | Reason, ...] = ()
+    """All must be open. A reason stands for one whose time zone is not known."""
 
     @property
     def zone(self) -> str | None:

@@ -24,6 +24,7 @@ from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
 from reconvene.projections.planner.totals import Totals
 from reconvene.projections.planner.tracking import Tracker
 from reconvene.projections.planner.twins import Twins, is_shared, reason_on, usage_on
+from reconvene.projections.planner.windows import Windows
 from reconvene.projections.quorum.planner import QuorumPlanner
 from reconvene.projections.render.want import Want
 from reconvene.projections.verdicts import Held, Start, Verdict, Wait
@@ -40,7 +41,7 @@ class Engine:
         self.starts: list[tuple[Ref, Start]] = []
         self.starting: set[str] = set()
         """The stacks that start something, or that others start something for."""
-        self.budgets = Budgets(steps, self._totals, Barriers(steps, {}), (), {})
+        self.budgets = Budgets(steps, self._totals, Barriers(steps, {}), (), {}, Windows(self._state.time))
 
     def advance(self, quorums: Sequence[QuorumPlanner]) -> None:
         self._totals.give_back()
@@ -57,10 +58,11 @@ class Engine:
                     if node := slot or step.classes[slot].node:
                         plan = twins.plan(node)
                         self._enqueue(node, plan.request(step, slot and plan.node))
+        windows = Windows(self._state.time)
         zones = {
-            step: zone for step in self.steps.all if (zone := self._first_zone(step, barriers)) is not None
+            step: zone for step in self.steps.all if (zone := self._first_zone(step, barriers, windows)) is not None
         }
-        self.budgets = Budgets(self.steps, self._totals, barriers, quorums, zones)
+        self.budgets = Budgets(self.steps, self._totals, barriers, quorums, zones, windows)
         self._admit(quorums)
         self.starting = {step.stack for step, _ in self._decided}
 
@@ -163,10 +165,10 @@ class Engine:
 
     # Admitting
 
-    def _first_zone(self, step: PlannedStep, barriers: Barriers) -> str | None:
+    def _first_zone(self, step: PlannedStep, barriers: Barriers, windows: Windows) -> str | None:
         """Where the step goes next: first to a zone with a broken node, and before the rest to its named canaries.
 
-        Otherwise it finishes the zone that it is in.
+        Otherwise it finishes the zone that it is in, and then takes one whose window is open.
         """
         zones = []
         for demand in self._queues.of[step]:
@@ -180,7 +182,8 @@ class Engine:
                 )
                 calm = not any(need.urgent for need in runs)
                 elsewhere = not any(need.zone == zone == self._last_zone(need.step) for need in runs)
-                zones.append((passed_over, calm, bool(demand.claims.downs), elsewhere, zone))
+                closed = windows.closed(demand.windows) is not None
+                zones.append((passed_over, calm, bool(demand.claims.downs), elsewhere, closed, zone))
         return min(zones)[-1] if zones else None
 
     def _last_zone(self, step: PlannedStep) -> str | None:

@@ -16,6 +16,7 @@ from reconvene.projections.planner.moves import Move, NodeMoves, common
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
 from reconvene.projections.planner.usage import Usage
 from reconvene.projections.planner.visits import Visit, visits_of
+from reconvene.projections.planner.windows import windows_of
 from reconvene.projections.render.want import Want
 from reconvene.projections.verdicts import reason_of
 
@@ -153,6 +154,8 @@ class NodePlan:
         if visit and not (early or unable or late):
             later, late = self._rest_of(visit, move.ref)
         all_moves = (move, *first, *later)
+        timed = not begun and move.purpose != "watch"
+        windows = windows_of([each.step for each in all_moves], self._state.nodes[node]) if timed else ()
         stops = tuple(dict.fromkeys(name for each in all_moves for name in each.stops))
         needs = [self._need(each) for each in all_moves]
         owners = [step for name in stops if (step := self.moves.wanted_by.get(name)) and usage.is_up(name)]
@@ -171,6 +174,7 @@ class NodePlan:
             Obstacles._make(map(_shape, obstacles)),
             usage.claims(stops, begun),
             self._member(),
+            windows,
         )
         return Request(move, demand, obstacles, first, visit.services[0] if visit else "")
 

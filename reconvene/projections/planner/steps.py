@@ -8,6 +8,8 @@ from reconvene.projections.render.program import CompiledStep, Program
 from reconvene.projections.render.roster import Roster
 from reconvene.projections.render.want import Want
 from reconvene.projections.render.wants import Wants
+from reconvene.projections.render.windows import StepWindow
+from reconvene.domain.values import unpack
 from reconvene.projections.state import NO_TASK, NodeRecord, State, Task, TaskKey
 
 
@@ -20,12 +22,22 @@ class PlannedStep:
         self.compiled: CompiledStep = program.steps[name]
         self.spec, self.rollout = self.compiled.spec, self.compiled.rollout
         self.label = f"{self.stack}/{name}"
+        self.window = self._window(state)
         self.parents: tuple[PlannedStep, ...] = ()
         self.wants = Wants()
         self.classes: dict[str, TaskClass] = {}
         self.progress = Progress()
         self.host = ""
         """The node that has, or is to have, its `once` task."""
+
+    def _window(self, state: State) -> StepWindow | None:
+        """A step that is gone keeps its own window. Without one it has the stack's, or a deleted stack's last."""
+        revision, current = self.program.revision, self.record.current
+        if window := self.spec.rollout.window:
+            return StepWindow(window, revision.vars, ("steps", self.name, "rollout", "window"))
+        if not (window := (source := revision if current.deleted else current).rollout.window):
+            return None
+        return StepWindow(unpack(window, state.values), unpack(source.vars, state.values), ("rollout", "window"))
 
     def __repr__(self) -> str:
         return f"<{self.label}>"

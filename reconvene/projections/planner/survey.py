@@ -43,7 +43,7 @@ class Cache(RenderCache):
 
     def engine(self, state: State) -> Engine:
         standing = [
-            (each.current.position, each.paused, each.cancelled, each.approved_at, each.ended_at)
+            (each.current.position, each.paused, each.cancelled, each.approved_at, each.ended_at, each.ignores_windows)
             for each in state.stacks.values()
         ]
         stamp = (state.roster_at, standing)
@@ -161,6 +161,7 @@ class Survey:
             if (program := cache.program(state, name))
         }
         self.engine.advance(every := [cluster for each in quorums.values() for cluster in each])
+        self.windows = self.engine.budgets.windows
         for cluster in every:
             cluster.conclude()
         self.stacks = {

@@ -9,6 +9,7 @@ from reconvene.projections.planner.demands import Request
 from reconvene.projections.planner.requests import NodePlan, has_own_change
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
 from reconvene.projections.planner.usage import Holding, Key
+from reconvene.projections.planner.windows import schedule_on
 from reconvene.projections.render.want import Want
 
 
@@ -64,6 +65,8 @@ class Twins:
         for step in steps.all:
             if step.rollout.by:
                 parts.append(step.zone_of(record))
+            if step.window and (node in step.classes):
+                parts.append(schedule_on(step, record))
             parts.append(self._task(step, node))
         return tuple(parts)
 

@@ -4,6 +4,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from reconvene.domain.errors import InputError, Where, unknown
 from reconvene.domain.names import check_name
+from reconvene.domain.spec import Rollout
 from reconvene.projections.render.program import CompiledStep, Program, located
 from reconvene.projections.render.templates import Path, Template
 from reconvene.projections.render.want import all_owned_by, resources
@@ -29,17 +30,25 @@ def check_references(program: Program) -> None:
                 cause = f"the step that starts the members of {group!r} must run on all of that group and no other"
                 raise InputError(cause, where=("steps", quorum.step, "group"))
             for key in ("client_url", "peer_url"):
-                template = located(getattr(quorum, key), "text", at := (*where, "quorum", key))
-                for path in template.paths:
-                    if path[0] not in ("vars", "node"):
-                        raise InputError("a member's address may read only `vars` and `node`", where=at)
-                    _check_path(program, template, path, at)
+                _check_setting(program, "a member's address", getattr(quorum, key), (*where, "quorum", key))
+    rollouts: dict[Where, Rollout] = {("steps", name): each.spec.rollout for name, each in program.steps.items()}
+    for at, rollout in {(): program.revision.rollout, **rollouts}.items():
+        if rollout.window:
+            _check_setting(program, "a time zone", rollout.window.timezone, (*at, "rollout", "window", "timezone"))
     for each in program.steps.values():
         for inner, template in each.templates.items():
             for path in template.paths:
                 _check_path(program, template, path, ("steps", each.name, *inner))
                 _check_use(program, each, path, inner)
     _check_touches(program)
+
+
+def _check_setting(program: Program, what: str, source: str, where: Where) -> None:
+    template = located(source, "text", where)
+    for path in template.paths:
+        if path[0] not in ("vars", "node"):
+            raise InputError(f"{what} may read only `vars` and `node`", where=where)
+        _check_path(program, template, path, where)
 
 
 def _check_member_step(program: Program, group: str, name: str, where: Where) -> None:

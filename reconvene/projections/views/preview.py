@@ -16,6 +16,8 @@ from reconvene.projections.causes import because
 from reconvene.projections.planner.rollouts import canary_count
 from reconvene.projections.planner.steps import PlannedStep
 from reconvene.projections.planner.survey import StackSurvey, Survey
+from reconvene.projections.planner.windows import schedule_on
+from reconvene.projections.schedules import Schedule
 from reconvene.projections.render.want import Want, work_of
 from reconvene.projections.state import State
 from reconvene.projections.verdicts import Done, Failed, Held, Verdict, reason_of
@@ -176,6 +178,20 @@ def availability_notes(surveyed: Survey, stack: str) -> Iterator[str]:
             and least >= len(surveyed.roster.members(group)) > 0
         ):
             yield f"`min_available` of group {group} needs all of its nodes, so no service there can be restarted"
+
+
+def window_notes(state: State, surveyed: Survey, planned: list[PlannedTasks]) -> Iterator[str]:
+    found: dict[tuple[str, Schedule], dict[str, None]] = {}
+    for tasks in planned:
+        step = surveyed.stacks[tasks.stack].steps[tasks.step]
+        for node in (tasks.nodes or surveyed.roster.members(*step.spec.groups)) if step.window else ():
+            if node in state.nodes and isinstance(schedule := schedule_on(step, state.nodes[node]), Schedule):
+                found.setdefault((step.label, schedule), {})[node] = None
+    for (label, schedule), nodes in found.items():
+        is_open, until = schedule.phase(state.time)
+        who = ", ".join(islice(nodes, 3)) + (f" and {len(nodes) - 3:,} more" if len(nodes) > 3 else "")
+        when = "is open until at least" if is_open else "is closed, and opens at"
+        yield f"the window of {label} on {who} {when} {schedule.in_words(until)}"
 
 
 def cluster_notes(surveyed: Survey, planned: list[PlannedTasks]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from reconvene.projections.planner.rollback import misfit, rollback_target
 from reconvene.projections.planner.survey import Cache, survey
 from reconvene.projections.state import State
 from reconvene.projections.validation import check_stack, revision_of
-from reconvene.projections.views.preview import availability_notes, cluster_notes, planned_tasks
+from reconvene.projections.views.preview import availability_notes, cluster_notes, planned_tasks, window_notes
 from reconvene.reconciler.commands.consistency import Undone, check_fleet, undone, vet
 from reconvene.reconciler.commands.lookup import stack_named
 from reconvene.reconciler.commands.nodes import listed_by, matches
@@ -31,6 +31,7 @@ def apply(
     if_revision: int | None = None,
     allow_undo: bool = True,
     allow_outage: bool = False,
+    now: bool = False,
     cache: Cache | None = None,
 ) -> list[e.Event]:
     cache = cache or Cache()
@@ -43,7 +44,7 @@ def apply(
             )
         if not events:
             waiting = survey(state, cache).outages() if allow_outage else []
-            return [*_retried(state, stack.name), *_allowed(waiting, stack.name)]
+            return [*_retried(state, stack.name), *_allowed(waiting, stack.name), *_at_once(state, stack.name, [], now)]
         taken, outages = vet(state, events, cache, stack.name)
     if outages:
         others = {each.stack for each in survey(state, cache).outages()} - {stack.name}
@@ -57,7 +58,13 @@ def apply(
         lines = _newly(undone(state, survey(state, cache)), taken) if taken else []
         if lines := [*_run_again(state, events), *lines]:
             raise ConfirmationError(lines)
-    return [*_milestone(state, stack.name, cache), *events, *_allowed(outages)]
+    return [*_milestone(state, stack.name, cache), *events, *_allowed(outages), *_at_once(state, stack.name, events, now)]
+
+
+def _at_once(state: State, name: str, events: list[e.Event], now: bool) -> list[e.Event]:
+    """What `now` adds to `events`: nothing, if the stack then has no window to heed."""
+    record = supposing(state, events).stacks[name] if now else None
+    return [e.WindowsIgnored(name)] if record and record.has_windows and not record.ignores_windows else []
 
 
 def _allowed(outages: list[Outage], only: str | None = None) -> list[e.Event]:
@@ -85,10 +92,12 @@ def _run_again(state: State, events: list[e.Event]) -> Iterator[str]:
                 )
 
 
-def preview(state: State, stack: Stack, *, prune: bool = False) -> Plan:
+def preview(state: State, stack: Stack, *, prune: bool = False, time: float | None = None) -> Plan:
     with _located(stack):
         events = _changes(state, stack := check_stack(stack), prune) or _retried(state, stack.name)
-        check_fleet(future := supposing(state, events), after := survey(future), stack.name)
+        future = supposing(state, events)
+        future.time = time or state.time
+        check_fleet(future, after := survey(future), stack.name)
     tasks = list(planned_tasks(future, after))
 
     def nodes(kind: type[e.NodeEvent]) -> tuple[str, ...]:
@@ -110,15 +119,16 @@ def preview(state: State, stack: Stack, *, prune: bool = False) -> Plan:
             *_run_again(state, events),
             *availability_notes(after, stack.name),
             *cluster_notes(after, tasks),
+            *window_notes(future, after, tasks),
         ),
         tuple(after.outages(allowed=True)),
     )
 
 
-def delete(state: State, name: str, *, allow_undo: bool = True, cache: Cache | None = None) -> list[e.Event]:
+def delete(state: State, name: str, *, allow_undo: bool = True, now: bool = False, cache: Cache | None = None) -> list[e.Event]:
     record = stack_named(state, name)
     if record.current.deleted:
-        return _retried(state, name)
+        return [*_retried(state, name), *_at_once(state, name, [], now)]
     resumed = [e.StackResumed(name)] if record.paused else []
     deletion = e.RevisionApplied(name, record.current.revision + 1, deleted=True)
     if not allow_undo:
@@ -129,7 +139,7 @@ def delete(state: State, name: str, *, allow_undo: bool = True, cache: Cache | N
                 *_newly(undone(state, survey(state, cache)), undone(future, survey(future))),
             ]
         )
-    return [*_milestone(state, name, cache), *resumed, deletion]
+    return [*_milestone(state, name, cache), *resumed, deletion, *_at_once(state, name, [deletion], now)]
 
 
 def rollback(state: State, name: str, cache: Cache | None = None) -> list[e.Event]:

@@ -68,6 +68,9 @@ def _check_nodes(state: State, surveyed: Survey, stack: StackSurvey) -> None:
     for step in stack.steps.values():
         if step.wants.error:
             raise step.wants.error
+        if step.window and step.wants.slots:
+            for node in surveyed.roster.members(*step.spec.groups) if step.spec.once else step.wants.slots:
+                step.window.on(state.nodes[node])
         if not step.retired and step.spec.when is None and ONCE not in step.wants.slots:
             _check_inputs(state, stack, step)
     for group in stack.program.quorums:

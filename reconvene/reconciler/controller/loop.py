@@ -171,9 +171,14 @@ class ControllerLoop:
         began = monotonic()
         self.surveyed = survey(state, self.cache)
         self._rested = monotonic() + min(monotonic() - began, LONGEST_REST_SECONDS)
+        if self._windows_have_moved():
+            return [e.WindowsMoved()]
         wanted = self.surveyed.timers if self.link.is_up else []
         elapsed = self._timers.elapsed(wanted, monotonic())
         return elapsed or plan(state, self.surveyed, self._sources.new_id, self.exchange.is_live)
+
+    def _windows_have_moved(self) -> bool:
+        return self.surveyed is not None and self.surveyed.windows.have_moved(self._sources.now())
 
     async def _commit(self, decide: Decider) -> Sequence[e.Event]:
         def as_leader(state: State) -> Sequence[e.Event]:
@@ -222,6 +227,9 @@ class ControllerLoop:
         while True:
             await anyio.sleep(TICK_SECONDS)
             if self.link.is_up and self.exchange.tick(TICK_SECONDS, monotonic()):
+                self._alarm.ring()
+            if self._windows_have_moved():  # the wall clock can jump, so no sleep would surely end at an edge
+                self._planned_at = -1
                 self._alarm.ring()
 
     async def _keep_notes(self) -> None:

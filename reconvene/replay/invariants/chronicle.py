@@ -63,6 +63,8 @@ class Chronicle:
         """Steps that have passed their results on to another name."""
         self.outages: set[str] = set()
         """The stacks for which an outage has been allowed."""
+        self.hurried: set[str] = set()
+        """The stacks whose windows do not hold for the present rollout."""
         self.signals: set[str] = set()
         self.seated: dict[str, dict[str, str]] = {}
         """For each cluster, the incarnation of each node that it has admitted."""
@@ -160,6 +162,7 @@ class Chronicle:
             case e.RevisionApplied():
                 self._rename(event)
                 self.outages.discard(event.stack)
+                (self.hurried.discard if event.restores is None else self.hurried.add)(event.stack)
                 self.revisions[event.stack] = self.applied[event.stack, event.revision] = event
                 self.defined.update({(event.stack, name): event for name in event.steps})
                 self._files = None
@@ -171,7 +174,10 @@ class Chronicle:
                     )
                 )
                 self.stopped.discard(f"cancelled {event.stack}")
+            case e.WindowsIgnored():
+                self.hurried.add(event.stack)
             case e.RevisionConverged() | e.RolloutEnded():
+                self.hurried.discard(event.stack)
                 self._end_visits(
                     lambda name, issued: issued.stack == event.stack and not self._is_awaited(name, issued)
                 )

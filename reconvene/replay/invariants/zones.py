@@ -22,6 +22,8 @@ class ZoneWatch:
                 pass
             case e.ValueStored() | e.StepSoaked() | e.GroupSettled() | e.TaskForgotten() | e.AttemptNoted():
                 pass
+            case e.WindowsMoved():
+                pass
             case _:
                 self._order, self._calm_since = {}, event.position
 

@@ -168,8 +168,8 @@ class JournalFile(Medium):
 class SimJournal:
     """One process's `Journal`."""
 
-    def __init__(self, file: JournalFile, process: Process | None = None) -> None:
-        self._file = file
+    def __init__(self, file: JournalFile, process: Process | None = None, on_write: Callable[[Mapping[str, bytes | None]], None] = lambda changes: None) -> None:
+        self._file, self._on_write = file, on_write
         self._process = process or Process()
 
     async def load(self) -> tuple[dict[str, bytes], str]:
@@ -178,7 +178,12 @@ class SimJournal:
 
     async def write(self, changes: Mapping[str, bytes | None]) -> None:
         changes = dict(changes)
-        await self._file.write(self._process, "a journal write", lambda: self._file.commit(changes))
+
+        def commit() -> None:
+            self._file.commit(changes)
+            self._on_write(changes)
+
+        await self._file.write(self._process, "a journal write", commit)
 
     async def set_aside(self, why: str) -> None:
         await self._file.write(self._process, "setting the journal aside", lambda: self._file.spoil(why))

@@ -4,6 +4,7 @@ import pytest
 
 from reconvene import Member, Node, Observation
 from reconvene.domain import events as e
+from reconvene.domain.features import FEATURES
 from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.reasons import KINDS
 from reconvene.domain.work import WAITING_FOR_SIGNAL, Kept, Result, Work
@@ -51,6 +52,19 @@ def _():
     fleet = converged(app())
     fleet.append(apply.apply(fleet.state, read(app(), v=2)))
     return fleet.why("app", "n1")
+
+
+@story("window", "waits for its window, which opens at Thu 1970-01-01 02:00 UTC", "wait, or: reconvene apply FILE --now")
+def _():
+    return started(app('rollout: {window: {cron: "0 2 * * *", for: 1h}}')).why("app", "n1")
+
+
+@story("no_timezone", "its window has no time zone: on n3: unknown time zone 'x'", "reconvene apply FILE [--now]")
+def _():
+    window = """{cron: "* * * * *", for: 1h, timezone: "${{ node.vars.tz | default('UTC') }}"}"""
+    fleet = converged(app(f"rollout: {{window: {window}}}"))
+    fleet.happen(e.NodeAdded("n3", ("web",), {"tz": "x"}), e.NodeOnline("n3", "s", "i", features=FEATURES))
+    return fleet.why("app", "n3")
 
 
 @story("paused", "the stack is paused", "reconvene resume s")
