@@ -41,7 +41,6 @@ from reconvene.domain.spec import Quorum as Quorum
 from reconvene.domain.spec import Ready as Ready
 from reconvene.domain.spec import Reboot as Reboot
 from reconvene.domain.spec import Rollout as Rollout
-from reconvene.domain.spec import Window as Window
 from reconvene.domain.spec import Run as Run
 from reconvene.domain.spec import Service as Service
 from reconvene.domain.spec import Stack as Stack
@@ -49,6 +48,7 @@ from reconvene.domain.spec import Step as Step
 from reconvene.domain.spec import Stop as Stop
 from reconvene.domain.spec import Tls as Tls
 from reconvene.domain.spec import WaitForSignal as WaitForSignal
+from reconvene.domain.spec import Window as Window
 from reconvene.domain.views import Applied as Applied
 from reconvene.domain.views import Cause as Cause
 from reconvene.domain.views import DownService as DownService

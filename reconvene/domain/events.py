@@ -119,7 +119,6 @@ class RevisionApplied(Event, frozen=True):
     ready_from: dict[str, str] = {}
     """Groups with another `ready_after`, each with the step whose nodes stay ready."""
 
-
     @property
     def has_windows(self) -> bool:
         return bool(self.rollout.window) or any(step.rollout.window for step in self.steps.values())

@@ -58,7 +58,7 @@ def _end(schedule: Schedule, minute: int) -> float:
     minutes = range(minute - int(schedule.seconds // 60) - 1, minute + 1)
     if _next_start(schedule, minutes[0]) > minute * 60:
         return -inf
-    last = bisect_right(minutes, minute * 60, key=lambda each: _next_start(schedule, each))
+    last = bisect_right(minutes, minute * 60.0, key=lambda each: _next_start(schedule, each))
     return minutes[last] * 60 + schedule.seconds
 
 

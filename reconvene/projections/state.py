@@ -195,7 +195,9 @@ class StackRecord(Struct):
     @property
     def has_windows(self) -> bool:
         """The steps that are gone, but yet to be undone, count too."""
-        return any(self.revisions[each].has_windows for each in {self.current.revision, *self.defined.values()})
+        return any(
+            self.revisions[each].has_windows for each in {self.current.revision, *self.defined.values()}
+        )
 
     def names_of(self, step: str) -> list[str]:
         """What a step that a node knows by this name may be called now."""

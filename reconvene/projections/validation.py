@@ -143,7 +143,9 @@ def _check_rollout(rollout: Rollout, where: Where) -> None:
 def _check_window(window: Window, where: Where) -> None:
     check_cron(window.cron, (*where, "cron"))
     _check_seconds(window.duration, (*where, "for"))
-    _require(1 <= window.duration <= limits.WINDOW_SECONDS, "must be from a second to 366 days", (*where, "for"))
+    _require(
+        1 <= window.duration <= limits.WINDOW_SECONDS, "must be from a second to 366 days", (*where, "for")
+    )
     if not is_template(window.timezone, "text"):
         check_zone(window.timezone, (*where, "timezone"))
 

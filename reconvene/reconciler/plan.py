@@ -60,7 +60,9 @@ def milestones(state: State, surveyed: Survey) -> list[e.Event]:
         record = state.stacks[name]
         if stack.state == "converged" and record.current.revision not in record.good:
             events.append(e.RevisionConverged(name, record.current.revision, stack.untried))
-        elif stack.state in ("converged", "degraded") and (record.tried_at > record.ended_at or record.ignores_windows):
+        elif stack.state in ("converged", "degraded") and (
+            record.tried_at > record.ended_at or record.ignores_windows
+        ):
             events.append(e.RolloutEnded(name))
     return events
 

@@ -154,7 +154,7 @@ class Rehearsal:
                 return outcome
             return outcome._replace(complaint=await run_then(self._upgrade.then, self._home, timeout))
 
-        await fleet.apply(self._old or new)
+        await fleet.apply(self._old or new, now=True)
         await fleet.pause(self._name)
         async with self._running(fleet, handlers) as children:
             start = 0
@@ -170,7 +170,9 @@ class Rehearsal:
                 self._traps.close(cut.script, cut.point)
             with anyio.CancelScope(deadline=deadline):
                 if self._old:
-                    await fleet.apply(new, prune=self._upgrade.prune, allow_outage=self._upgrade.allow_outage)
+                    await fleet.apply(
+                        new, prune=self._upgrade.prune, allow_outage=self._upgrade.allow_outage, now=True
+                    )
                 if not self._old or new.nodes.keys() - self._old.nodes.keys():
                     await fleet.pause(self._name)
                     await self._begin(fleet)

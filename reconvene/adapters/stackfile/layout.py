@@ -128,7 +128,9 @@ _WINDOW = then(
     lambda values: Window(duration=values.pop("for"), **values),
 )
 _ROLLOUT = struct(
-    Rollout, window=optional(_WINDOW), canary=optional(one_or_list(leaf("a count, a percentage or nodes", _canary, TEXT.schema), TEXT))
+    Rollout,
+    window=optional(_WINDOW),
+    canary=optional(one_or_list(leaf("a count, a percentage or nodes", _canary, TEXT.schema), TEXT)),
 )
 _STEP_KEYS = keys_of(Step, do=optional(several(then(record(_ACTION_KEYS), _action))), rollout=_ROLLOUT)
 STACK_FILE = record(

@@ -78,7 +78,12 @@ async def apply(
     async with place.open() as fleet:
         applied = await confirmed(
             lambda undo: fleet.apply(
-                stack, prune=prune, if_revision=if_revision, allow_undo=undo, allow_outage=allow_outage, now=now
+                stack,
+                prune=prune,
+                if_revision=if_revision,
+                allow_undo=undo,
+                allow_outage=allow_outage,
+                now=now,
             ),
             yes,
         )
@@ -107,7 +112,9 @@ async def rollback(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName,
     await announce_revision(fleet, await fleet.rollback(stack), waiting)
 
 
-async def delete(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False, now: Now = False) -> None:
+async def delete(
+    fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False, now: Now = False
+) -> None:
     """Undo a stack's steps in reverse order. Its nodes stay."""
     applied = await confirmed(lambda undo: fleet.delete(stack, allow_undo=undo, now=now), yes)
     await announce_revision(fleet, applied, waiting)

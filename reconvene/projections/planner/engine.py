@@ -60,7 +60,9 @@ class Engine:
                         self._enqueue(node, plan.request(step, slot and plan.node))
         windows = Windows(self._state.time)
         zones = {
-            step: zone for step in self.steps.all if (zone := self._first_zone(step, barriers, windows)) is not None
+            step: zone
+            for step in self.steps.all
+            if (zone := self._first_zone(step, barriers, windows)) is not None
         }
         self.budgets = Budgets(self.steps, self._totals, barriers, quorums, zones, windows)
         self._admit(quorums)

@@ -3,13 +3,13 @@
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason, TaskRef
 from reconvene.domain.spec import count_of
+from reconvene.domain.values import unpack
 from reconvene.projections.planner.progress import Progress, TaskClass
 from reconvene.projections.render.program import CompiledStep, Program
 from reconvene.projections.render.roster import Roster
 from reconvene.projections.render.want import Want
 from reconvene.projections.render.wants import Wants
 from reconvene.projections.render.windows import StepWindow
-from reconvene.domain.values import unpack
 from reconvene.projections.state import NO_TASK, NodeRecord, State, Task, TaskKey
 
 
@@ -37,7 +37,9 @@ class PlannedStep:
             return StepWindow(window, revision.vars, ("steps", self.name, "rollout", "window"))
         if not (window := (source := revision if current.deleted else current).rollout.window):
             return None
-        return StepWindow(unpack(window, state.values), unpack(source.vars, state.values), ("rollout", "window"))
+        return StepWindow(
+            unpack(window, state.values), unpack(source.vars, state.values), ("rollout", "window")
+        )
 
     def __repr__(self) -> str:
         return f"<{self.label}>"

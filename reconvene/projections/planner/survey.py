@@ -43,7 +43,14 @@ class Cache(RenderCache):
 
     def engine(self, state: State) -> Engine:
         standing = [
-            (each.current.position, each.paused, each.cancelled, each.approved_at, each.ended_at, each.ignores_windows)
+            (
+                each.current.position,
+                each.paused,
+                each.cancelled,
+                each.approved_at,
+                each.ended_at,
+                each.ignores_windows,
+            )
             for each in state.stacks.values()
         ]
         stamp = (state.roster_at, standing)

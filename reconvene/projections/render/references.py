@@ -31,10 +31,14 @@ def check_references(program: Program) -> None:
                 raise InputError(cause, where=("steps", quorum.step, "group"))
             for key in ("client_url", "peer_url"):
                 _check_setting(program, "a member's address", getattr(quorum, key), (*where, "quorum", key))
-    rollouts: dict[Where, Rollout] = {("steps", name): each.spec.rollout for name, each in program.steps.items()}
+    rollouts: dict[Where, Rollout] = {
+        ("steps", name): each.spec.rollout for name, each in program.steps.items()
+    }
     for at, rollout in {(): program.revision.rollout, **rollouts}.items():
         if rollout.window:
-            _check_setting(program, "a time zone", rollout.window.timezone, (*at, "rollout", "window", "timezone"))
+            _check_setting(
+                program, "a time zone", rollout.window.timezone, (*at, "rollout", "window", "timezone")
+            )
     for each in program.steps.values():
         for inner, template in each.templates.items():
             for path in template.paths:

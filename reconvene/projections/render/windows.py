@@ -22,7 +22,9 @@ class StepWindow:
     def on(self, node: NodeRecord) -> Schedule:
         """Raises `InputError`."""
         paths = [path for path in self._template.paths if path[0] == "node"]
-        key = repr([node.vars.get(path[2], ...) if path[1:2] == ("vars",) and path[2:] else node for path in paths])
+        key = repr(
+            [node.vars.get(path[2], ...) if path[1:2] == ("vars",) and path[2:] else node for path in paths]
+        )
         if key not in self._schedules:
             try:
                 zone = self._template.render({"vars": self._vars, "node": view(node)})

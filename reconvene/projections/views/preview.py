@@ -17,8 +17,8 @@ from reconvene.projections.planner.rollouts import canary_count
 from reconvene.projections.planner.steps import PlannedStep
 from reconvene.projections.planner.survey import StackSurvey, Survey
 from reconvene.projections.planner.windows import schedule_on
-from reconvene.projections.schedules import Schedule
 from reconvene.projections.render.want import Want, work_of
+from reconvene.projections.schedules import Schedule
 from reconvene.projections.state import State
 from reconvene.projections.verdicts import Done, Failed, Held, Verdict, reason_of
 

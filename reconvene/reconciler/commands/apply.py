@@ -44,7 +44,11 @@ def apply(
             )
         if not events:
             waiting = survey(state, cache).outages() if allow_outage else []
-            return [*_retried(state, stack.name), *_allowed(waiting, stack.name), *_at_once(state, stack.name, [], now)]
+            return [
+                *_retried(state, stack.name),
+                *_allowed(waiting, stack.name),
+                *_at_once(state, stack.name, [], now),
+            ]
         taken, outages = vet(state, events, cache, stack.name)
     if outages:
         others = {each.stack for each in survey(state, cache).outages()} - {stack.name}
@@ -58,7 +62,12 @@ def apply(
         lines = _newly(undone(state, survey(state, cache)), taken) if taken else []
         if lines := [*_run_again(state, events), *lines]:
             raise ConfirmationError(lines)
-    return [*_milestone(state, stack.name, cache), *events, *_allowed(outages), *_at_once(state, stack.name, events, now)]
+    return [
+        *_milestone(state, stack.name, cache),
+        *events,
+        *_allowed(outages),
+        *_at_once(state, stack.name, events, now),
+    ]
 
 
 def _at_once(state: State, name: str, events: list[e.Event], now: bool) -> list[e.Event]:
@@ -125,7 +134,9 @@ def preview(state: State, stack: Stack, *, prune: bool = False, time: float | No
     )
 
 
-def delete(state: State, name: str, *, allow_undo: bool = True, now: bool = False, cache: Cache | None = None) -> list[e.Event]:
+def delete(
+    state: State, name: str, *, allow_undo: bool = True, now: bool = False, cache: Cache | None = None
+) -> list[e.Event]:
     record = stack_named(state, name)
     if record.current.deleted:
         return [*_retried(state, name), *_at_once(state, name, [], now)]

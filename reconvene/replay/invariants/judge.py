@@ -18,7 +18,14 @@ from reconvene.replay.world.loop import VirtualLoop
 class Judge:
     """What the chronicle holds when the judge is made is taken on trust."""
 
-    def __init__(self, past: Chronicle, fail: Fail, boxes: Mapping[str, Box], loop: VirtualLoop, wall: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        past: Chronicle,
+        fail: Fail,
+        boxes: Mapping[str, Box],
+        loop: VirtualLoop,
+        wall: Callable[[], float],
+    ) -> None:
         self.outages = OutageWatch(past, fail, boxes, loop)
         self.outcome = OutcomeWatch(past, fail, boxes)
         self.versions = VersionWatch(past, fail, loop.time)

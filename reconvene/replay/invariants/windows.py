@@ -23,7 +23,9 @@ _VARIABLE = re.compile(r"\$\{\{\s*(node\.)?vars\.(\w+)\s*\}\}")
 class WindowWatch:
     """An attempt starts when its machine first records that, provided that it goes on to act."""
 
-    def __init__(self, past: Chronicle, fail: Fail, elapsed: Callable[[], float], wall: Callable[[], float]) -> None:
+    def __init__(
+        self, past: Chronicle, fail: Fail, elapsed: Callable[[], float], wall: Callable[[], float]
+    ) -> None:
         self._past, self._fail, self._elapsed, self._wall = past, fail, elapsed, wall
         self._bound: dict[str, tuple[Window, str, float]] = {}
         """For each attempt its window, its time zone, and what the clock was ahead of the elapsed time."""
@@ -41,7 +43,9 @@ class WindowWatch:
             revision = past.defined.get((event.stack, event.step), revision)
         if (step := revision.steps.get(event.step)) and (window := setting(revision, step, "window")):
             own, shared = past.nodes[event.node].vars, unpack(revision.vars, past.values)
-            zone = _VARIABLE.sub(lambda found: str((own if found[1] else shared).get(found[2], "${{")), window.timezone)
+            zone = _VARIABLE.sub(
+                lambda found: str((own if found[1] else shared).get(found[2], "${{")), window.timezone
+            )
             if "${{" not in zone:
                 self._bound[event.attempt] = (window, zone, event.time - self._elapsed())
 
@@ -65,4 +69,6 @@ class WindowWatch:
 def _is_inside(window: Window, zone: str, time: float) -> bool:
     earliest = time - window.duration - SLACK_SECONDS
     starts = CronSim(window.cron, datetime.fromtimestamp(earliest - 1, ZoneInfo(zone)))
-    return any(start.timestamp() > earliest for start in takewhile(lambda each: each.timestamp() <= time, starts))
+    return any(
+        start.timestamp() > earliest for start in takewhile(lambda each: each.timestamp() <= time, starts)
+    )

@@ -168,7 +168,12 @@ class JournalFile(Medium):
 class SimJournal:
     """One process's `Journal`."""
 
-    def __init__(self, file: JournalFile, process: Process | None = None, on_write: Callable[[Mapping[str, bytes | None]], None] = lambda changes: None) -> None:
+    def __init__(
+        self,
+        file: JournalFile,
+        process: Process | None = None,
+        on_write: Callable[[Mapping[str, bytes | None]], None] = lambda changes: None,
+    ) -> None:
         self._file, self._on_write = file, on_write
         self._process = process or Process()
 

@@ -54,12 +54,18 @@ def _():
     return fleet.why("app", "n1")
 
 
-@story("window", "waits for its window, which opens at Thu 1970-01-01 02:00 UTC", "wait, or: reconvene apply FILE --now")
+@story(
+    "window",
+    "waits for its window, which opens at Thu 1970-01-01 02:00 UTC",
+    "wait, or: reconvene apply FILE --now",
+)
 def _():
     return started(app('rollout: {window: {cron: "0 2 * * *", for: 1h}}')).why("app", "n1")
 
 
-@story("no_timezone", "its window has no time zone: on n3: unknown time zone 'x'", "reconvene apply FILE [--now]")
+@story(
+    "no_timezone", "its window has no time zone: on n3: unknown time zone 'x'", "reconvene apply FILE [--now]"
+)
 def _():
     window = """{cron: "* * * * *", for: 1h, timezone: "${{ node.vars.tz | default('UTC') }}"}"""
     fleet = converged(app(f"rollout: {{window: {window}}}"))

@@ -8,7 +8,7 @@ import reconvene
 from reconvene.domain import events as e
 from reconvene.projections.planner.windows import Windows
 from reconvene.replay import CONTROLLER, Act, InvariantError, Simulation, sweep
-from tests.support.soak import SOAK_CUTS
+from tests.support.soak import SOAK, SOAK_CUTS
 from tests.support.tabletop import Tabletop, read
 
 STACK = """
@@ -150,7 +150,7 @@ def test_by_takes_an_open_zone_before_one_that_is_first_by_name(sim):
     assert at(sim, BERLIN) == [1, 1, 0]
 
 
-SERVED = STACK + "  web: {group: all, service: {name: web, command: [web]}, owns: [x]}\n"
+SERVED = STACK + "  web: {group: all, service: {name: web, command: [web]}}\n"
 TOUCHED = SERVED.replace("    run: mark app", "    run: mark app\n    touches: [service:web]")
 
 
@@ -171,7 +171,7 @@ def test_any_cut_of_a_rollout_across_time_zones():
             assert sim.settle() == {"s": "converged"}
         assert runs(sim) == [2, 2, 2] and sim.clock > BERLIN + DAY
 
-    report = sweep(story, cuts=SOAK_CUTS or 12)
+    report = sweep(story, cuts=SOAK_CUTS if SOAK else 12)
     assert report.ok, report
 
 
