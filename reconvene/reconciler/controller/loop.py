@@ -175,7 +175,9 @@ class ControllerLoop:
             return [e.WindowsMoved()]
         wanted = self.surveyed.timers if self.link.is_up else []
         elapsed = self._timers.elapsed(wanted, monotonic())
-        return elapsed or plan(state, self.surveyed, self._sources.new_id, self.exchange.is_live)
+        return elapsed or plan(
+            state, self.surveyed, self._sources.new_id, self.exchange.is_live, self._sources.now()
+        )
 
     def _windows_have_moved(self) -> bool:
         return self.surveyed is not None and self.surveyed.windows.have_moved(self._sources.now())
