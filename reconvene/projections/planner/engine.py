@@ -260,6 +260,7 @@ class Engine:
                 for_good=move.for_good,
                 lineage=lineage,
                 defined_as=move.defined_as,
+                lapses_at=budgets.windows.closing(demand.windows),
             )
             starts.append((move, start))
         budgets.reserve(demand, request.move.node)

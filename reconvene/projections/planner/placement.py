@@ -37,6 +37,7 @@ def place(steps: Steps, step: PlannedStep) -> str | Reason:
         )
 
     last, outdated = step.task(ONCE).last, None
+    lapses = step.window is not None and not step.record.ignores_windows
     first = [last.node] if last and steps.roster.is_member(last.node, step.spec.groups) else []
     # A rollback may run it before its earlier steps are through everywhere.
     earlier = steps.ancestors(step) if step.record.is_rolling_back else []
@@ -49,7 +50,7 @@ def place(steps: Steps, step: PlannedStep) -> str | Reason:
         for node in nodes:
             if is_spared(node) or unreachable(state, node):
                 continue
-            if not (isinstance(want, Want) and (why := unfit(state, node, want.work))):
+            if not (isinstance(want, Want) and (why := unfit(state, node, want.work, lapses=lapses))):
                 return node
             outdated = outdated or why
     unheard = any(state.presence[node].link == "unknown" and not is_spared(node) for node in members)

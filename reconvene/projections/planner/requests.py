@@ -149,13 +149,14 @@ class NodePlan:
         usage, node = self.usage, self.node
         begun = move.purpose == "retake" or move.ref in usage.begun
         visit = None if begun else next((each for each in self.visits if move.ref in each.tasks), None)
+        timed = not begun and move.purpose != "watch"
         unable = unreachable(self._state, node) or self._unfit((move, *first))
         later: list[Move] = []
         if visit and not (early or unable or late):
             later, late = self._rest_of(visit, move.ref)
         all_moves = (move, *first, *later)
-        timed = not begun and move.purpose != "watch"
         windows = windows_of([each.step for each in all_moves], self._state.nodes[node]) if timed else ()
+        unable = unable or (self._unfit([move], lapses=True) if windows else None)
         stops = tuple(dict.fromkeys(name for each in all_moves for name in each.stops))
         needs = [self._need(each) for each in all_moves]
         owners = [step for name in stops if (step := self.moves.wanted_by.get(name)) and usage.is_up(name)]
@@ -208,10 +209,10 @@ class NodePlan:
         runs = (step for step, slot in visit.tasks if slot in step.wants.slots)
         return any(awaited is step or awaited.follows(step) for step in runs)
 
-    def _unfit(self, moves: Iterable[Move]) -> Reason | None:
+    def _unfit(self, moves: Iterable[Move], lapses: bool = False) -> Reason | None:
         for move in moves:
             if isinstance(move.want, Want) and (
-                why := unfit(self._state, self.node, move.want.work, move.drops)
+                why := unfit(self._state, self.node, move.want.work, move.drops, lapses)
             ):
                 return why
         return None

@@ -46,9 +46,9 @@ class Windows:
         opens, schedule = max(shut)
         return reason("window", opens=schedule.in_words(opens))
 
-    def closing(self, windows: Iterable[Schedule | Reason]) -> float | None:
-        """When the first of these open ones closes."""
-        return min((self._phase(each).until for each in windows if isinstance(each, Schedule)), default=None)
+    def closing(self, windows: Iterable[Schedule | Reason]) -> float:
+        """When the first of these open ones closes, or 0 if there is none."""
+        return min((self._phase(each).until for each in windows if isinstance(each, Schedule)), default=0.0)
 
     def have_moved(self, now: float) -> bool:
         """Whether any answer would be different at `now`."""

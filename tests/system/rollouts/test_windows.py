@@ -169,7 +169,7 @@ def test_any_cut_of_a_rollout_across_time_zones():
         for version in (1, 2):
             sim.apply(read(TOUCHED), vars={"v": version})
             assert sim.settle() == {"s": "converged"}
-        assert runs(sim) == [2, 2, 2] and sim.clock > BERLIN + DAY
+        assert runs(sim) == [2, 2, 2] and sim.clock > TOKYO + DAY
 
     report = sweep(story, cuts=SOAK_CUTS if SOAK else 12)
     assert report.ok, report
