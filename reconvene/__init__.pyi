@@ -40,6 +40,7 @@ from reconvene.domain.spec import Node as Node
 from reconvene.domain.spec import Quorum as Quorum
 from reconvene.domain.spec import Ready as Ready
 from reconvene.domain.spec import Reboot as Reboot
+from reconvene.domain.spec import Reload as Reload
 from reconvene.domain.spec import Rollout as Rollout
 from reconvene.domain.spec import Run as Run
 from reconvene.domain.spec import Service as Service
@@ -52,6 +53,8 @@ from reconvene.domain.spec import Window as Window
 from reconvene.domain.views import Applied as Applied
 from reconvene.domain.views import Cause as Cause
 from reconvene.domain.views import DownService as DownService
+from reconvene.domain.views import Executed as Executed
+from reconvene.domain.views import Execution as Execution
 from reconvene.domain.views import Explanation as Explanation
 from reconvene.domain.views import FileDiff as FileDiff
 from reconvene.domain.views import FleetStatus as FleetStatus

@@ -21,6 +21,7 @@ from reconvene.domain.errors import (
 from reconvene.domain.messages import Output
 from reconvene.domain.work import TRUNCATED
 from reconvene.projections.planner.survey import Cache, Survey, survey
+from reconvene.projections.selectors import select
 from reconvene.projections.state import State
 from reconvene.projections.views.status import node_status, stack_status
 from reconvene.projections.views.why import explanations
@@ -75,9 +76,10 @@ class Reader:
     async def has_controller(self) -> bool:
         return await self._store.has_leader()
 
-    async def nodes(self) -> dict[str, views.NodeStatus]:
+    async def nodes(self, selector: str | None = None) -> dict[str, views.NodeStatus]:
         seen, state = await self._last_seen(), await self._state()
-        return {name: node_status(state, name, seen) for name in sorted(state.nodes)}
+        names = sorted(state.nodes) if selector is None else select(state, selector)
+        return {name: node_status(state, name, seen) for name in names}
 
     async def why(self, stack: str, step: str | None = None, node: str | None = None) -> views.Why:
         """Why each task waits, down to the root cause, or what made it run."""
@@ -188,7 +190,7 @@ class Reader:
             note = await self._store.get_note(output_note(key))
             live = msgspec.json.decode(note, type=Output) if note else None
             if live and live.attempt == attempt and live.end > shown:
-                yield _unseen(live.text, live.end, shown)
+                yield unseen(live.text, live.end, shown)
                 shown = live.end
             if not follow:
                 return
@@ -198,7 +200,7 @@ class Reader:
         if attempt:
             async for event in events_after(self._store, since):
                 if isinstance(event, e.AttemptClosed) and event.attempt == attempt:
-                    if text := _unseen(event.result.output, event.result.end, shown):
+                    if text := unseen(event.result.output, event.result.end, shown):
                         yield text
                     return
 
@@ -281,7 +283,7 @@ def _check_revision(current: e.RevisionApplied, status: views.StackStatus, revis
     raise SupersededError(f"{what} was superseded by revision {status.revision}")
 
 
-def _unseen(tail: str, end: int, shown: int) -> str:
+def unseen(tail: str, end: int, shown: int) -> str:
     """What `tail`, which ends at character `end`, adds to the first `shown` characters."""
     new = end - shown
     if not shown or new > len(tail.removeprefix(TRUNCATED)):

@@ -118,6 +118,8 @@ class RevisionApplied(Event, frozen=True):
     """Steps that inherit the tasks of one that is gone, each with that one's name."""
     ready_from: dict[str, str] = {}
     """Groups with another `ready_after`, each with the step whose nodes stay ready."""
+    limit: tuple[str, ...] | None = None
+    """The only nodes that it may change, but for those that are leaving."""
 
     @property
     def has_windows(self) -> bool:
@@ -254,8 +256,10 @@ class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     """For a run that starts services: what it tries. An exit counts against that until the rollout ends."""
     defined_as: str = ""
     """The step's name in `revision`, if that differs."""
-    lapses_at: float = 0.0
+    lapses_at: float = 0
     """The time, on the log's clock, at which it is withdrawn unless it has started; 0 for never."""
+    reloads: tuple[str, ...] = ()
+    """As in its order."""
 
     @property
     def step_in_revision(self) -> str:
@@ -401,6 +405,44 @@ class NodeAhead(NodeEvent, frozen=True):
 
 class NodeAccepted(NodeEvent, frozen=True):
     pass
+
+
+# Ad-hoc commands
+
+ExecState = Literal["done", "failed", "unreached", "unknown"]
+
+
+class ExecEvent(Event, frozen=True):
+    exec: str
+
+
+class ExecRequested(ExecEvent, frozen=True):
+    command: tuple[str, ...]
+    nodes: tuple[str, ...]
+    batch: int | None = None
+    timeout: float | None = None
+
+
+class ExecIssued(ExecEvent, frozen=True):
+    node: str
+    attempt: str
+    incarnation: str
+    lapses_at: float
+
+
+class ExecCancelled(ExecEvent, frozen=True):
+    pass
+
+
+class ExecClosed(ExecEvent, frozen=True):
+    """One node's answer. `output` and `end` are as in a `Result`."""
+
+    node: str
+    state: ExecState
+    exit_code: int | None = None
+    error: str = ""
+    output: str = ""
+    end: int = 0
 
 
 # Groups

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from reconvene.domain.events import ExecState
+
 StackState = Literal[
     "converging", "blocked", "paused", "converged", "degraded", "failed", "cancelled", "deleted"
 ]
@@ -67,6 +69,10 @@ class StackStatus(Struct, frozen=True):
     """For a rollback, the revision that it returns to."""
     services: dict[str, ServiceCount] = {}
     down: tuple[DownService, ...] = ()
+    limit: tuple[str, ...] | None = None
+    """The only nodes that the revision may change, if it was applied with a limit."""
+    later: tuple[str, ...] = ()
+    """The nodes outside the limit that have yet to catch up."""
 
     @property
     def is_final(self) -> bool:
@@ -166,7 +172,8 @@ class FileDiff(Struct, frozen=True):
 class PlannedTasks(Struct, frozen=True):
     """`maybe` depends on something that does not exist yet; `retake` lets go for another step and runs again.
 
-    `nodes` is empty for a `once` step that is not yet placed. `later` tasks are on locked or deferred nodes.
+    `nodes` is empty for a `once` step that is not yet placed. `later` tasks are on nodes that are locked,
+    deferred or outside the limit.
     """
 
     stack: str
@@ -206,3 +213,20 @@ class Plan(Struct, frozen=True):
 class Verification(Struct, frozen=True):
     events: int
     problems: tuple[str, ...]
+
+
+class Execution(Struct, frozen=True):
+    """What became of an ad-hoc command on one node. `error` says why it is not `done`."""
+
+    state: ExecState
+    exit_code: int | None = None
+    output: str = ""
+    error: str | None = None
+
+
+class Executed(Struct, frozen=True):
+    nodes: dict[str, Execution]
+
+    @property
+    def ok(self) -> bool:
+        return all(each.state == "done" for each in self.nodes.values())

@@ -13,6 +13,7 @@ from reconvene.domain.errors import InputError, Where
 from reconvene.domain.events import RevisionApplied
 from reconvene.domain.names import check_name, check_variable
 from reconvene.domain.spec import (
+    RELOAD_SIGNALS,
     STOP_SIGNALS,
     Action,
     Amount,
@@ -20,18 +21,21 @@ from reconvene.domain.spec import (
     File,
     Group,
     Node,
+    Reload,
     Rollout,
     Run,
     Service,
     Stack,
     Step,
     Window,
+    signal_name,
 )
 from reconvene.domain.values import map_text, pack
 from reconvene.projections.render.program import Program
 from reconvene.projections.render.references import check_references
 from reconvene.projections.render.templates import is_template
 from reconvene.projections.schedules import check_cron, check_zone
+from reconvene.projections.selectors import parse
 
 T = TypeVar("T")
 
@@ -89,10 +93,21 @@ def _canonical(stack: Stack) -> Stack:
     stored = as_stored(replace(stack, origin=None), Stack)
     return replace(
         stored,
-        steps={name: replace(step, group=step.groups) for name, step in stored.steps.items()},
+        steps={
+            name: replace(step, group=step.groups, rollout=_canonical_rollout(step.rollout))
+            for name, step in stored.steps.items()
+        },
         nodes={name: canonical_node(node) for name, node in stored.nodes.items()},
+        rollout=_canonical_rollout(stored.rollout),
         origin=stack.origin,
     )
+
+
+def _canonical_rollout(rollout: Rollout) -> Rollout:
+    """A `canary` that is text, and not written as an amount, is a selector."""
+    if isinstance(rollout.canary, str) and not re.fullmatch(r"[\d.]*|[^=]*%", rollout.canary):
+        return replace(rollout, canary=(rollout.canary,))
+    return rollout
 
 
 def _require(condition: object, cause: str, where: Where) -> None:
@@ -136,7 +151,10 @@ def _check_rollout(rollout: Rollout, where: Where) -> None:
     if rollout.window:
         _check_window(rollout.window, (*where, "window"))
     _check_seconds(rollout.soak, (*where, "soak"), zero=True)
-    if not isinstance(rollout.canary, tuple):
+    if isinstance(rollout.canary, tuple):
+        for text in rollout.canary:
+            parse(text, (*where, "canary"))
+    else:
         _check_amount(rollout.canary, 0, (*where, "canary"))
 
 
@@ -204,6 +222,20 @@ def _check_one_of(given: dict[str, object], where: Where) -> None:
     _require(count == 1, f"needs exactly one of {', '.join(given)}", where)
 
 
+def _check_signal(signal: str, known: tuple[str, ...], where: Where) -> None:
+    _require(signal_name(signal) in known, f"expected one of {', '.join(known)}, not {signal!r}", where)
+
+
+def _check_reload(service: Service, where: Where) -> None:
+    if isinstance(reload := service.reload, Reload):
+        _check_one_of({"signal": reload.signal, "run": reload.run}, where)
+        _check_script(reload.run, (*where, "run"))
+        if reload.signal is not None:
+            _check_signal(reload.signal, RELOAD_SIGNALS, (*where, "signal"))
+    elif reload:
+        _require(service.unit, "`true` is for a unit; a command needs `signal` or `run`", where)
+
+
 def _check_action(action: Action, where: Where) -> None:
     match action:
         case Run():
@@ -213,6 +245,7 @@ def _check_action(action: Action, where: Where) -> None:
             _check_one_of({"content": action.content, "source": action.base64, "url": action.url}, where)
             _require((action.url is None) == (action.sha256 is None), "`url` and `sha256` go together", where)
             _require(0 <= (action.mode or 0) <= 0o7777, "is not a file mode", (*where, "mode"))
+            _check_script(action.validate, (*where, "validate"))
             try:
                 base64.b64decode(action.base64 or "", validate=True)
             except ValueError:
@@ -232,11 +265,8 @@ def _check_action(action: Action, where: Where) -> None:
             if stop:
                 advice = "systemd stops a unit: set KillSignal= and TimeoutStopSec= in its file"
                 _require(action.unit is None, advice, (*where, "stop"))
-                _require(
-                    stop.signal_name in STOP_SIGNALS,
-                    f"expected one of {', '.join(STOP_SIGNALS)}, not {stop.signal!r}",
-                    (*where, "stop", "signal"),
-                )
+                _check_signal(stop.signal, STOP_SIGNALS, (*where, "stop", "signal"))
                 _check_seconds(stop.timeout, (*where, "stop", "timeout"))
+            _check_reload(action, (*where, "reload"))
         case Call():
             _require(action.handler, "names no handler", (*where, "call"))

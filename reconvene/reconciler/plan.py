@@ -8,7 +8,7 @@ from reconvene.domain import events as e
 from reconvene.domain.spec import WaitForSignal
 from reconvene.domain.values import canonical, reference
 from reconvene.domain.work import Steer
-from reconvene.projections.causes import because
+from reconvene.projections.causes import because, reloading
 from reconvene.projections.inheritance import with_inheritance
 from reconvene.projections.planner.survey import Survey
 from reconvene.projections.state import State, TaskKey
@@ -65,7 +65,7 @@ def milestones(state: State, surveyed: Survey) -> list[e.Event]:
     events: list[e.Event] = []
     for name, stack in surveyed.stacks.items():
         record = state.stacks[name]
-        if stack.state == "converged" and record.current.revision not in record.good:
+        if stack.state == "converged" and record.current.revision not in record.good and not stack.is_partial:
             events.append(e.RevisionConverged(name, record.current.revision, stack.untried))
         elif stack.state in ("converged", "degraded") and (
             record.tried_at > record.ended_at or record.ignores_windows
@@ -79,7 +79,7 @@ def store_values(state: State, values: Mapping[str, str]) -> list[e.Event]:
 
 
 def rollback_to(state: State, stack: str, revision: int) -> e.RevisionApplied:
-    """Earlier steps and variables, with today's membership."""
+    """Earlier steps and variables, with today's membership and limit."""
     record = state.stacks[stack]
     good, current = record.revisions[revision], record.current
     # A group's settings stay as they are, unless they name a step that the earlier revision lacks.
@@ -90,7 +90,10 @@ def rollback_to(state: State, stack: str, revision: int) -> e.RevisionApplied:
     }
     groups, number = good.groups | kept, current.revision + 1
     return with_inheritance(
-        record, replace(good, revision=number, groups=groups, nodes=current.nodes, restores=revision)
+        record,
+        replace(
+            good, revision=number, groups=groups, nodes=current.nodes, limit=current.limit, restores=revision
+        ),
     )
 
 
@@ -133,7 +136,7 @@ def _issue(
         purpose=start.purpose,
         fingerprint=want.fingerprint,
         inputs=want.inputs,
-        because=because(state.task(key), want, start.purpose, start.borrower),
+        because=because(state.task(key), want, start.purpose, start.borrower) + reloading(start.reloads),
         repeatable=want.work.repeatable,
         waits=sum(isinstance(action, WaitForSignal) for action in want.work.actions),
         holds=want.holds,
@@ -146,5 +149,6 @@ def _issue(
         for_good=start.for_good,
         lineage=start.lineage,
         defined_as=start.defined_as,
-        lapses_at=start.lapses_at,
+        lapses_at=start.lapses_at or 0,  # msgspec leaves out a default 0, but not 0.0
+        reloads=start.reloads,
     )

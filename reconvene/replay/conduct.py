@@ -13,9 +13,11 @@ from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import Call, File, Service
 from reconvene.domain.values import unpack
 from reconvene.domain.work import Job, Work, as_outputs
+from reconvene.reconciler.agent.actions import ASIDE_SUFFIX
 from reconvene.reconciler.agent.context import Handler, Invocation
 from reconvene.reconciler.ports import Context
 from reconvene.replay.invariants.chronicle import LOOKING, Chronicle, Fail, Key
+from reconvene.replay.invariants.execs import ExecWatch
 from reconvene.replay.invariants.judge import Judge
 from reconvene.replay.invariants.machines import MachineWatch, effect
 from reconvene.replay.world.box import Box, Daemon, Script
@@ -39,7 +41,11 @@ class Conduct:
         clock: Callable[[], float],
         reboot: Callable[[Box], None],
         tell: Callable[[str], None],
+        execs: ExecWatch,
     ) -> None:
+        self._execs = execs
+        self.exec_acts: dict[str, Act] = {}
+        """What each ad-hoc command does."""
         self.rules: list[Rule] = []
         self.lasting_rules: list[Rule] = []
         """Those that mending does not drop."""
@@ -107,16 +113,36 @@ class Conduct:
         return bool(box.disk.seen.get(_spoiled(stack, step)))
 
     def script_starts(self, box: Box, script: Script) -> Act:
+        if command := self._exec_of(script):
+            self._execs.starting(command)
+            return self.exec_acts.get(command.exec, Act())
         issued, index = self._origin(script)
         if issued is None:
             return Act()
+        if script.name.endswith(ASIDE_SUFFIX):
+            return self._aside(box, issued, script)
         if index is None:
             return Act(code=int(self.is_spoiled(box, *self._past.key(issued)[:2])))
         self.watch.starting(box, issued, index, script)
         act = self.act(box, issued)
         return replace(act, code=0) if index < act.spared else act
 
+    def _aside(self, box: Box, issued: e.AttemptIssued, script: Script) -> Act:
+        """A `validate` or a `reload` does as its action does."""
+        env = script.context.env
+
+        def is_it(action: Job) -> bool:
+            if isinstance(action, File):
+                return action.path == env.get("RECONVENE_FILE")
+            return isinstance(action, Service) and action.name == env.get("RECONVENE_SERVICE")
+
+        return self.act_of(box, issued, is_it)
+
     def script_ends(self, box: Box, script: Script, code: int) -> None:
+        if command := self._exec_of(script):
+            self._execs.ended(command, code)
+        if script.name.endswith(ASIDE_SUFFIX) and not code:
+            box.load(script.context.env.get("RECONVENE_SERVICE", ""))
         issued, index = self._origin(script)
         if issued is not None and index is not None:
             self._ended(box, issued, index, code)
@@ -154,6 +180,12 @@ class Conduct:
 
     def service_runs(self, box: Box, service: Service, daemon: Daemon) -> None:
         self._judge.started(box, service, daemon)
+
+    def service_reloads(self, box: Box, service: Service, context: Context) -> None:
+        issued = self._past.issued.get(context.env.get("RECONVENE_ATTEMPT", ""))
+        if issued and self.act_of(box, issued, lambda action: action == service).code:
+            raise ActionError("it was made to fail")
+        box.load(service.name)
 
     def service_stops(self, box: Box, service: Service) -> None:
         self._judge.stops(box, service)
@@ -209,6 +241,9 @@ class Conduct:
     def is_through(self, issued: e.AttemptIssued) -> bool:
         """Whether the attempt has done all its work, though it may not have recorded that."""
         return (issued.attempt, len(self._past.work(issued).actions) - 1) in self._through
+
+    def _exec_of(self, script: Script) -> e.ExecIssued | None:
+        return self._execs.issued.get(script.context.env.get("RECONVENE_ATTEMPT", ""))
 
     def _origin(self, script: Script) -> tuple[e.AttemptIssued | None, int | None]:
         """The script's attempt, and its place among that attempt's actions, which a check has not."""

@@ -260,6 +260,7 @@ class Engine:
                 for_good=move.for_good,
                 lineage=lineage,
                 defined_as=move.defined_as,
+                reloads=move.reloads,
                 lapses_at=budgets.windows.closing(demand.windows),
             )
             starts.append((move, start))
