@@ -50,6 +50,7 @@ from reconvene.domain.spec import Step as Step
 from reconvene.domain.spec import Stop as Stop
 from reconvene.domain.spec import Tls as Tls
 from reconvene.domain.spec import WaitForSignal as WaitForSignal
+from reconvene.domain.spec import Window as Window
 from reconvene.domain.views import Applied as Applied
 from reconvene.domain.views import Cause as Cause
 from reconvene.domain.views import DownService as DownService

@@ -121,6 +121,10 @@ class RevisionApplied(Event, frozen=True):
     limit: tuple[str, ...] | None = None
     """The only nodes that it may change, but for those that are leaving."""
 
+    @property
+    def has_windows(self) -> bool:
+        return bool(self.rollout.window) or any(step.rollout.window for step in self.steps.values())
+
 
 class RevisionConverged(Event, frozen=True):
     stack: str
@@ -140,6 +144,16 @@ class OutageAllowed(Event, frozen=True):
 
     stack: str
     services: tuple[str, ...]
+
+
+class WindowsIgnored(Event, frozen=True):
+    """It holds until the rollout ends, or the next revision."""
+
+    stack: str
+
+
+class WindowsMoved(Event, frozen=True):
+    """A window that bears on some task has opened or closed. A survey's clock is the time of the last event."""
 
 
 class StackPaused(Event, frozen=True):

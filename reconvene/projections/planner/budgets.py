@@ -22,6 +22,7 @@ from reconvene.projections.planner.guards import guards, is_founding
 from reconvene.projections.planner.rollouts import Rollouts
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.planner.totals import Totals
+from reconvene.projections.planner.windows import Windows
 from reconvene.projections.quorum.planner import QuorumPlanner
 
 
@@ -42,9 +43,10 @@ class Budgets:
         barriers: Barriers,
         quorums: Sequence[QuorumPlanner],
         zones: Mapping[PlannedStep, str],
+        windows: Windows,
     ) -> None:
         self._steps, self._state, self._totals, self.barriers = steps, steps.state, totals, barriers
-        self._quorums, self._zones = quorums, zones
+        self._quorums, self._zones, self.windows = quorums, zones, windows
         self.rollouts, self.availability = Rollouts(steps, quorums), Availability(steps, totals)
         self.brackets = Brackets(steps)
         self._started: Counter[PlannedStep] = Counter()
@@ -82,6 +84,8 @@ class Budgets:
                 return Refusal(why)
         if soft and own.step.stack in self._undoing:
             return Refusal("soft")
+        if why := self.windows.closed(demand.windows):
+            return Refusal(why)
         found = self.guards(demand, demand.needs)
         return Refusal(found) if isinstance(found, Reason) else None
 
@@ -101,7 +105,9 @@ class Budgets:
         found: tuple[Guard, ...] = ()
         for need in needs if demand.member else ():
             if need.role not in ("down", "watch"):
-                if isinstance(more := guards(self._quorums, need.step, demand.member, need.disturbs), Reason):
+                starts = need.role in ("run", "retake")
+                more = guards(self._quorums, need.step, demand.member, need.disturbs, starts)
+                if isinstance(more, Reason):
                     return more
                 found = found or more
         return found

@@ -13,14 +13,18 @@ from reconvene.projections.quorum.planner import QuorumPlanner
 
 
 def guards(
-    clusters: Sequence[QuorumPlanner], step: PlannedStep, node: str, disturbs: bool
+    clusters: Sequence[QuorumPlanner], step: PlannedStep, node: str, disturbs: bool, starts: bool
 ) -> tuple[Guard, ...] | Reason:
+    """An attempt that `starts` its step's services may mend a member that runs and is not healthy."""
     found = []
     for cluster in clusters:
         if (disturbs or _starts_members(step, cluster)) and (guard := cluster.guard(node)):
             founding = is_founding(clusters, step, node)
             if not (founding and cluster.busy != cluster.key) and (why := _spare(cluster, guard, step, node)):
                 return why
+            mends = starts and _starts_members(step, cluster)
+            if not mends and _is_short(cluster, step, node) and cluster.is_running(node):
+                return reason("cluster_busy", cluster.key, group=cluster.group)
             again = founding and step.task(node).last is not None
             found.append(replace(guard, while_down=again or _is_short(cluster, step, node)))
     return tuple(found)

@@ -5,11 +5,13 @@ from msgspec.structs import replace
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason, TaskRef
 from reconvene.domain.spec import count_of
+from reconvene.domain.values import unpack
 from reconvene.projections.planner.progress import Progress, TaskClass
 from reconvene.projections.render.program import CompiledStep, Program
 from reconvene.projections.render.roster import Roster, outside_limit
 from reconvene.projections.render.want import Want
 from reconvene.projections.render.wants import Wants
+from reconvene.projections.render.windows import StepWindow
 from reconvene.projections.selectors import matching
 from reconvene.projections.state import NO_TASK, NodeRecord, State, Task, TaskKey
 
@@ -23,6 +25,7 @@ class PlannedStep:
         self.compiled: CompiledStep = program.steps[name]
         self.spec, self.rollout = self.compiled.spec, self.compiled.rollout
         self.label = f"{self.stack}/{name}"
+        self.window = self._window(state)
         self.parents: tuple[PlannedStep, ...] = ()
         self.wants = Wants()
         self.classes: dict[str, TaskClass] = {}
@@ -33,6 +36,17 @@ class PlannedStep:
         """The nodes that its stack's limit leaves as they are."""
         self.host = ""
         """The node that has, or is to have, its `once` task."""
+
+    def _window(self, state: State) -> StepWindow | None:
+        """A step that is gone keeps its own window. Without one it has the stack's, or a deleted stack's last."""
+        revision, current = self.program.revision, self.record.current
+        if window := self.spec.rollout.window:
+            return StepWindow(window, revision.vars, ("steps", self.name, "rollout", "window"))
+        if not (window := (source := revision if current.deleted else current).rollout.window):
+            return None
+        return StepWindow(
+            unpack(window, state.values), unpack(source.vars, state.values), ("rollout", "window")
+        )
 
     def __repr__(self) -> str:
         return f"<{self.label}>"

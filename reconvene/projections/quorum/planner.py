@@ -62,6 +62,11 @@ class QuorumPlanner:
         """Whether the node's member has ever been started with success, by whichever step."""
         return self._task(node).ever_done or bool(self._record and node in self._record.started)
 
+    def is_running(self, node: str) -> bool:
+        """Whether the service of the node's member is up, which it is a moment before the member is healthy."""
+        key = TaskKey(self.stack, self.quorum.step, node)
+        return any(each.up and each.owner == key for each in self._state.services.get(node, {}).values())
+
     def expects_back(self, node: str) -> bool:
         """Whether another node of the group is out of the cluster, or down on its way out, and is to join."""
         left = self._record.left if self._record else ()
