@@ -156,6 +156,8 @@ class Attempt:
             self._observed = error.risked
             return self._result("stopped")
         except _InterruptedError:
+            if self.order.is_exec:
+                self._runs.append(self.run_name)
             if self.order.work.repeatable:
                 return self._result("failed", f"it was cut short more than {RESUMES_PER_ATTEMPT} times")
             return self._result("interrupted", "it was cut short, and is not repeatable")

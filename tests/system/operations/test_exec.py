@@ -42,6 +42,14 @@ def test_a_command_runs_once_on_the_nodes_that_are_online(fleet):
     assert "failed: a (it was cancelled while it ran)\nunreached: b (it was cancelled)" in running.output()
 
     assert running.exit_code == 130
+    running = fleet.spawn("exec", "a", "--", "sh", "-c", "echo once >>count; sleep 600")
+    fleet.lines("a", "count")
+    fleet.kill_node("a")
+    fleet.boot("a")
+    fleet.until(lambda: not (running.is_running or any((fleet.agent_dir("a") / "scripts").iterdir())))
+    assert "unknown: a" in running.output()
+    assert fleet.lines("a", "count") == ["once"]
+
     assert not (fleet.work("a") / "late").exists()
     assert not (fleet.work("b") / "began").exists()
     assert fleet.events("exec_requested")[0].actor == "test"
