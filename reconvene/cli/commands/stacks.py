@@ -11,6 +11,7 @@ from reconvene.cli.options import (
     AllowOutage,
     Json,
     Limit,
+    Now,
     Prune,
     StackFile,
     StackName,
@@ -77,6 +78,7 @@ async def apply(
     ] = None,
     yes: Yes = False,
     allow_outage: AllowOutage = False,
+    now: Now = False,
 ) -> None:
     """Make a stack file what is wanted."""
     stack = reconvene.load(file, variables(var))
@@ -89,6 +91,7 @@ async def apply(
                 if_revision=if_revision,
                 allow_undo=undo,
                 allow_outage=allow_outage,
+                now=now,
             ),
             yes,
         )
@@ -117,9 +120,11 @@ async def rollback(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName,
     await announce_revision(fleet, await fleet.rollback(stack), waiting)
 
 
-async def delete(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False) -> None:
+async def delete(
+    fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False, now: Now = False
+) -> None:
     """Undo a stack's steps in reverse order. Its nodes stay."""
-    applied = await confirmed(lambda undo: fleet.delete(stack, allow_undo=undo), yes)
+    applied = await confirmed(lambda undo: fleet.delete(stack, allow_undo=undo, now=now), yes)
     await announce_revision(fleet, applied, waiting)
 
 
