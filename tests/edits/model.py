@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from reconvene.domain.spec import Reload, Window
 from reconvene.domain.spec import Around, File, Group, Node, Ready, Reboot, Rollout, Run, Service, Stack, Step
 
 MAIN, SIDE = "shop", "side"
@@ -419,6 +420,37 @@ class Files:
         self._change(stack, name, around=None)
         return f"take around from {stack}/{name}"
 
+    def set_reload(self):
+        """Its config is written first, so shipping a version of that alone reloads."""
+        stack, name, step = self._step(services)
+        reload = self.pick([Reload(signal="HUP"), Reload(run="reload"), None])
+        do = [replace(each, reload=reload) if isinstance(each, Service) else each for each in step.do]
+        if not any(map(_is_conf, do)):
+            do.insert(0, File(self._name("conf"), "1", validate=self.pick([None, "check"])))
+        self._change(stack, name, do=tuple(do))
+        return f"have {stack}/{name} reload by {reload}"
+
+    def ship_config(self):
+        stack, name, step = self._step(lambda step: any(map(_is_conf, step.do)))
+        version = str(next(self._numbers))
+        do = tuple(replace(each, content=version) if _is_conf(each) else each for each in step.do)
+        self._change(stack, name, do=do)
+        return f"ship config {version} of {stack}/{name}"
+
+    def set_window(self):
+        window = self.pick([Window(cron="0 2 * * *", duration=each) for each in (1.0, 3600.0)] + [None])
+        if self.pick([False, True]):
+            self._set(MAIN, rollout=replace(self.stacks[MAIN].rollout, window=window))
+            return f"give {MAIN} the window {window}"
+        stack, name, step = self._step()
+        self._change(stack, name, rollout=replace(step.rollout, window=window))
+        return f"give {stack}/{name} the window {window}"
+
+    def select_canaries(self):
+        stack, name, step = self._step(services)
+        self._change(stack, name, rollout=replace(step.rollout, canary=("n*,zone=a",)))
+        return f"send {stack}/{name} to zone a first"
+
     def mend(self):
         """Make every version sound, and ask for no more serving nodes than a restart can leave."""
         members = sum(self.group in node.groups for node in self.stacks[MAIN].nodes.values())
@@ -492,13 +524,14 @@ THEMES = [
 ]
 """Some faults take several particular edits, which would seldom meet if each were drawn from them all."""
 
-_TIMING = ["set_around", "set_around", "spoil_around", "drop_around", "add_balancers"]
+_TIMING = ["set_around", "set_around", "spoil_around", "drop_around", "add_balancers", "select_canaries"]
+_TIMING += ["set_reload", "ship_config", "ship_config", "set_window"]
 
 
 def with_timing(theme):
     """The theme, with the keys that say who runs what around an attempt, and when."""
-    share = _TIMING * max(1, len(theme.edits) // 16)
-    return Theme([*theme.first, "add_balancers", "set_around"], [*theme.edits, *theme.edits, *share])
+    edits = theme.edits * -(-2 * len(_TIMING) // len(theme.edits))
+    return Theme([*theme.first, "add_balancers", "set_around", "set_reload"], [*edits, *_TIMING])
 
 
 def describe(stack):

@@ -30,7 +30,8 @@ from tests.edits.model import (
 COMMANDS = ["cancel", "roll_back", "roll_back", "pause", "resume", "retry", "lock", "go_offline", "come_back"]
 CUTS = ["cut_power", "cut_power_soon", "kill_service"]
 FIRST_WITH_TIMING = 100_000
-"""From this seed on, sequences use `around` too."""
+"""From this seed on, sequences use `around`, `reload`, `validate`, windows, selectors and `exec` too."""
+_FLAGS = [{}, {}, {}, {}, {"now": True}, {"limit": "zone=a"}, {"limit": "n1,lb"}, {"limit": "!n2"}]
 LULL_SECONDS = 0.3
 LONGEST_REST_SECONDS = 15.0
 OFFLINE_SECONDS = 9.0
@@ -68,11 +69,12 @@ class Sequence:
 
     def __init__(self, choose, seed):
         self._theme = THEMES[seed // 2 % len(THEMES)] if seed % 2 else ANYTHING
-        if seed >= FIRST_WITH_TIMING:
+        self._has_timing = seed >= FIRST_WITH_TIMING
+        if self._has_timing:
             self._theme = with_timing(self._theme)
         self.sim, self.files = Simulation(seed), Files(choose, self._theme)
         self.pick = self.files.pick
-        self.story, self.outages = [], Counter()
+        self.story, self.outages, self._flags = [], Counter(), {}
         self._applied, self._earlier = {SIDE: Stack(SIDE)}, []
         stage(self.sim)
 
@@ -100,7 +102,12 @@ class Sequence:
                 self._say(getattr(self.files, self.pick(self._theme.edits))())
             except NotApplicableError:
                 self.files.stacks, self.files.group = stacks, group
+        self._flags = self.pick(_FLAGS) if self._has_timing else {}
         self._apply_all(allow=None)
+        self._flags = {}
+        if self._has_timing and self.pick([False, False, True]):
+            self._say("exec on every node")
+            self.sim.exec("all", "uptime")
 
     def _apply_all(self, allow):
         """A stack that gives up a service goes first, and is paused until the other has taken that."""
@@ -129,13 +136,13 @@ class Sequence:
             self.files.stacks[SIDE] = self._applied[SIDE]
 
     def _apply(self, stack, allow):
-        self._say("apply " + "\n      ".join(describe(stack)))
+        self._say(f"apply {self._flags or ''} " + "\n      ".join(describe(stack)))
         nodes = (stack if stack.name == MAIN else self._applied[MAIN]).nodes
         refused_at = []
 
         def decide(state):
             refused_at[:] = [state.copy()]
-            return apply(state, stack, prune=True)
+            return apply(state, stack, prune=True, **self._flags)
 
         try:
             self.sim.command(decide)
@@ -144,12 +151,12 @@ class Sequence:
             if not (allow or self.pick([True, True, False])):
                 raise InputError("the outage is not allowed") from None
             self._say("allow the outage")
-            self.sim.apply(stack, prune=True, allow_outage=True)
+            self.sim.apply(stack, prune=True, allow_outage=True, **self._flags)
         self._applied[stack.name] = stack
         self._earlier.append((stack, nodes))
 
     def _check_conflict(self, state, stack, nodes):
-        if not (outages := preview(state, stack, prune=True).outages):
+        if not (outages := preview(state, stack, prune=True, limit=self._flags.get("limit")).outages):
             raise InvariantError(11, "apply asked for --allow-outage, but the plan names no outage")
         kinds = set()
         for outage in outages:

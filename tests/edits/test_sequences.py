@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from tests.edits.seeds import try_seeds
-from tests.edits.sequence import COMMANDS, CUTS, Sequence
+from tests.edits.sequence import COMMANDS, CUTS, FIRST_WITH_TIMING, Sequence
 from tests.support.soak import SOAK
 
 FIRST_WITH_CUTS = 10_000
@@ -17,6 +17,14 @@ SHARES, SEQUENCES = (20, 500) if SOAK else (1, 20)
 @pytest.mark.parametrize("share", range(SHARES))
 def test_seeded_sequences_break_no_invariant(share, cuts):
     first = FIRST_WITH_CUTS * cuts + share * SEQUENCES
+    found = [each for each in try_seeds(range(first, first + SEQUENCES), cuts) if each.invariant is not None]
+    assert not found, f"seeds {[each.seed for each in found]}{' with --cuts' * cuts}; the first is {found[0]}"
+
+
+@pytest.mark.parametrize("cuts", [False, True], ids=["calm", "with cuts"])
+@pytest.mark.parametrize("share", range(5 if SOAK else 1))
+def test_sequences_with_around_reloads_windows_and_limits_break_no_invariant(share, cuts):
+    first = FIRST_WITH_TIMING + FIRST_WITH_CUTS * cuts + share * SEQUENCES
     found = [each for each in try_seeds(range(first, first + SEQUENCES), cuts) if each.invariant is not None]
     assert not found, f"seeds {[each.seed for each in found]}{' with --cuts' * cuts}; the first is {found[0]}"
 
@@ -86,5 +94,5 @@ TestEditing.settings = settings(
     ],
 )
 def test_rare_sequences_break_no_invariant(seed):
-    (found,) = try_seeds([seed], cuts=seed >= FIRST_WITH_CUTS)
+    (found,) = try_seeds([seed], cuts=seed % FIRST_WITH_TIMING >= FIRST_WITH_CUTS)
     assert found.invariant is None, str(found)

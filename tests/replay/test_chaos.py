@@ -67,3 +67,7 @@ def test_a_seed_gives_the_same_trace_in_any_process_and_under_any_hash_seed(stac
         for salt in ("1", "4321")
     )
     assert first == second and len(set(first)) == 6
+
+
+def test_a_member_that_has_just_started_is_not_stopped_for_a_toucher_while_another_is_out():
+    assert replay_chaos(read_stack(EXAMPLE), runs=1, seed=384).ok
