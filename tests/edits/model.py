@@ -6,8 +6,21 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from reconvene.domain.spec import Reload, Window
-from reconvene.domain.spec import Around, File, Group, Node, Ready, Reboot, Rollout, Run, Service, Stack, Step
+from reconvene.domain.spec import (
+    Around,
+    File,
+    Group,
+    Node,
+    Ready,
+    Reboot,
+    Reload,
+    Rollout,
+    Run,
+    Service,
+    Stack,
+    Step,
+    Window,
+)
 
 MAIN, SIDE = "shop", "side"
 FAILS, CRASHES = "-fails", "-crashes"
