@@ -436,7 +436,7 @@ class Files:
     def set_reload(self):
         """Its config is written first, so shipping a version of that alone reloads."""
         stack, name, step = self._step(services)
-        reload = self.pick([Reload(signal="HUP"), Reload(run="reload"), None])
+        reload = self.pick([Reload(signal="HUP"), Reload(run="reload"), False])
         do = [replace(each, reload=reload) if isinstance(each, Service) else each for each in step.do]
         if not any(map(_is_conf, do)):
             do.insert(0, File(self._name("conf"), "1", validate=self.pick([None, "check"])))
