@@ -32,7 +32,13 @@ class Judge:
         self.versions = VersionWatch(past, fail, loop.time)
         self.brackets = BracketWatch(past, fail)
         self.windows = WindowWatch(past, fail, loop.time, wall)
-        self._others = (self.versions, self.brackets, self.windows, ZoneWatch(past, fail), PoolWatch(past, fail))
+        self._others = (
+            self.versions,
+            self.brackets,
+            self.windows,
+            ZoneWatch(past, fail),
+            PoolWatch(past, fail),
+        )
 
     def before(self, event: e.Event) -> None:
         self.outages.follow(event)
