@@ -23,6 +23,7 @@ from reconvene.domain.work import TRUNCATED
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.selectors import select
 from reconvene.projections.state import State
+from reconvene.projections.views.present import survey_now
 from reconvene.projections.views.status import node_status, stack_status
 from reconvene.projections.views.why import explanations
 from reconvene.reconciler.commands.lookup import check_step, node_named, stack_named
@@ -60,7 +61,7 @@ class Reader:
         if at is None:
             controller, seen = await self._store.has_leader(), await self._last_seen()
             silent, noted = await self._store.leader_silence(), await self._store.get_note(LOSS)
-            state, surveyed = await self._survey()
+            state, surveyed = survey_now(await self._state(), self._cache, time.time())
             loss = _describe(self._loss, msgspec.json.decode(noted, type=Loss) if noted else None)
         else:
             controller, seen, silent, loss = None, {}, None, None
@@ -84,7 +85,7 @@ class Reader:
     async def why(self, stack: str, step: str | None = None, node: str | None = None) -> views.Why:
         """Why each task waits, down to the root cause, or what made it run."""
         controller, silent = await self._store.has_leader(), await self._store.leader_silence()
-        state, surveyed = await self._survey()
+        state, surveyed = survey_now(await self._state(), self._cache, time.time())
         record = stack_named(state, stack)
         if step is not None:
             check_step(state, stack, step)

@@ -12,8 +12,9 @@ from reconvene.domain import events as e
 from reconvene.domain.errors import HistoryChangedError
 from reconvene.domain.messages import Output
 from reconvene.domain.views import Cause, NodeStatus, StackState
-from reconvene.projections.planner.survey import Survey, survey
+from reconvene.projections.planner.survey import Survey
 from reconvene.projections.state import State, TaskKey
+from reconvene.projections.views.present import survey_now
 from reconvene.projections.views.status import node_status, task_status
 from reconvene.projections.views.timeline import Chart
 from reconvene.projections.views.why import explanations
@@ -113,7 +114,7 @@ class Viewer:
         shown = grid(state, surveyed.stacks[chosen]) if chosen and chosen in stacks else None
         if at is None:
             self._rest_after(began)
-        position, moment = state.position, state.time
+        position, moment = state.position, (live if at is None else state).time
         event = (await self._event(position)).summary() if position else ""
         return Board(position, moment, event, stacks, shown)
 
@@ -141,7 +142,7 @@ class Viewer:
         if position is not None:
             return await self._archive.visit(position)
         state, began = await self._ledger.refresh(), time.thread_time()
-        surveyed = survey(state, self._ledger.cache)
+        state, surveyed = survey_now(state, self._ledger.cache, time.time())
         self._rest_after(began)
         return state, surveyed
 
