@@ -393,7 +393,11 @@ class Attempt:
     def _remember(self, result: Result, files: dict[str, str] | None = None) -> None:
         """Keep the task's last result, for the day when the log is restored from before it."""
         order, work = self.order, self.order.work
-        if order.is_exec or written_name(order.step) != order.step:
+        if order.is_exec:
+            return
+        if (step := written_name(order.step)) != order.step:
+            if order.secrets:
+                self._records.around_secrets.put(task_name(order.stack, step), order.secrets)
             return
         if isinstance(work.actions[0], Steer) or (isinstance(work.actions[0], Release) and order.fingerprint):
             return

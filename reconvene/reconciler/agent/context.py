@@ -104,6 +104,7 @@ class AgentContext:
         held = [order.secrets for order in records.orders.values()]
         held += [task.secrets for task in records.tasks.values()]
         held += [service.secrets for service in records.services.values()]
+        held += records.around_secrets.values()
         return sorted({text for secrets in held for text in secrets.values()})
 
 

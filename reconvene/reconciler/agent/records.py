@@ -115,6 +115,8 @@ class Records:
     cursors: Table[Cursor]
     tasks: Table[Installed]
     services: Table[Supervised]
+    around_secrets: Table[dict[str, str]]
+    """Those that each step's `enter` or `leave` last had here. They are kept only to be masked."""
 
     def __init__(self, journal: Journal, sources: Sources, troubled: Callable[[], None]) -> None:
         self._journal, self._sources, self._troubled = journal, sources, troubled
@@ -133,6 +135,7 @@ class Records:
             self.cursors = Table("cursor", loaded, Cursor, self._staged)
             self.tasks = Table("task", loaded, Installed, self._staged)
             self.services = Table("service", loaded, Supervised, self._staged)
+            self.around_secrets = Table("around", loaded, dict[str, str], self._staged)
             if loaded:
                 self.identity = msgspec.json.decode(loaded.get("identity", b""), type=Identity)
                 return

@@ -82,3 +82,11 @@ def test_an_old_agent_is_not_asked_to_enter_and_its_other_tasks_go_on(released, 
     fleet.wait_for_task("s", "other", "x")
     fleet.wait("s", "blocked")
     assert fleet.task("s", "app").reason == "upgrade the agent of x, which lacks around"
+
+
+def test_a_balancer_goes_on_masking_the_secrets_of_its_scripts(deployed):
+    deployed.kill_node("x")
+    deployed.wait_for_node("x", "offline")
+    deployed.boot("x")
+    deployed.wait_for_node("x")
+    assert deployed.api.exec("x", ["head", "-n", "1", "seen"]).nodes["x"].output == "enter a app ***\n"
