@@ -90,6 +90,8 @@ TestEditing.settings = settings(
         pytest.param(18256, id="several copies retire in one pass while none is missing"),
         pytest.param(18420, id="a node that is down is unlocked in the middle of another node's visit"),
         pytest.param(19118, id="a rollback takes a service from a node that has left its group"),
+        pytest.param(110071, id="a leave is run again on a node while another is in flight"),
+        pytest.param(110241, id="a once step is open on a silent node that a new limit leaves out"),
         pytest.param(19199, id="a zone is finished after its node without the service has gone first"),
     ],
 )

@@ -161,6 +161,8 @@ def _open(steps: Steps, step: PlannedStep, current: Open, want: Want | Reason | 
         verdict = running(steps.state, current)
     else:
         excuse = excuse_of(steps, step, issued.node)
+        if excuse is _LIMITED and issued.once and want is not None and not is_left_out(steps, step, ONCE):
+            excuse = None  # The nodes within the limit need it done, wherever it began.
         if want is not None and excuse not in (_LOCKED, _LIMITED):
             marks = ("lost", "canary_away") if issued.trial else ("lost",)
         verdict = Running(

@@ -152,7 +152,7 @@ class NodePlan:
         visit = None if begun else next((each for each in self.visits if move.ref in each.tasks), None)
         timed = not begun and move.purpose != "watch"
         unable = unreachable(self._state, node) or self._unfit((move, *first))
-        late = late or self._still_bracketed(first or (move,))
+        late = late or self._still_bracketed(first or (move,), begun)
         later: list[Move] = []
         if visit and not (early or unable or late):
             later, late = self._rest_of(visit, move.ref)
@@ -181,13 +181,20 @@ class NodePlan:
         )
         return Request(move, demand, obstacles, first, visit.services[0] if visit else "")
 
-    def _still_bracketed(self, moves: Sequence[Move]) -> Reason | None:
-        """A node is in one request's brackets at a time, or one step's `leave` would undo another's `enter`."""
+    def _still_bracketed(self, moves: Sequence[Move], begun: bool) -> Reason | None:
+        """A node is in one request's brackets at a time, or one step's `leave` would undo another's `enter`.
+
+        An owed `leave` holds budgets that it never asked for, so no other move may count on those either.
+        """
+        if self.node not in self._state.brackets:
+            return None
+        draws = not begun and bool(self._steps.max_disrupted or any(move.stops for move in moves))
         keys = [move.step.key(move.slot) for move in moves if move.around]
-        for _, bracket in sorted(self._state.brackets.get(self.node, {}).items()) if keys else ():
+        for _, bracket in sorted(self._state.brackets.get(self.node, {}).items()):
             if bracket.failure and bracket.task in keys:
                 return replace(bracket.failed(bracket.failure), stance="behind", on=bracket.task)
-            if (who := self._state.awaited(bracket)) and not (bracket.since and bracket.task in keys):
+            in_the_way = keys and bracket.task not in keys if bracket.since else keys or draws
+            if in_the_way and (who := self._state.awaited(bracket)):
                 return leave_owed(bracket, who)
         return None
 

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import InputError
 from reconvene.domain.spec import Around, Group, Node, Ready, Rollout, Run, Service, Stack, Step
+from reconvene.projections.planner.brackets import Brackets
 from reconvene.projections.views.why import explanations
-from reconvene.replay import Act, Simulation, sweep
+from reconvene.replay import Act, InvariantError, Simulation, sweep
 from tests.support.soak import SOAK
 
 AROUND = Around(group="lb", env={"SERVER": "${{ node.name }}"}, enter="drain", leave="restore")
@@ -273,3 +274,18 @@ def test_every_enter_has_its_leave_wherever_the_power_is_cut(ending):
 
     report = sweep(story, cuts=None if SOAK else 15)
     assert report.ok, report
+
+
+@pytest.mark.parametrize(
+    ("method", "broken", "said"),
+    [
+        ("_judge", lambda *_: None, "has had no `leave`"),
+        ("enter", lambda *_: None, "had not entered"),
+        ("_is_working", lambda *_: False, "was issued while"),
+    ],
+)
+def test_the_invariant_catches_a_planner_that_breaks_it(sim, monkeypatch, method, broken, said):
+    monkeypatch.setattr(Brackets, method, broken)
+    sim.apply(shop("2"))
+    with pytest.raises(InvariantError, match=said):
+        sim.settle()
