@@ -66,10 +66,12 @@ class Brackets:
         return self._enter(move.step, around, move.step.key(move.slot), move.node, names)
 
     def unclaimed(self) -> Iterator[tuple[PlannedStep, str]]:
-        """The nodes that a group has entered for in vain. Each keeps its place in that step until it has left."""
+        """The nodes that have been entered for in vain. Each keeps its place in that step until it has left."""
         for each in self._state.all_brackets():
             idle = not (self._is_working(each) or (each.task.stack, each.name) in self._claimed)
-            if each.since and idle and each.subject in self._state.nodes and each.subject not in each.turns:
+            known = each.subject in self._state.nodes
+            away = known and each.subject in each.turns and unreachable(self._state, each.subject)
+            if each.since and idle and known and not away:
                 yield self._steps.by_stack[each.task.stack][each.task.step], each.subject
 
     def conclude(self) -> None:
@@ -203,6 +205,6 @@ class Brackets:
         if step.want_on(subject) is not None:
             names = {name for name in names if name in known or name in step.compiled.services} or names
         records = [known.get(name) for name in sorted(names)]
-        if any(each and (each.in_doubt or each.is_starting) for each in records):
+        if any(each and not each.stopped and (each.in_doubt or each.is_starting) for each in records):
             return None if presence.link == "online" and HEALTH in presence.features else False
         return all(each and each.up for each in records)

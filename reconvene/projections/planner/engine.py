@@ -182,7 +182,8 @@ class Engine:
         for demand in self._queues.of[step]:
             runs = [need for need in demand.needs if need.role == "run"]
             conflict = barriers.conflicts.get(demand.restarts)
-            if (zone := demand.zone) is None or demand.begun:
+            follows_undo = (late := demand.obstacles.late) and late.kind == "undo_order"
+            if (zone := demand.zone) is None or demand.begun or follows_undo:
                 continue
             if not any(barriers.awaited(need, False, conflict, wedged=True) for need in runs):
                 passed_over = any(

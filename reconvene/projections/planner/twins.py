@@ -61,7 +61,12 @@ class Twins:
                 each.stopped,
                 each.in_doubt,
             )
-            parts += (each.in_visit, each.in_visit and each.stopped_at < steps.revised_at, each.unit)
+            parts += (
+                each.was_up,
+                each.in_visit,
+                each.in_visit and each.stopped_at < steps.revised_at,
+                each.unit,
+            )
         for step in steps.all:
             if step.rollout.by:
                 parts.append(step.zone_of(record))

@@ -23,7 +23,7 @@ class Visit(Struct, frozen=True):
     after: tuple[Ref, ...] = ()
     """Tasks on the node that a restart waits for and no stop holds up, and which therefore go first."""
     revised: bool = False
-    """A revision has been applied since it began."""
+    """It may hold stops that were never admitted: a revision has come since it began, or it began with what was down."""
 
     @property
     def restarts(self) -> frozenset[PlannedStep]:
@@ -43,7 +43,8 @@ def visits_of(moves: NodeMoves) -> list[Visit]:
         heads = order.entangled(stops, stopped)
         names = [*stopped, *(name for head in heads for name in stops.pop(head))]
         heirs = order.heirs(names)
-        revised = _began_at(moves, stopped) < moves.steps.revised_at
+        was_free = not any(moves.services[name].up or moves.services[name].was_up for name in stopped)
+        revised = was_free or _began_at(moves, stopped) < moves.steps.revised_at
         found.append(Visit(_unique(names), _sorted(order.up_to(heirs)), heirs, begun=True, revised=revised))
     reach = {head: order.entangled(stops, names) for head, names in stops.items()}
     while stops:

@@ -44,6 +44,9 @@ UNREPEATABLE_SUFFIX = "-once"
 STOP_RECORD_SECONDS = 1.0
 """A disk that refuses to record a stop delays it no longer than this."""
 
+REBOOT_SECONDS = 120.0
+"""A reboot that has been asked for cannot be taken back, so a stop waits this long for it."""
+
 OUTPUT_DELAY_SECONDS = 0.05
 """Output waits this long for a result to travel with."""
 
@@ -78,6 +81,7 @@ class Attempt:
         self._signalled = Alarm()
         self._transcript = Transcript(Masker(()), self._cursor.output, self._cursor.end)
         self._runs: list[str] = []
+        self._is_rebooting = False
         self._held_up = ""
         """What a service is waiting for, in case the attempt's time runs out."""
         if self._begun and not self.result and self._cursor.phase != "pending":
@@ -98,7 +102,10 @@ class Attempt:
 
     def halt(self, level: Halt) -> None:
         self._halt = tighter(self._halt, level)
-        if self._halt == "stop" or (self._halt == "hold" and not self._begun):
+        if self._halt == "stop" and self._is_rebooting:
+            # Called stopped at once, the node would pass for one that serves just as it goes down.
+            self._scope.deadline = min(self._scope.deadline, monotonic() + REBOOT_SECONDS)
+        elif self._halt == "stop" or (self._halt == "hold" and not self._begun):
             self._scope.cancel()
 
     def signal(self, signal: Signal) -> None:
@@ -285,6 +292,7 @@ class Attempt:
             case Reboot():
                 if same_boot:
                     await self._agent.reboot_lock.enter(self.order.attempt, alone=True)
+                    self._is_rebooting = True
                     await self._agent.host.machine.reboot()
                     await anyio.sleep_forever()
             case Service():

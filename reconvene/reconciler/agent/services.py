@@ -238,7 +238,11 @@ class Supervisor:
         return await self._services.probe(running.service, context) is None
 
     def complaint(self, task: str, strict: bool) -> str | None:
+        """Not of a service that the task only keeps running for its heir: running the task again would not mend it."""
+        holds = self._records.tasks[task].kept.holds
         for name, running in self._records.services.items():
+            if f"service:{name}" not in holds and running.attempt != self._records.tasks[task].kept.attempt:
+                continue
             watch = self._watches[name]
             count = 0 if watch.up and monotonic() > watch.started + STEADY_SECONDS else watch.failures
             if running.task == task and count >= (1 if strict else EXITS_IN_A_ROW):

@@ -286,6 +286,8 @@ class Chronicle:
         if outcome == "withdrawn":
             self._end_visits(lambda _, each: each is issued)
             return
+        if (about := issued.around) and outcome == "failed":
+            self.failed.add((issued.stack, about.step, e.ONCE if about.once else about.subject))
         taken = {*issued.holds, *(f"service:{name}" for name in self.services(issued))}
         if issued.purpose not in LOOKING:
             self.disturbed.update(

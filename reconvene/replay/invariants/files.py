@@ -7,6 +7,8 @@ from functools import cached_property
 from math import inf
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from reconvene.domain.events import RevisionApplied
 from reconvene.domain.spec import Amount, Node, Reboot, Run, Service, Step
 from reconvene.domain.values import PREFIX, canonical
@@ -49,7 +51,8 @@ def is_fixed(step: Step) -> bool:
 def content(revision: RevisionApplied, step: Step) -> bytes:
     """What the step does, whatever it is called."""
     read = [revision.vars.get(name) for name in re.findall(r"\bvars\.(\w+)", templates(step))]
-    return canonical([step.do, step.env, step.user, read])
+    do = [replace(each, reload=False) if isinstance(each, Service) else each for each in step.do]
+    return canonical([do, step.env, step.user, read])
 
 
 def parents(step: Step) -> list[str]:

@@ -108,7 +108,14 @@ def _on_its_node(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
 def _goes_by_node(past: Chronicle, issued: e.AttemptIssued, parent: str, slot: str, visiting: bool) -> bool:
     """Within a visit, a step need not wait for `parent` on other nodes, which have yet to be visited."""
     steps = past.revisions[issued.stack].steps
-    unvisited = bool(past.visits.get(slot) or _undos_owed(past, issued.stack, slot))
+    handed = any(
+        owner.stack == issued.stack
+        for stack in past.revisions
+        for key in _undos_owed(past, stack, slot)
+        for name in past.services(past.left[key])
+        for owner in past.files.claims(name, slot)
+    )
+    unvisited = bool(past.visits.get(slot) or _undos_owed(past, issued.stack, slot) or handed)
     if past.revisions[issued.stack].restores is not None and unvisited and slot != issued.node:
         return (
             True  # A rollback takes no outage, so even a step that should see the whole fleet goes by node.
