@@ -23,7 +23,7 @@ class Visit(Struct, frozen=True):
     after: tuple[Ref, ...] = ()
     """Tasks on the node that a restart waits for and no stop holds up, and which therefore go first."""
     revised: bool = False
-    """It may hold stops that were never admitted: a revision has come since it began, or it began with what was down."""
+    """It may hold stops that were never admitted, as after a revision, or when it began with what was down."""
 
     @property
     def restarts(self) -> frozenset[PlannedStep]:
