@@ -1,0 +1,1 @@
+"""Templates with `syntax: ansible`."""

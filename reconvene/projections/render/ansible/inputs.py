@@ -1,0 +1,95 @@
+"""What an Ansible template reads, so that it is rendered again only when some of that changes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from reconvene.domain.facts import FACT_NAMES
+from reconvene.domain.spec import File, Node
+from reconvene.domain.values import digest
+from reconvene.projections.render.ansible.facts import FACTS, fact_of
+from reconvene.projections.render.ansible.parsing import Chain
+from reconvene.projections.render.ansible.scope import OF_THE_NODE, Hosts, Scope
+from reconvene.projections.render.ansible.template import compile_file
+from reconvene.projections.render.ansible.variables import named_in, names_in, reach
+from reconvene.projections.render.templates import Path
+from reconvene.projections.state import ALL
+
+
+class AnsibleFile:
+    """A file of one revision. `paths` are the variables, groups and secrets that it may read on any node.
+
+    Raises `InputError`.
+    """
+
+    def __init__(self, file: File, variables: Mapping[str, Any], nodes: Iterable[Node]) -> None:
+        name = file.template_name or "content"
+        self._compiled = compile_file(name, file.content or "", tuple(file.includes.items()))
+        self._bound, self._variables, nodes = file.vars, variables, list(nodes)
+        self._named: dict[str, set[Chain]] = {}
+        self._plain = reach(self._compiled.chains, self._shared)
+        self._plain_names = sorted(names_in(self._plain))
+
+        def anywhere(name: str) -> Iterator[Chain]:
+            yield from self._shared(name)
+            yield from named_in([node.vars[name] for node in nodes if name in node.vars])
+
+        found = reach(self._plain, anywhere)
+        self.names = names_in(found)
+        paths: set[Path] = {("vars", name) for name in self.names if name in variables}
+        for root, *keys in found:
+            if root == "groups" and root not in variables:
+                paths.add((root, str(keys[0]) if keys else ALL, "members"))
+            elif root == "secrets" and keys and root not in variables:
+                paths.add((root, str(keys[0])))
+        self.paths = sorted(paths)
+        self._secrets = {path[1]: None for path in paths if path[0] == "secrets"}
+
+    def _shared(self, name: str) -> set[Chain]:
+        if name not in self._named:
+            self._named[name] = set(named_in(self._bound.get(name, self._variables.get(name))))
+        return self._named[name]
+
+    def inputs(self, hosts: Hosts, node: str | None) -> dict[Path, str]:
+        """A digest of each thing that it may read on the node, but for the stack's variables."""
+        own = hosts.state.nodes[node].vars if node else {}
+        found, names = self._plain, self._plain_names
+        if any(named_in([own[name] for name in names if name in own])):
+            found = reach(found, lambda name: named_in(own[name]) if name in own else self._shared(name))
+            names = sorted(names_in(found))
+        inputs: dict[Path, str] = {}
+        if "hostvars" in names:
+            inputs["hostvars",] = hosts.digest_of_all
+        if "groups" in names or "hostvars" in names:
+            inputs["groups",] = hosts.digest_of_groups
+        if node is None:
+            return inputs
+        if ("vars",) in found:
+            names = sorted({*names, *own, *OF_THE_NODE, "ansible_facts"})
+            found = {*found, ("ansible_facts",)}
+            inputs["hostvars",], inputs["groups",] = hosts.digest_of_all, hosts.digest_of_groups
+        for name in names:
+            if name == "group_names":
+                inputs["node", "groups"] = digest(hosts.state.nodes[node].groups, 16)
+            elif name in OF_THE_NODE:
+                inputs["node", "name"] = digest(node, 16)
+            else:
+                inputs["node", "vars", name] = digest(repr(own[name]), 16) if name in own else ""
+        for name in sorted(_facts_in(found, lambda name: name in own or name in self._variables)):
+            inputs["node", "facts", name] = digest(hosts.fact(node, name), 16)
+        return inputs
+
+    def render(self, hosts: Hosts, node: str | None) -> str:
+        """Raises `InputError`, or `NotKnownYetError`."""
+        return self._compiled.render(Scope(hosts, node, self._bound), self._secrets)
+
+
+def _facts_in(found: set[Chain], is_variable: Callable[[str], bool]) -> set[str]:
+    facts = set[str]()
+    for root, *keys in found:
+        if root == "vars" and keys:
+            root, *keys = keys
+        if root == "ansible_facts" and not is_variable(root):
+            facts.update([FACTS[keys[0]][0]] if keys and keys[0] in FACTS else () if keys else FACT_NAMES)
+        elif isinstance(root, str) and (name := fact_of(root)) and not is_variable(root):
+            facts.add(FACTS[name][0])
+    return facts
