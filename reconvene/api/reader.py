@@ -26,7 +26,7 @@ from reconvene.projections.state import State
 from reconvene.projections.views.present import survey_now
 from reconvene.projections.views.status import node_status, stack_status
 from reconvene.projections.views.why import explanations
-from reconvene.reconciler.commands.lookup import check_step, node_named, stack_named
+from reconvene.reconciler.commands.lookup import steps_named, node_named, stack_named
 from reconvene.reconciler.commands.steer import locate
 from reconvene.reconciler.history import events_after, state_at, verify
 from reconvene.reconciler.ledger import Ledger
@@ -87,16 +87,15 @@ class Reader:
         controller, silent = await self._store.has_leader(), await self._store.leader_silence()
         state, surveyed = survey_now(await self._state(), self._cache, time.time())
         record = stack_named(state, stack)
-        if step is not None:
-            check_step(state, stack, step)
+        steps = None if step is None else steps_named(state, stack, step)
         if node is not None:
             node_named(state, node)
-        told = tuple(explanations(state, surveyed, stack, step, node))
+        told = tuple(explanations(state, surveyed, stack, steps, node))
         rejected = [
             views.Refused(event.position, event.kind, event.step, event.attempt, event.reason)
             for position in record.rejected
             for event in await self._store.read(position - 1, 1)
-            if isinstance(event, e.Rejection) and step in (None, event.step)
+            if isinstance(event, e.Rejection) and (steps is None or event.step in steps)
         ]
         return views.Why(stack, surveyed.stacks[stack].state, told, tuple(rejected), controller, silent)
 

@@ -11,6 +11,9 @@ YAML_VALUES = 2_000_000
 NODES = 100_000
 """Nodes in one stack, host ranges included."""
 STEPS = 1_000
+RECIPE_DEPTH = 10
+EXPANSIONS = 5_000
+"""Items, uses of recipes and steps in one stack, together."""
 WINDOW_SECONDS = 366 * 24 * 3600
 NAME_BYTES = 200
 SELECTOR_CHARS = 64 * KIB

@@ -202,21 +202,38 @@ class Node(Value, kw_only=True, frozen=True):
     locked: bool = False
 
 
+class Source(Struct, frozen=True):
+    """A file that steps were written in and, for a recipe, where it was used: the nearest use first."""
+
+    file: str
+    uses: tuple[str, ...] = ()
+
+    def using(self, step: str, line: int) -> "Source":
+        return Source(self.file, (f"step {step} at {self.file}:{line}", *self.uses))
+
+    def blame(self, error: InputError, line: int | None) -> None:
+        error.file, error.line = self.file, line
+        if self.uses:
+            error.cause += f" (used by {', in '.join(self.uses)})"
+
+
 class Origin:
     """Where a stack's parts stand in its file, so that an error found later can name the line."""
 
     def __init__(self, file: str, lines: dict[Where, int]) -> None:
         self.file = file
         self.lines = lines
+        self.sources: dict[Where, Source] = {}
+        """For the steps that loops and recipes made, and the keys that those took from elsewhere."""
         self.empty_inventory = False
         """It names an inventory that has no hosts, which is more likely a mishap than an empty fleet."""
 
     def locate(self, error: InputError) -> None:
         """Give `error` the file, and the line of the nearest known part around `error.where`."""
         if error.file is None and error.where:
-            error.file = self.file
-            around = (error.where[:length] for length in range(len(error.where), 0, -1))
-            error.line = next((self.lines[where] for where in around if where in self.lines), None)
+            around = [error.where[:length] for length in range(len(error.where), 0, -1)]
+            source = next((self.sources[where] for where in around if where in self.sources), Source(self.file))
+            source.blame(error, next((self.lines[where] for where in around if where in self.lines), None))
 
     def __eq__(self, other: object) -> bool:
         """Where a stack was read from is no part of what it says."""

@@ -162,7 +162,7 @@ class Tabletop:
         )
 
     def why(self, step, node=None, stack="s"):
-        (told,) = explanations(self.state, self.surveyed, stack, step, node)
+        (told,) = explanations(self.state, self.surveyed, stack, {step}, node)
         return told
 
 

@@ -1,10 +1,13 @@
 """The keys of a stack file: those of the domain types, but for the differences that are spelled out here."""
 
+import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
+
+from msgspec.structs import replace
 
 from reconvene.adapters.documents import scalars
-from reconvene.adapters.documents.tree import Item, Scalar
+from reconvene.adapters.documents.tree import Item, Scalar, Table
 from reconvene.adapters.stackfile.descriptions import described
 from reconvene.adapters.stackfile.shapes import (
     DATA,
@@ -143,13 +146,67 @@ _ROLLOUT = struct(
     canary=optional(one_or_list(leaf("a count, a percentage or nodes", _canary, TEXT.schema), TEXT)),
 )
 _STEP_KEYS = keys_of(Step, do=optional(several(then(record(_ACTION_KEYS), _action))), rollout=_ROLLOUT)
+STEP = then(record(_STEP_KEYS | _ACTION_KEYS, ["group"]), _step)
+RECIPE_STEP = then(record(_STEP_KEYS | _ACTION_KEYS), lambda values: _step({"group": ()} | values))
+_PASSED_KEYS = {key: _STEP_KEYS[key] for key in ("group", "after", "watch", "when", "rollout", "was")}
+USING_STEP = record({"use": TEXT} | _PASSED_KEYS, ["use"])
+USING_KEYS = ("use", "with", "for_each", *_PASSED_KEYS)
+_AS_WRITTEN = Shape(lambda item, _where, _reading: item, {})
+
+
+def _open_to_expressions(schema: Schema) -> Schema:
+    """In a loop or a recipe, an expression may stand for any value."""
+    opened = dict(schema)
+    if "properties" in schema:
+        opened["properties"] = {
+            key: {"anyOf": [_open_to_expressions(each), {"type": "string", "pattern": r"\$\{\{"}]}
+            for key, each in schema["properties"].items()
+        }
+    if "anyOf" in schema:
+        opened["anyOf"] = [_open_to_expressions(each) for each in schema["anyOf"]]
+    if "items" in schema:
+        opened["items"] = _open_to_expressions(schema["items"])
+    return opened
+
+
+def _expanding_schema(required: list[str]) -> Schema:
+    loop = {"for_each": Shape(DATA.read, {"type": ["string", "array", "object"]})}
+    using = record(_PASSED_KEYS | loop | {"use": TEXT, "with": named(DATA)}, required)
+    looping = record(_STEP_KEYS | _ACTION_KEYS | loop, required)
+    return {
+        "if": {"required": ["use"]},
+        "then": _open_to_expressions(using.schema),
+        "else": _open_to_expressions(looping.schema),
+    }
+
+
+def _written_step(item: Item, where: Where, reading: Reading) -> Step | Table:
+    """One that expands stays as it was written, until the variables are known."""
+    if not (isinstance(item, Table) and item.items.keys() & {"for_each", "use", "with"}):
+        return cast(Step, STEP.read(item, where, reading))
+    if "group" not in item.items:
+        raise InputError("the key 'group' is missing", where=where)
+    return item
+
+
+_WRITTEN_STEP = Shape(
+    _written_step,
+    {
+        "if": {"type": "object", "anyOf": [{"required": ["for_each"]}, {"required": ["use"]}]},
+        "then": _expanding_schema(["group"]),
+        "else": STEP.schema,
+    },
+)
+RECIPE_FILE = record(
+    {"params": named(_AS_WRITTEN), "steps": named(Shape(_AS_WRITTEN.read, _expanding_schema([])))}, ["steps"]
+)
 STACK_FILE = record(
     {"stack": TEXT}
     | keys_of(
         Stack,
         name=None,
         origin=None,
-        steps=named(then(record(_STEP_KEYS | _ACTION_KEYS, ["group"]), _step)),
+        steps=named(_WRITTEN_STEP),
         nodes=named(struct(Node)),
         groups=named(struct(Group)),
         rollout=_ROLLOUT,
@@ -171,11 +228,24 @@ def stored_path(where: Where) -> Where:
     return (*where[:2], "do", *inner)
 
 
-def schema() -> Schema:
-    """The JSON Schema of stack files, for editors."""
+def note_stored_paths(lines: dict[Where, int]) -> None:
+    for where, line in list(lines.items()):
+        if (stored := stored_path(where)) != where:
+            for path in (stored, stored[:4], stored[:3]):
+                lines.setdefault(path, line)
+
+
+def without_ignored_keys(root: Item) -> Item:
+    if not isinstance(root, Table):
+        return root
+    return replace(root, items={key: item for key, item in root.items.items() if not re.match(IGNORED_KEYS, key)})
+
+
+def schema(*, recipe: bool = False) -> Schema:
+    """The JSON Schema of stack files, or of recipe files, for editors."""
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "Reconvene stack file",
-        **described(STACK_FILE.schema),
+        "title": "Reconvene recipe" if recipe else "Reconvene stack file",
+        **described((RECIPE_FILE if recipe else STACK_FILE).schema),
         "patternProperties": {IGNORED_KEYS: {}},
     }

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from reconvene.adapters.documents.syntax import parse
 from reconvene.adapters.documents.text import read_text
-from reconvene.adapters.documents.tree import Table, is_null
+from reconvene.adapters.documents.tree import Item, Table, is_null
 from reconvene.adapters.inventory import read_inventory
 from reconvene.adapters.stackfile.attachments import Attachments
-from reconvene.adapters.stackfile.layout import IGNORED_KEYS, STACK_FILE, stored_path
+from reconvene.adapters.stackfile.layout import STACK_FILE, note_stored_paths, without_ignored_keys
+from reconvene.adapters.stackfile.expansion import Expansion
 from reconvene.adapters.stackfile.shapes import Reading
 from reconvene.domain.errors import InputError, unknown
 from reconvene.domain.spec import Group, Node, Origin, Stack
@@ -31,29 +32,25 @@ def read_stack(file: str | PathLike[str], vars: Mapping[str, Any] | None = None)
     try:
         values = STACK_FILE.read(root, (), reading)
         inventories = [reading.attachments.path(name) for name in values.pop("inventory", ())]
+        expansion = Expansion(origin, {**values.get("vars", {}), **(vars or {})})
+        values["steps"] = expansion.steps(values.get("steps", {}), reading.attachments)
         stack = Stack(values.pop("stack"), **values, origin=origin)
-        stack = _with_overrides(_with_inventory(stack, inventories, reading), vars or {})
+        stack = _with_overrides(_with_inventory(stack, inventories, reading), vars or {}, expansion.variables.read)
     except InputError as error:
         origin.locate(error)
         if error.file is None:
             error.file, error.line = origin.file, root.line
         raise
-    for where, line in list(origin.lines.items()):
-        if (stored := stored_path(where)) != where:
-            origin.lines.setdefault(stored, line)
-            origin.lines.setdefault(stored[:4], line)
-            origin.lines.setdefault(stored[:3], line)
+    note_stored_paths(origin.lines)
     return stack
 
 
-def _root(path: Path) -> Table:
+def _root(path: Path) -> Item:
     root = parse(read_text(path), str(path))
     if not isinstance(root, Table):
         found = "is empty" if is_null(root) else "is not a mapping"
         raise InputError(f"{found}; a stack file begins with `stack: NAME`", file=str(path), line=root.line)
-    return replace(
-        root, items={key: item for key, item in root.items.items() if not re.match(IGNORED_KEYS, key)}
-    )
+    return without_ignored_keys(root)
 
 
 def _with_inventory(stack: Stack, paths: list[Path], reading: Reading) -> Stack:
@@ -82,10 +79,10 @@ def _over(host: Node | None, node: Node) -> Node:
     return replace(node, groups=tuple(dict.fromkeys(node.groups + host.groups)), vars=host.vars | node.vars)
 
 
-def _with_overrides(stack: Stack, overrides: Mapping[str, Any]) -> Stack:
+def _with_overrides(stack: Stack, overrides: Mapping[str, Any], expanded: set[str]) -> Stack:
     """An override that the stack neither declares nor reads would do nothing, so it is a slip."""
     if overrides.keys() - stack.vars.keys():
-        known = stack.vars.keys() | _variables_read(stack)
+        known = stack.vars.keys() | expanded | _variables_read(stack)
         for name in overrides:
             if name not in known:
                 raise unknown("variable", name, known, where=("vars",))

@@ -169,7 +169,7 @@ def _describe(
         if stack in surveyed.stacks and (verdict := surveyed.stacks[stack].verdict(step, key.slot)):
             status = task_status(state, key, verdict)
             detail.state, detail.outputs = shown_state(status), status.outputs
-            for told in explanations(state, surveyed, stack, step, status.node)[:1]:
+            for told in explanations(state, surveyed, stack, {step}, status.node)[:1]:
                 detail.chain, detail.remedy = told.chain, told.remedy
             return key, detail
     return TaskKey(stack, step, node or e.ONCE), detail

@@ -16,7 +16,7 @@ from reconvene.projections.render.templates import Mode, Path
 from reconvene.projections.render.want import Want, want_of
 from reconvene.projections.state import NO_TASK, State
 
-_FALSE = ("", "false", "no", "off", "0")
+FALSE_WORDS = ("", "false", "no", "off", "0")
 
 
 class Wants:
@@ -275,4 +275,4 @@ def render_all(state: State, roster: Roster, program: Program) -> dict[str, Want
 
 def _holds(condition: object) -> bool:
     """Variables and outputs are often text, so the usual spellings of no are false too."""
-    return condition.strip().lower() not in _FALSE if isinstance(condition, str) else bool(condition)
+    return condition.strip().lower() not in FALSE_WORDS if isinstance(condition, str) else bool(condition)

@@ -15,14 +15,14 @@ CHAIN_LINKS = 50
 
 
 def explanations(
-    state: State, surveyed: Survey, stack: str, step: str | None, node: str | None
+    state: State, surveyed: Survey, stack: str, steps: set[str] | None, node: str | None
 ) -> list[Explanation]:
     """Tasks of one step that have the same story are told together."""
     tracer = _Tracer(state, surveyed)
     record = state.stacks[stack]
     stories: dict[object, tuple[Explanation, list[str]]] = {}
     for key, verdict in surveyed.stacks[stack].verdicts():
-        if step not in (None, key.step):
+        if steps is not None and key.step not in steps:
             continue
         status, task = task_status(state, key, verdict), state.task(key)
         if node is not None and status.node not in (node, None):

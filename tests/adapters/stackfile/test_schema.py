@@ -24,7 +24,7 @@ def test_the_schema_has_the_keys_of_the_file_and_not_those_of_the_types():
 
 def test_the_schema_requires_what_the_reader_requires():
     top = schema()
-    step = top["properties"]["steps"]["additionalProperties"]
+    step = top["properties"]["steps"]["additionalProperties"]["else"]
     assert (top["required"], step["required"], step["additionalProperties"]) == (["stack"], ["group"], False)
 
 

@@ -189,7 +189,7 @@ def test_an_offline_balancer_holds_the_rollout_until_it_is_locked(sim):
     sim.settle(10)
     sim.apply(shop("2"))
     assert sim.settle() == {"shop": "blocked"}
-    (told,) = explanations(sim.rig.state, sim.rig.survey, "shop", "app", None)
+    (told,) = explanations(sim.rig.state, sim.rig.survey, "shop", {"app"}, None)
     assert told.chain[0].reason == "`around` runs on y, but the node is offline"
     assert told.remedy == "start its agent, or: reconvene node lock y"
     assert not sim.scripts
