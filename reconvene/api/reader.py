@@ -26,7 +26,7 @@ from reconvene.projections.state import State
 from reconvene.projections.views.present import survey_now
 from reconvene.projections.views.status import node_status, stack_status
 from reconvene.projections.views.why import explanations
-from reconvene.reconciler.commands.lookup import steps_named, node_named, stack_named
+from reconvene.reconciler.commands.lookup import node_named, stack_named, steps_named
 from reconvene.reconciler.commands.steer import locate
 from reconvene.reconciler.history import events_after, state_at, verify
 from reconvene.reconciler.ledger import Ledger

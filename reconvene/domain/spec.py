@@ -232,7 +232,9 @@ class Origin:
         """Give `error` the file, and the line of the nearest known part around `error.where`."""
         if error.file is None and error.where:
             around = [error.where[:length] for length in range(len(error.where), 0, -1)]
-            source = next((self.sources[where] for where in around if where in self.sources), Source(self.file))
+            source = next(
+                (self.sources[where] for where in around if where in self.sources), Source(self.file)
+            )
             source.blame(error, next((self.lines[where] for where in around if where in self.lines), None))
 
     def __eq__(self, other: object) -> bool:

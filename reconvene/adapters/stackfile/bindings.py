@@ -99,7 +99,8 @@ class Bindings(Struct, frozen=True):
         """A template that prints `value`. Text that could be taken for an expression is quoted as one."""
         parts = self._parts(value)
         return "".join(
-            part if isinstance(part, str) and not re.search(r"[{$]", part) else self._tag(part) for part in parts
+            part if isinstance(part, str) and not re.search(r"[{$]", part) else self._tag(part)
+            for part in parts
         )
 
     def typed(self, value: Any) -> str:
@@ -121,7 +122,9 @@ class Bindings(Struct, frozen=True):
                 looped, assigned, ends = defines.groups() if defines else (None, None, None)
                 own = hidden[-1] | set(re.findall(r"\w+", looped or assigned or ""))
                 items, *test = re.split(r"(?=\sif\s)", statement[head:], maxsplit=1)
-                code = self._code(items, hidden[-1]) + self._code("".join(test), own if looped else hidden[-1])
+                code = self._code(items, hidden[-1]) + self._code(
+                    "".join(test), own if looped else hidden[-1]
+                )
                 if looped:
                     hidden.append(own)
                 elif ends and len(hidden) > 1:
@@ -153,7 +156,9 @@ class Bindings(Struct, frozen=True):
             case Late(parts):
                 return f"({self.literal(parts)} | join)"
             case str():
-                return '"' + re.sub(r"""[\x00-\x1f"'\\{}%$.\[]""", lambda c: f"\\x{ord(c[0]):02x}", value) + '"'
+                return (
+                    '"' + re.sub(r"""[\x00-\x1f"'\\{}%$.\[]""", lambda c: f"\\x{ord(c[0]):02x}", value) + '"'
+                )
             case dict():
                 pairs = (f"{self.literal(key)}: {self.literal(each)}" for key, each in value.items())
                 return f"({{{', '.join(pairs)} }})"

@@ -114,15 +114,23 @@ class Expansion:
         bindings = replace(scope.bindings, guarded=bool(scope.passed.conditions) or "when" in written.items)
         own = {key: each for key, each in written.items.items() if key not in ("for_each", "with")}
         reading.lines.update({(*where, key): line for key, line in written.lines.items()})
-        reading.lines[where] = self._origin.lines.get(("steps", short), written.line) if not scope.recipes else written.line
+        reading.lines[where] = (
+            self._origin.lines.get(("steps", short), written.line) if not scope.recipes else written.line
+        )
         if "use" in own:
             if extra := [key for key in own if key not in USING_KEYS]:
-                cause = f"a step with `use` takes only {', '.join(USING_KEYS)}; put {extra[0]!r} in the recipe"
+                cause = (
+                    f"a step with `use` takes only {', '.join(USING_KEYS)}; put {extra[0]!r} in the recipe"
+                )
                 raise InputError(cause, where=(*where, extra[0]))
         elif "with" in written.items:
-            raise InputError("`with` gives a recipe its parameters, so it needs `use`", where=(*where, "with"))
+            raise InputError(
+                "`with` gives a recipe its parameters, so it needs `use`", where=(*where, "with")
+            )
         table = filled(replace(written, items=own), bindings, where)
-        read = (USING_STEP if "use" in own else RECIPE_STEP if scope.recipes else STEP).read(table, where, reading)
+        read = (USING_STEP if "use" in own else RECIPE_STEP if scope.recipes else STEP).read(
+            table, where, reading
+        )
         values = read if "use" in own else asdict(read)
         with at((*where, "when")):
             passed = _passed_on(values, written, replace(scope, bindings=bindings), short, suffix)
@@ -139,7 +147,9 @@ class Expansion:
                 (*scope.recipes, recipe.path.resolve()),
             )
             self._waits[name] = passed.after
-            self._families[name] = [made for step, each in recipe.steps.items() for made in self._expand(step, each, inner)]
+            self._families[name] = [
+                made for step, each in recipe.steps.items() for made in self._expand(step, each, inner)
+            ]
             return self._families[name]
         if len(self._steps) >= STEPS:
             raise InputError(f"a stack may have at most {STEPS:,} steps, with loops and recipes expanded")
@@ -211,7 +221,9 @@ def _items(written: Item, bindings: Bindings, where: Where) -> dict[str, Any]:
     items = {}
     for number, (name, item) in enumerate(pairs, 1):
         if not isinstance(name, str | int | float) or name == "":
-            raise InputError(f"item {number} has no name: it must be text, a number, or a mapping with `name`")
+            raise InputError(
+                f"item {number} has no name: it must be text, a number, or a mapping with `name`"
+            )
         if (label := _label(printed(name))) in items:
             raise InputError(f"the item {printed(name)[:60]!r} is there twice")
         items[label] = item
@@ -228,8 +240,12 @@ def _label(name: str) -> str:
 
 def _own_waits(written: Table, scope: _Scope) -> tuple[str, ...]:
     """What a loop with no items is after, as far as that does not depend on an item."""
-    table = replace(written, items={key: written.items[key] for key in ("after", "watch") if key in written.items})
-    names = [each for item in table.items.values() for each in ([item] if isinstance(item, Scalar) else item.items)]
+    table = replace(
+        written, items={key: written.items[key] for key in ("after", "watch") if key in written.items}
+    )
+    names = [
+        each for item in table.items.values() for each in ([item] if isinstance(item, Scalar) else item.items)
+    ]
     known = [each.text for each in names if isinstance(each, Scalar) and not is_null(each)]
     return tuple(scope.bindings.step(name) for name in known if "${{" not in name)
 
@@ -237,7 +253,9 @@ def _own_waits(written: Table, scope: _Scope) -> tuple[str, ...]:
 def _passed_on(values: dict[str, Any], written: Table, scope: _Scope, short: str, suffix: str) -> _Passed:
     """A step's own keys, joined with those from above."""
     above, bindings = scope.passed, scope.bindings
-    rollout = {key: each for key, each in asdict(values.get("rollout", Rollout())).items() if each is not None}
+    rollout = {
+        key: each for key, each in asdict(values.get("rollout", Rollout())).items() if each is not None
+    }
     # A `was` that reads the item is already that item's whole name.
     was = written.items.get("was")
     whole = was is not None and bool(re.search(r"\$\{\{[^}]*\bitem\b", repr(was)))
@@ -262,11 +280,14 @@ def _all_of(conditions: tuple[str, ...]) -> str | None:
     if len(conditions) < 2:
         return conditions[0] if conditions else None
     return " and ".join(
-        f"({each}) and (({each}) is not string or ({each}) | trim | lower not in {FALSE_WORDS})" for each in conditions
+        f"({each}) and (({each}) is not string or ({each}) | trim | lower not in {FALSE_WORDS})"
+        for each in conditions
     )
 
 
-def _params(recipe: Recipe, written: Table, bindings: Bindings, where: Where, source: Source) -> dict[str, Any]:
+def _params(
+    recipe: Recipe, written: Table, bindings: Bindings, where: Where, source: Source
+) -> dict[str, Any]:
     table = written.items.get("with", Table(written.line, {}, {}))
     if is_null(table):
         table = Table(table.line, {}, {})

@@ -50,7 +50,9 @@ def filled(item: Item, bindings: Bindings, where: Where) -> Item:
     is_argument, is_variable = "with" in keys and "call" in keys, keys[-2:-1] == ("env",)
     with at(where, item.line):
         bindings.variables.spend(len(item.text))
-        if (keys[-1] in (*_SCRIPTS, *_LATER) and not (is_argument or is_variable)) or not bindings.mentioned(item.text):
+        if (keys[-1] in (*_SCRIPTS, *_LATER) and not (is_argument or is_variable)) or not bindings.mentioned(
+            item.text
+        ):
             return item
         value = bindings.value(item.text)
         if is_argument and keys[-1] != "with":

@@ -238,7 +238,9 @@ def note_stored_paths(lines: dict[Where, int]) -> None:
 def without_ignored_keys(root: Item) -> Item:
     if not isinstance(root, Table):
         return root
-    return replace(root, items={key: item for key, item in root.items.items() if not re.match(IGNORED_KEYS, key)})
+    return replace(
+        root, items={key: item for key, item in root.items.items() if not re.match(IGNORED_KEYS, key)}
+    )
 
 
 def schema(*, recipe: bool = False) -> Schema:

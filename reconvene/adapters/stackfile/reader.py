@@ -13,8 +13,8 @@ from reconvene.adapters.documents.text import read_text
 from reconvene.adapters.documents.tree import Item, Table, is_null
 from reconvene.adapters.inventory import read_inventory
 from reconvene.adapters.stackfile.attachments import Attachments
-from reconvene.adapters.stackfile.layout import STACK_FILE, note_stored_paths, without_ignored_keys
 from reconvene.adapters.stackfile.expansion import Expansion
+from reconvene.adapters.stackfile.layout import STACK_FILE, note_stored_paths, without_ignored_keys
 from reconvene.adapters.stackfile.shapes import Reading
 from reconvene.domain.errors import InputError, unknown
 from reconvene.domain.spec import Group, Node, Origin, Stack
@@ -35,7 +35,9 @@ def read_stack(file: str | PathLike[str], vars: Mapping[str, Any] | None = None)
         expansion = Expansion(origin, {**values.get("vars", {}), **(vars or {})})
         values["steps"] = expansion.steps(values.get("steps", {}), reading.attachments)
         stack = Stack(values.pop("stack"), **values, origin=origin)
-        stack = _with_overrides(_with_inventory(stack, inventories, reading), vars or {}, expansion.variables.read)
+        stack = _with_overrides(
+            _with_inventory(stack, inventories, reading), vars or {}, expansion.variables.read
+        )
     except InputError as error:
         origin.locate(error)
         if error.file is None:

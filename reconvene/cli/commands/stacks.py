@@ -128,7 +128,9 @@ async def delete(
     await announce_revision(fleet, applied, waiting)
 
 
-async def schema(recipe: Annotated[bool, Option("--recipe", help="That of recipe files.")] = False, json: Json = True) -> None:
+async def schema(
+    recipe: Annotated[bool, Option("--recipe", help="That of recipe files.")] = False, json: Json = True
+) -> None:
     """Print the JSON Schema of stack files, for editors."""
     say_json(reconvene.schema(recipe=recipe))
 

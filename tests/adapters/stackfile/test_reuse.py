@@ -45,7 +45,10 @@ def test_taking_one_item_out_of_200_undoes_that_item_alone(stack):
     fleet = Tabletop()
     fleet.apply(stack(LOOP, xs=names))
     while running := list(fleet.state.open_attempts()):
-        done = [Progress(each.issued.attempt, "s", each.issued.step, result=Result("succeeded")) for each in running]
+        done = [
+            Progress(each.issued.attempt, "s", each.issued.step, result=Result("succeeded"))
+            for each in running
+        ]
         fleet.report("n1", attempts=tuple(done))
     assert len(steps_named(fleet.state, "s", "p")) == 200
     fleet.apply(stack(LOOP, xs=[name for name in reversed(names) if name != "u77"]), prune=True)
@@ -59,7 +62,17 @@ def test_changing_or_adding_an_item_runs_it_alone(stack):
 
 
 def test_any_text_is_an_item_and_stays_text(stack):
-    items = ["/a/b", "a b", "a-b", "é😀", "${{ node.name }}", "{% if %}", "'\"\\\r\n}}", "steps.a-b.outputs", "x" * 300]
+    items = [
+        "/a/b",
+        "a b",
+        "a-b",
+        "é😀",
+        "${{ node.name }}",
+        "{% if %}",
+        "'\"\\\r\n}}",
+        "steps.a-b.outputs",
+        "x" * 300,
+    ]
     steps = """  p:
     group: web
     for_each: vars.xs
@@ -72,8 +85,12 @@ def test_any_text_is_an_item_and_stays_text(stack):
 
 
 def test_a_template_may_have_an_item_of_its_own(stack):
-    template = "{% for item in item.keys if item != 'b' %}${{ item }}{% endfor %} ${{ item.items + node.vars.port }}"
-    steps = "  p: {group: web, for_each: vars.xs, file: {path: f, template: sub/t, mode: '${{ item.mode }}'}}\n"
+    template = (
+        "{% for item in item.keys if item != 'b' %}${{ item }}{% endfor %} ${{ item.items + node.vars.port }}"
+    )
+    steps = (
+        "  p: {group: web, for_each: vars.xs, file: {path: f, template: sub/t, mode: '${{ item.mode }}'}}\n"
+    )
     item = {"name": "a", "keys": ["a", "b", "c"], "items": 1, "mode": 640}
     (file,) = sent(stack(steps, {"t": template}, xs=[item]))["p.a"].actions
     assert (file.content, file.mode) == ("ac 81", 0o640)
@@ -129,7 +146,11 @@ def test_renaming_a_loop_or_making_one_of_copied_steps_runs_nothing(stack):
         ("\nstep: {}", 2, "did you mean 'steps'"),
         ("steps:\n  a:\n    run: x\n    after: nope", 4, "unknown step 'nope'"),
         ("steps:\n  a:\n    run: x\n    env: {A: '${{ params.x }}'}", 4, "unknown parameter 'x'"),
-        ("steps:\n  a:\n    file:\n      path: f\n      content: ${{ params.x }}", 5, "unknown parameter 'x'"),
+        (
+            "steps:\n  a:\n    file:\n      path: f\n      content: ${{ params.x }}",
+            5,
+            "unknown parameter 'x'",
+        ),
         ("params: {x: 1}\nsteps:\n  a:\n    run: echo ${{ params.x }}", 4, "never templated"),
         ("steps:\n  a:\n    use: ./r.yaml", 3, "circle: r.yaml uses r.yaml"),
         ("steps:\n  a:\n    use: ./r.yaml\n    retries: 1", 4, "put 'retries' in the recipe"),
@@ -154,7 +175,9 @@ def test_an_error_names_the_recipe_and_its_use(stack, recipe, line, cause):
 )
 def test_growth_is_refused(stack, more, cause):
     files = {
-        f"r{n or ''}.yaml": json.dumps({"params": {"p": "x" * 999}, "steps": {"a": {"use": f"./r{n + 1}.yaml", **more}}})
+        f"r{n or ''}.yaml": json.dumps(
+            {"params": {"p": "x" * 999}, "steps": {"a": {"use": f"./r{n + 1}.yaml", **more}}}
+        )
         for n in range(12)
     }
     with pytest.raises(InputError, match=cause):
