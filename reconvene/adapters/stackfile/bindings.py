@@ -1,5 +1,6 @@
 """Puts the values of `item` and `params` into expressions, and works out those that need no node."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -9,7 +10,6 @@ from msgspec import Struct
 from reconvene.adapters.documents.tree import EXPANDED_BYTES
 from reconvene.domain.errors import InputError, unknown
 from reconvene.domain.limits import MIB
-from reconvene.projections.render.sandbox import text as printed
 from reconvene.projections.render.templates import compile_template
 
 _STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
@@ -28,6 +28,11 @@ _NAMES = re.compile(
 _DEFINES = re.compile(r"-?\s*(?:for\s+([\w\s,()]+?)\sin\b|set\s+([\w\s,]+)=|(endfor))")
 _VALUE_BYTES = 64
 """What one value counts for towards the limit, beside its text."""
+
+
+def printed(value: Any) -> str:
+    """As an expression prints it."""
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, default=repr)
 
 
 class Late(Struct, frozen=True):

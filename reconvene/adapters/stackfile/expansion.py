@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from reconvene.adapters.documents.tree import Item, Scalar, Table, is_null
 from reconvene.adapters.stackfile.attachments import Attachments
-from reconvene.adapters.stackfile.bindings import Bindings, Late, Variables
+from reconvene.adapters.stackfile.bindings import Bindings, Late, Variables, printed
 from reconvene.adapters.stackfile.filling import at, data, filled, with_contents
 from reconvene.adapters.stackfile.layout import RECIPE_STEP, STEP, USING_KEYS, USING_STEP, note_stored_paths
 from reconvene.adapters.stackfile.recipes import Recipe, find_recipe, read_recipe
@@ -19,7 +19,6 @@ from reconvene.domain.errors import InputError, Where, unknown
 from reconvene.domain.limits import EXPANSIONS, RECIPE_DEPTH, STEPS
 from reconvene.domain.spec import Origin, Rollout, Source, Step
 from reconvene.domain.values import digest
-from reconvene.projections.render.sandbox import text as printed
 from reconvene.projections.render.wants import FALSE_WORDS
 
 _LABEL_BYTES = 64

@@ -1,5 +1,8 @@
+import cProfile
 import json
+import pstats
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -53,6 +56,21 @@ def test_taking_one_item_out_of_200_undoes_that_item_alone(stack):
     assert len(steps_named(fleet.state, "s", "p")) == 200
     fleet.apply(stack(LOOP, xs=[name for name in reversed(names) if name != "u77"]), prune=True)
     assert fleet.settle() == ["p.u77@n1 undo"]
+
+
+def test_the_work_of_loading_grows_with_the_list(stack):
+    def calls(count):
+        profile = cProfile.Profile()
+        profile.runcall(stack, LOOP, xs=list(range(count)))
+        return pstats.Stats(profile).total_calls
+
+    calls(1)
+    assert calls(400) < 4.2 * calls(100)
+
+
+def test_a_loop_loads_in_a_thread_that_has_rendered_nothing(stack):
+    with ThreadPoolExecutor(1) as pool:
+        assert list(pool.submit(stack, LOOP.replace("vars.xs", "[1]")).result().steps) == ["p.1"]
 
 
 def test_changing_or_adding_an_item_runs_it_alone(stack):
