@@ -20,10 +20,10 @@ def clash(moves: NodeMoves, move: Move) -> Reason | None:
             if move.purpose == "retake" and name in issued.touches:
                 return lent(other)
             return in_use(name, other)
-    for step in moves.steps.owning if want.holds and move.purpose == "run" else ():
-        theirs = step.wants.slots.get(moves.node)
-        if step is not move.step and isinstance(theirs, Want) and (name := common(want.holds, theirs.holds)):
-            return reason("contested", resource=name, other=step.label)
+    for name in want.holds if move.purpose == "run" else ():
+        for step in moves.claimants.get(name, ()):
+            if step is not move.step:
+                return reason("contested", resource=name, other=step.label)
     return None
 
 

@@ -84,6 +84,16 @@ class NodeMoves:
         self._renamed = dict(self._renamed_units())
         self.wanted_by |= self._renamed
 
+    @cached_property
+    def claimants(self) -> dict[str, list[PlannedStep]]:
+        """The steps that want to hold each resource here."""
+        found: dict[str, list[PlannedStep]] = {}
+        for step in self.steps.owning:
+            if isinstance(want := step.wants.slots.get(self.node), Want):
+                for name in want.holds:
+                    found.setdefault(name, []).append(step)
+        return found
+
     # Services
 
     def _starts(self, step: PlannedStep, want: Want | Reason) -> tuple[str, ...]:

@@ -58,10 +58,11 @@ def test_taking_one_item_out_of_200_undoes_that_item_alone(stack):
     assert fleet.settle() == ["p.u77@n1 undo"]
 
 
-def test_the_work_of_loading_grows_with_the_list(stack):
+def test_the_work_of_loading_and_applying_grows_with_the_list(stack):
     def calls(count):
         profile = cProfile.Profile()
-        profile.runcall(stack, LOOP, xs=list(range(count)))
+        steps = "  p: {group: web, for_each: vars.xs, file: {path: 'f${{ item }}', content: x}}\n"
+        profile.runcall(lambda: reconvene.validate(stack(steps, xs=list(range(count)))))
         return pstats.Stats(profile).total_calls
 
     calls(1)
