@@ -22,6 +22,7 @@ import reconvene
 from reconvene.adapters.cipher import AeadCipher
 from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.adapters.sources import SystemSources
+from reconvene.domain.facts import Facts
 from reconvene.domain.wire import Token
 from reconvene.reconciler.agent.loop import AgentLoop
 from reconvene.reconciler.ports import Host
@@ -57,6 +58,9 @@ class BareMachine:
 
     def boot_id(self):
         return "boot"
+
+    def facts(self):
+        return Facts(hostname="bare")
 
     async def runs(self):
         return []

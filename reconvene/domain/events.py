@@ -8,6 +8,7 @@ from typing import Any, Literal, cast
 
 import msgspec
 
+from reconvene.domain.facts import Facts
 from reconvene.domain.features import FIRST_FEATURES
 from reconvene.domain.quorum import Admission
 from reconvene.domain.spec import Group, Rollout, Step, Value
@@ -380,6 +381,8 @@ class NodeOnline(NodeEvent, frozen=True):
     version: str = ""
     damaged: str = ""
     features: tuple[str, ...] = FIRST_FEATURES
+    facts: Facts | None = None
+    """If they are new. A change of them alone is this event too, which an older release can pass over."""
 
 
 class NodeOffline(NodeEvent, frozen=True):

@@ -17,6 +17,7 @@ STOPS = "order.stops"
 AROUND = "around"
 LAPSES = "order.lapses"
 EXEC = "order.exec"
+FACTS = "node.facts"
 FEATURES = (
     *FIRST_FEATURES,
     "service.stop",
@@ -29,6 +30,7 @@ FEATURES = (
     LAPSES,
     AROUND,
     EXEC,
+    FACTS,
 )
 """Those of this release's agent."""
 

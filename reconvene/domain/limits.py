@@ -54,12 +54,13 @@ EXEC_START_SECONDS = 10.0
 OPEN_EXECS = 16
 
 # Messages
+FACT_ADDRESSES = 64
 MESSAGE_BYTES = 8 * MIB
 CHUNK_BYTES = 128 * KIB
 MESSAGES_PER_SECOND = 2_000
 """From one node."""
 FETCHES_PER_SECOND = 200
 CHANGES_PER_SECOND = 10
-"""Reports from one node that change its trouble or its incarnation, each of which is logged."""
+"""Reports from one node that change its trouble, its facts or its incarnation, each of which is logged."""
 REJECTIONS_PER_NODE = 50
 """Logged between two of the node's accepted results."""

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from reconvene.domain.facts import Facts
 from reconvene.domain.features import FIRST_FEATURES
 from reconvene.domain.limits import NAME_BYTES
 from reconvene.domain.spec import Value
@@ -170,6 +171,8 @@ class Report(Message, frozen=True):
     features: Annotated[tuple[Id, ...], Meta(max_length=256)] = FIRST_FEATURES
     services: tuple[ServiceHealth, ...] | None = None
     """All of them; or `None` from a node that does not say."""
+    facts: Facts | None = None
+    """Only after a challenge or a change, until that is acknowledged."""
 
 
 class Fetch(Message, frozen=True):

@@ -64,6 +64,7 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
         "upgrade the agent of {who}, which lacks {features}",
         "upgrade the agent of {who}",
     ),
+    "facts": ("passing", "waits for the facts of {who}, which come with its first report", "start its agent"),
     "node_full": ("passing", "the node already has {limit} open attempts", ""),
     "no_node": ("outside", "no node of the group is unlocked and online", "start an agent, or unlock a node"),
     "tied": (

@@ -89,6 +89,8 @@ class NodeStatus(Struct, frozen=True):
     last_seen: float | None = None
     version: str | None = None
     incarnation: str | None = None
+    facts: dict[str, Any] | None = None
+    """`None` until its agent has reported them."""
 
 
 class FleetStatus(Struct, frozen=True):

@@ -19,6 +19,7 @@ from reconvene.domain.events import (
     NodeAhead,
     RevisionApplied,
 )
+from reconvene.domain.facts import Facts
 from reconvene.domain.features import FIRST_FEATURES
 from reconvene.domain.quorum import Admission, Observation
 from reconvene.domain.reasons import Reason, reason
@@ -53,6 +54,7 @@ class Presence(Value, frozen=True):
     incarnation: str = ""
     version: str = ""
     features: tuple[str, ...] = FIRST_FEATURES
+    facts: Facts | None = None
     heard: bool = False
     """Since it was added or unlocked."""
     lost: tuple[str, ...] = ()
@@ -324,6 +326,8 @@ class State(Struct):
     offline: dict[str, None] = {}
     roster_at: int = 0
     available_at: int = 0
+    facts_at: int = 0
+    """When a node's facts last changed, or the reason why it has none."""
     execs: dict[str, ExecRecord] = {}
 
     def task(self, key: TaskKey) -> Task:

@@ -3,17 +3,29 @@
 That release refuses an event of a kind or with a value that it does not know, but passes over a key.
 """
 
+from collections import ChainMap
 from collections.abc import Sequence
 
 from reconvene.domain import events as e
 from reconvene.domain.features import FIRST_FEATURES, lacking
+from reconvene.projections.render.program import Program
 from reconvene.projections.state import State
 
 
 def with_format(state: State, events: Sequence[e.Event]) -> Sequence[e.Event]:
-    if state.format < e.FORMAT and any(_has_new_keys(each) or _selects(state, each) for each in events):
+    if state.format < e.FORMAT and (
+        any(_has_new_keys(each) or _selects(state, each) for each in events) or _reads_facts(state, events)
+    ):
         return [e.FormatRaised(e.FORMAT), *events]
     return events
+
+
+def _reads_facts(state: State, events: Sequence[e.Event]) -> bool:
+    values = ChainMap(
+        {each.ref: each.text for each in events if isinstance(each, e.ValueStored)}, state.values
+    )
+    programs = (Program(each, values) for each in events if isinstance(each, e.RevisionApplied))
+    return any(step.reads_facts for program in programs for step in program.steps.values())
 
 
 def _selects(state: State, event: e.Event) -> bool:

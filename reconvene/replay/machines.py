@@ -89,6 +89,7 @@ def _build(rig: Rig, stage: Stage | None, results: dict[str, Result]) -> "dict[s
                     deployed[task.last.node].append(task)
     for node, presence in state.presence.items():
         box = rig.rack(node)
+        box.facts = presence.facts or box.facts
         if presence.incarnation:
             journal = journals[node] = _Journal(rig, box)
             for task in sorted(deployed[node], key=lambda each: each.closed_at):

@@ -190,6 +190,10 @@ class Simulation:
     def reimage(self, node: str) -> None:
         self.rig.install(node)
 
+    def change_facts(self, node: str, **facts: Any) -> None:
+        box = self.rig.boxes[node]
+        box.facts = replace(box.facts, **facts)
+
     def damage_journal(self, node: str) -> None:
         self.rig.kill_agent(node)
         self.rig.boxes[node].journal.spoil("it is not a database")

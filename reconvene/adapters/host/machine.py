@@ -10,7 +10,9 @@ from subprocess import DEVNULL, STDOUT
 import anyio
 
 from reconvene.adapters.host.disk import as_action_error
+from reconvene.adapters.host.facts import read_facts
 from reconvene.domain.errors import ActionError
+from reconvene.domain.facts import Facts
 
 
 @cache
@@ -36,6 +38,9 @@ class LinuxMachine:
 
     def boot_id(self) -> str:
         return boot_id()
+
+    def facts(self) -> Facts:
+        return read_facts()
 
     async def reboot(self) -> None:
         await administer(["reboot"] if which("reboot") else ["systemctl", "reboot"])

@@ -41,6 +41,7 @@ class _Guard:
     def __init__(self, host: Host, work: Path) -> None:
         self._host, self._work = host, work.resolve()
         self.stamp, self.boot_id, self.flush = host.files.stamp, host.machine.boot_id, host.machine.flush
+        self.facts = host.machine.facts
 
     async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
         _permit(file)

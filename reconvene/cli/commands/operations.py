@@ -67,8 +67,9 @@ async def set_(
 
 
 def _piped() -> str:
+    """A single line loses its line end, which `echo` added. Several lines are kept whole."""
     data = sys.stdin.buffer.read(SECRET_BYTES + 3) if sys.stdin else b""
-    if len(data := re.sub(rb"\r?\n\Z", b"", data)) > SECRET_BYTES:
+    if len(data := re.sub(rb"\A([^\n]*?)\r?\n\Z", rb"\1", data)) > SECRET_BYTES:
         raise InputError(f"a secret may have at most {SECRET_BYTES:,} bytes")
     try:
         return data.decode()

@@ -92,6 +92,9 @@ def _revoke(state: State, node: str) -> None:
 
 
 def _link(state: State, node: str, **changes: Any) -> None:
+    known = state.presence[node].facts
+    if known is None or changes.get("facts", known) != known:
+        state.facts_at = state.position
     state.presence[node] = replace(
         state.presence[node], link_at=state.position, link_time=state.time, **changes
     )
@@ -108,8 +111,9 @@ def _online(state: State, event: e.NodeOnline) -> None:
         unsettle_around(state, event.node)
     state.unconfirmed.pop(event.node, None)
     state.ahead.pop(event.node, None)
+    facts = event.facts or state.presence[event.node].facts
     agent = {"session": event.session, "version": event.version, "features": event.features}
-    _link(state, event.node, link="online", heard=True, lost=(), **agent)
+    _link(state, event.node, link="online", heard=True, lost=(), facts=facts, **agent)
     notify(state, event.node)
 
 
@@ -138,6 +142,8 @@ def _reincarnate(state: State, node: str, incarnation: str, damaged: str) -> Non
     if old or state.clusters:
         state.roster_at = state.position
     state.presence[node] = replace(state.presence[node], incarnation=incarnation, damaged=damaged, floor=0)
+    if not damaged:
+        state.presence[node] = replace(state.presence[node], facts=None)
 
 
 def _lose_services(state: State, node: str, why: str) -> None:

@@ -42,6 +42,7 @@ class RenderCache:
         outputs_at = state.stacks[stack].outputs_at
         stale = any(outputs_at.get(name, 0) > position for name in step.reads_steps)
         stale = stale or any(earlier[name].changed_at > position for name in step.spec.watch)
+        stale = stale or (step.reads_facts and state.facts_at > position)
         changed: set[str] | None = set()
         if wants and renderer and then == now and stale:
             changed = None if afresh else renderer.refresh(wants, nodes)

@@ -12,6 +12,7 @@ from reconvene.domain.quorum import Admission, Endpoint
 from reconvene.domain.reasons import reason
 from reconvene.domain.spec import Action, Call, File, Quorum, Reboot, Rollout, Service, Step
 from reconvene.domain.values import digest, unpack
+from reconvene.projections.render.facts import is_member_fact, is_own_fact
 from reconvene.projections.render.roster import view
 from reconvene.projections.render.templates import Mode, Path, Template, compile_template, is_template
 from reconvene.projections.state import ALL, NodeRecord, State
@@ -84,6 +85,8 @@ class CompiledStep:
         self.paths: list[Path] = sorted({path for each in self.templates.values() for path in each.paths})
         self.reads_steps = self._second("steps")
         self.reads_groups = self._second("groups")
+        self.gathers_facts = any(map(is_member_fact, self.paths))
+        self.reads_facts = self.gathers_facts or any(map(is_own_fact, self.paths))
         self.reads_quorum = any(path[0] == "quorum" for path in self.paths)
         self.after = tuple(dict.fromkeys((*step.after, *step.watch, *self.reads_steps)))
         self.waits_for = {

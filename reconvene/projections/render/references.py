@@ -3,15 +3,17 @@
 from graphlib import CycleError, TopologicalSorter
 
 from reconvene.domain.errors import InputError, Where, unknown
+from reconvene.domain.facts import FACT_NAMES
 from reconvene.domain.names import check_name
 from reconvene.domain.spec import Rollout
+from reconvene.projections.render.facts import is_own_fact
 from reconvene.projections.render.program import CompiledStep, Program, located
 from reconvene.projections.render.templates import Path, Template
 from reconvene.projections.render.want import all_owned_by, resources
 from reconvene.projections.state import ALL
 
 _PARTS = {
-    "node": ("name", "vars", "groups"),
+    "node": ("name", "vars", "groups", "facts"),
     "groups": ("members", "available"),
     "steps": ("outputs", "by_node"),
     "quorum": ("initial_cluster", "state"),
@@ -49,6 +51,8 @@ def check_references(program: Program) -> None:
                 place = ("steps", each.name, "around", "env", name)
                 if path[0] not in ("vars", "node", "secrets"):
                     raise InputError("`around` may read only `vars`, `node` and `secrets`", where=place)
+                if is_own_fact(path):
+                    raise InputError("`around` cannot read `node.facts`", where=place)
                 _check_path(program, template, path, place)
     _check_touches(program)
 
@@ -58,6 +62,8 @@ def _check_setting(program: Program, what: str, source: str, where: Where) -> No
     for path in template.paths:
         if path[0] not in ("vars", "node"):
             raise InputError(f"{what} may read only `vars` and `node`", where=where)
+        if is_own_fact(path):
+            raise InputError(f"{what} cannot read `node.facts`", where=where)
         _check_path(program, template, path, where)
 
 
@@ -76,6 +82,8 @@ def _check_path(program: Program, template: Template, path: Path, where: Where) 
             raise unknown("variable", path[1], program.revision.vars, where=where)
     elif root == "secrets":
         check_name("secret", path[1], where)
+    elif is_own_fact(path) and path[2:] and path[2] not in FACT_NAMES:
+        raise unknown("fact", path[2], FACT_NAMES, where=where)
     elif len(path) > depth:
         if path[depth] not in _PARTS[root]:
             raise unknown(f"part of `{'.'.join(path[:depth])}`", path[depth], _PARTS[root], where=where)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from jinja2 import TemplateError, nodes
 
 from reconvene.domain.errors import InputError, unknown
+from reconvene.projections.render.facts import member_paths
 from reconvene.projections.render.metering import check_size, data, reset_operations
 from reconvene.projections.render.sandbox import GLOBALS, Meter, Sandbox
 
@@ -59,6 +60,7 @@ class Template:
         try:
             tree = sandbox.parse(_prepare(source, mode))
             self._inspect(tree, {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"})
+            self.paths += member_paths(tree, self.paths)
             whole = _sole_expression(tree) if mode in ("value", "expression") else None
             self._typed = whole is not None
             if whole is not None:

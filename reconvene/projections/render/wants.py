@@ -9,6 +9,7 @@ from reconvene.domain.events import ONCE
 from reconvene.domain.limits import STEP_SECRETS_BYTES
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.values import digest
+from reconvene.projections.render.facts import NodeWithFacts, fact, facts_of_members, is_own_fact
 from reconvene.projections.render.program import CompiledStep, Program, fill_step
 from reconvene.projections.render.roster import Roster, view
 from reconvene.projections.render.sandbox import Secret
@@ -54,6 +55,7 @@ def stamp(state: State, program: Program, step: CompiledStep, earlier: Mapping[s
         parts += [earlier[name] for name in step.spec.watch]
         parts += [state.secrets.get(path[1]) for path in step.paths if path[0] == "secrets"]
         parts.append(step.reads_groups and state.available_at)
+        parts.append(step.gathers_facts and state.facts_at)
         parts.append(program.quorum_of(step) and stack.tasks_at.get(step.name))
     return parts
 
@@ -74,6 +76,7 @@ class Renderer:
             "steps": {},
         }
         self._secrets: dict[str, int] = {}
+        self._unknown: dict[Path, Reason] = {}
         self._digests: dict[Path, str] = {}
         self._texts: dict[tuple[object, ...], Any] = {}
         self._local = [path for path in step.paths if self._is_local(path)]
@@ -105,7 +108,7 @@ class Renderer:
         return wants
 
     def refresh(self, wants: Wants, nodes: Iterable[str]) -> set[str] | None:
-        """Follow new outputs on these nodes, and return the slots that changed; or `None` if any other may have."""
+        """Follow new outputs and facts on these nodes. Returns the slots that changed, or `None` if others may have."""
         if self._quorum or self._step.spec.once or self._watches_all:
             return None
         changed = set()
@@ -148,6 +151,13 @@ class Renderer:
                 listed, known = self._roster.listing(self._state, group, which)
                 self._names["groups"].setdefault(group, {})[which] = listed
                 return known
+            case ("groups", group, which, "facts", *_):
+                lists = self._names["groups"][group]
+                members = [each["name"] for each in lists[which]]
+                found = facts_of_members(self._state, members, path)
+                if not isinstance(found, Reason):
+                    lists[which] = [NodeWithFacts(self._state, name) for name in members]
+                return self._note_fact(path, found)
             case ("secrets", name):
                 self._names["secrets"][name] = Secret(name)
                 self._secrets[name] = self._state.secrets.get(name, (0, ""))[0]
@@ -162,6 +172,13 @@ class Renderer:
             case ("steps", name, *_):
                 self._put_outputs(name, ONCE)
         return digest(self._look_up(path), 16)
+
+    def _note_fact(self, path: Path, found: object) -> str:
+        """Remember why the fact is not known, if it is not, and return its digest."""
+        self._unknown.pop(path, None)
+        if isinstance(found, Reason):
+            self._unknown[path] = found
+        return digest(found, 16)
 
     def _put_outputs(self, step: str, slot: str) -> None:
         task = self._tasks.get(step, {}).get(slot, NO_TASK)
@@ -179,8 +196,12 @@ class Renderer:
     def _localise(self, slot: str) -> list[str] | Reason:
         """Put the slot's own inputs among the names, and return their digests."""
         if self._local:
-            self._names["node"] = view(self._state.nodes[slot])
+            state, reads = self._state, self._step.reads_facts
+            self._names["node"] = NodeWithFacts(state, slot) if reads else view(state.nodes[slot])
         for path in self._local:
+            if is_own_fact(path):
+                self._digests[path] = self._note_fact(path, fact(self._state, slot, path))
+                continue
             if path[0] == "steps":
                 self._put_outputs(path[1], slot)
             self._digests[path] = digest(self._look_up(path), 16)
@@ -239,12 +260,15 @@ class Renderer:
             return want_of(fill_step(step, self._fill), self._secrets, watched, key, inputs)
         except InputError as error:
             cause = f"on {slot}: {error.cause}" if self._local else error.cause
-            if not (self._step.reads_steps or any(path[-1] == "available" for path in self._step.paths)):
+            may_mend = self._step.reads_steps or self._step.reads_facts
+            if not (may_mend or any(path[-1] == "available" for path in self._step.paths)):
                 wants.error = wants.error or InputError(cause, where=("steps", self._step.name, *error.where))
             return reason("unrenderable", error=InputError(error.cause, where=error.where))
 
     def _missing(self, paths: list[Path]) -> Reason | None:
         for path in paths:
+            if path in self._unknown:
+                return self._unknown[path]
             if path[0] == "secrets" and not self._secrets[path[1]]:
                 return reason("secret", name=path[1])
             needed = path[0] == "steps" and len(path) == 4 and not self._look_up(path)

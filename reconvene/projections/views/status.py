@@ -148,4 +148,5 @@ def node_status(state: State, name: str, last_seen: Mapping[str, float]) -> Node
         last_seen.get(name) or (presence.link_time if presence.incarnation else None),
         presence.version or None,
         presence.incarnation or None,
+        presence.facts.to_dict() if presence.facts else None,
     )

@@ -246,7 +246,7 @@ class Actions:
         if self._work.sync:
             await agent.host.machine.flush()
         outputs = as_outputs(given) if isinstance(given, Mapping) else {}
-        return {name: text.encode(errors="replace").decode() for name, text in outputs.items()}
+        return _only_text(outputs)
 
 
 def outputs_of(ended: Exit) -> dict[str, str]:
@@ -255,10 +255,20 @@ def outputs_of(ended: Exit) -> dict[str, str]:
     if len(ended.outputs) > OUTPUTS_BYTES:
         raise ActionError(f"its outputs are larger than {OUTPUTS_BYTES:,} bytes")
     outputs = {}
-    for number, line in enumerate(ended.outputs.decode(errors="replace").split("\n"), 1):
+    for number, line in enumerate(ended.outputs.decode(errors="surrogateescape").split("\n"), 1):
         name, equals, value = line.removesuffix("\r").partition("=")
         if equals and name.strip():
             outputs[name.strip()] = value
         elif line.strip():
             raise ActionError(f"line {number} of $RECONVENE_OUTPUTS is not name=value")
+    return _only_text(outputs)
+
+
+def _only_text(outputs: dict[str, str]) -> dict[str, str]:
+    for name, value in outputs.items():
+        try:
+            (name + value).encode()
+        except UnicodeEncodeError:
+            shown = name.encode(errors="replace").decode()
+            raise ActionError(f"its output {shown} is not UTF-8; encode it, as with base64") from None
     return outputs

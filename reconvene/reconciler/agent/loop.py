@@ -20,6 +20,7 @@ from reconvene.domain.work import Signal
 from reconvene.reconciler.agent.attempt import UNREPEATABLE_SUFFIX, Attempt
 from reconvene.reconciler.agent.context import AgentContext, Handler
 from reconvene.reconciler.agent.drift import DriftWatcher
+from reconvene.reconciler.agent.facts import FactsReporter
 from reconvene.reconciler.agent.health import HealthReporter
 from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.reporter import Reporter
@@ -89,6 +90,7 @@ class Session:
         self._supervisor = Supervisor(self._agent)
         self._watcher = DriftWatcher(self._agent, self._supervisor, tasks)
         self._health = HealthReporter(self._agent, self._supervisor)
+        self._facts = FactsReporter(loop.host.machine)
         self._attempts: dict[str, Attempt] = {}
         self._relayed: dict[str, tuple[Signal, int]] = {}
         """Signals from this machine that the log may not hold, and the first report that could carry each."""
@@ -168,6 +170,7 @@ class Session:
             return
         self._assigned, self._refused = True, ""
         self._reporter.pace(assignment.heartbeat)
+        self._facts.heard(assignment.heard)
         if assignment.position > identity.position:
             self.records.follow(assignment.position, assignment.mark)
         self._take_orders(assignment)
@@ -229,6 +232,7 @@ class Session:
         for attempt in self._attempts.values():
             if attempt.result and attempt.reported is None:
                 attempt.reported = self._sequence
+        facts = self._facts.report(self._reporter.nonce, self._sequence)
         return m.Report(
             self.id,
             self._sequence,
@@ -244,7 +248,8 @@ class Session:
             self.records.trouble,
             identity.damaged,
             tuple(task.kept for task in self.records.tasks.values()) if self._refused == "ahead" else None,
-            self._wants_answer(),
+            self._wants_answer() or facts is not None,
+            facts=facts,
             features=FEATURES,
             services=self._health.report({each.task for each in self._attempts.values() if not each.result}),
         )

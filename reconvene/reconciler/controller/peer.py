@@ -119,7 +119,7 @@ class Peer:
 def _condition(report: Report) -> object:
     """What is logged each time that it changes."""
     unwell = [(each.name, each.up) for each in report.services or () if not each.up]
-    return (report.trouble, report.incarnation, report.features, unwell)
+    return (report.trouble, report.incarnation, report.features, unwell, report.facts)
 
 
 def patience(heartbeat: float) -> float:

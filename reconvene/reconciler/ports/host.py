@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, Protocol
 
+from reconvene.domain.facts import Facts
 from reconvene.domain.spec import File, Service, Value
 from reconvene.domain.work import Signal
 
@@ -125,6 +126,8 @@ class Services(Protocol):
 
 class Machine(Protocol):
     def boot_id(self) -> str: ...
+
+    def facts(self) -> Facts: ...
 
     async def reboot(self) -> None:
         """Ask for a reboot. Raises `ActionError`."""

@@ -15,7 +15,7 @@ from reconvene.domain.values import PREFIX, canonical
 
 _READS = re.compile(r"\bsteps\.(\w+)\.(?:outputs|by_node)")
 _VARIABLE = re.compile(r"\$\{\{ *vars\.(\w+) *\}\}")
-_NODE_VALUE = re.compile(r"\$\{\{ *node\.[\w.]+ *\}\}")
+_NODE_VALUE = re.compile(r"\$\{\{ *node\.(?!facts\b)[\w.]+ *\}\}")
 
 
 class Owner(NamedTuple):

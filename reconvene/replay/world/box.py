@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from math import inf
 
+from reconvene.domain.facts import Facts
 from reconvene.domain.spec import File, Service
 from reconvene.domain.work import Signal
 from reconvene.reconciler.ports import Context, Exit
@@ -74,6 +75,8 @@ class Box:
     def __init__(self, name: str, fate: Fate) -> None:
         self.name = name
         self.fate = fate
+        address = "10.{}.{}.{}".format(*sha256(name.encode()).digest())
+        self.facts = Facts(name, "x86_64", "debian", "12", (address,), 2, 4096)
         self.powered = True
         self.boots = 0
         self.was_cut = False

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import Literal, Protocol
 
+from reconvene.domain.facts import Facts
 from reconvene.domain.spec import File, Service, Stop, Value
 from reconvene.domain.work import Signal
 from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceState, Vet
@@ -207,6 +208,9 @@ class _Services(_Port):
 class _Machine(_Port):
     def boot_id(self) -> str:
         return f"boot-{self._box.boots}"
+
+    def facts(self) -> Facts:
+        return self._box.facts
 
     async def reboot(self) -> None:
         await self._process.write("a request to reboot", lambda: self._stage.reboots(self._box))
