@@ -45,9 +45,9 @@ def events_from(state: State, node: str, report: Report) -> list[e.Event]:
     events: list[e.Event] = []
     seen = (presence.link, presence.session, presence.incarnation, presence.heard, node in state.unconfirmed)
     same_agent = seen == ("online", report.session, report.incarnation, True, False)
-    known = presence.facts if report.incarnation == presence.incarnation else None
-    facts = report.facts and report.facts.steadied(known)
-    facts = None if facts == known else facts
+    had = presence.facts if report.incarnation == presence.incarnation else None
+    facts = report.facts and report.facts.steadied(had)
+    facts = None if facts == had else facts
     if facts or not (same_agent and presence.features == report.features):
         agent = (report.version, report.damaged[:TEXT_CHARS], report.features, facts)
         events.append(e.NodeOnline(node, report.session, report.incarnation, *agent))
