@@ -23,6 +23,8 @@ SELECTOR_TERMS = 1_000
 RENDERED_BYTES = 16 * MIB
 EXPRESSION_OPERATIONS = 2_000_000
 """Look-ups, calls and loop turns in one rendering of one template."""
+INCLUDED_TEMPLATES = 100
+"""That one Ansible template loads, directly or not."""
 INLINE_CHARS = 1 * KIB
 """Longer text is stored and sent by hash."""
 WORK_BYTES = 96 * KIB

@@ -32,6 +32,14 @@ class File(Value, tag="file", tag_field="action", frozen=True):
     owner: str | None = None
     validate: str | None = None
     """A script that must accept the new content, at `$RECONVENE_FILE`, before it is put in place."""
+    syntax: Literal["ansible"] | None = None
+    """How `content` is read. The three fields below go with `ansible`."""
+    template_name: str | None = None
+    """What errors call `content`."""
+    includes: dict[str, str] = {}
+    """The templates that it includes, imports or extends, by the names that it uses."""
+    vars: dict[str, Any] = {}
+    """Variables of this file alone, which win over all others."""
 
 
 class Ready(Value, kw_only=True, frozen=True):

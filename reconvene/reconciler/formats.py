@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from reconvene.domain import events as e
 from reconvene.domain.features import FIRST_FEATURES, lacking
+from reconvene.domain.spec import File
 from reconvene.projections.render.program import Program
 from reconvene.projections.state import State
 
@@ -45,6 +46,7 @@ def _has_new_keys(event: e.Event) -> bool:
                 bool(event.renames or event.ready_from)
                 or event.limit is not None
                 or any(lacking(step.do, FIRST_FEATURES) for step in steps)
+                or any(isinstance(each, File) and each.syntax for step in steps for each in step.do)
                 or any(step.around for step in steps)
                 or event.has_windows
                 or any(group.min_available is not None for group in groups)

@@ -60,6 +60,7 @@ _DESCRIPTIONS = {
     "path": "Where the file goes on the node.",
     "content": "The file's text, as a template.",
     "template": "A template file, relative to this file.",
+    "syntax": "`ansible` reads the template as Ansible would.",
     "source": "A file to copy byte for byte, relative to this file.",
     "url": "Where the node downloads the file from.",
     "sha256": "The SHA-256 of the download.",

@@ -13,6 +13,10 @@ from reconvene.domain.errors import InputError, Where
 from reconvene.domain.spec import File, Step
 
 _SCRIPTS = ("run", "check", "undo", "validate", "enter", "leave")
+_NOT_FOR_ANSIBLE = (
+    "{{ {}.late | mandatory('an Ansible template cannot read an item or parameter that only a node can work out; "
+    "write that value in the syntax of Ansible') }}"
+)
 _LATER = ("content", "when", "key")
 """Filled once the step has been read."""
 
@@ -74,11 +78,24 @@ def _tree(value: Any, bindings: Bindings, line: int) -> Item:
     return Scalar(line, bindings.text(value), not isinstance(value, str | Late))
 
 
+def _for_ansible(value: Any, bindings: Bindings) -> Any:
+    bindings.variables.spend(len(value) if isinstance(value, str) else 0)
+    if isinstance(value, dict):
+        return {key: _for_ansible(each, bindings) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_for_ansible(each, bindings) for each in value]
+    return _NOT_FOR_ANSIBLE if isinstance(value, Late) else value
+
+
 def with_contents(step: Step, bindings: Bindings, where: Where) -> Step:
     """The step with its files' templates and its `key` filled."""
     actions = list(step.do)
     for index, action in enumerate(actions):
-        if isinstance(action, File) and action.content:
+        if isinstance(action, File) and action.syntax:
+            bindings.variables.spend(len(action.content or ""))
+            names = {name: _for_ansible(value, bindings) for name, value in bindings.names.items()}
+            actions[index] = replace(action, vars=names)
+        elif isinstance(action, File) and action.content:
             with at((*where, "do", index, "file", "content")):
                 actions[index] = replace(action, content=bindings.content(action.content))
     with at((*where, "key")):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from reconvene.adapters.documents import scalars
 from reconvene.adapters.documents.tree import Item, Scalar, Table
 from reconvene.adapters.stackfile.descriptions import described
+from reconvene.adapters.stackfile.includes import with_includes
 from reconvene.adapters.stackfile.shapes import (
     DATA,
     DURATION,
@@ -96,14 +97,14 @@ def _unit_reload(text: str) -> bool:
 
 
 _UNIT_RELOAD = leaf("true or false", _unit_reload, TRUTH.schema)
-_FILE_KEYS = keys_of(File, content=TEXT_OR_EMPTY, base64=None, mode=optional(MODE)) | {
+_FILE_KEYS = keys_of(File, content=TEXT_OR_EMPTY, base64=None, template_name=None, includes=None, vars=None, mode=optional(MODE)) | {
     "template": optional(_attached(verbatim=False)),
     "source": optional(_attached(verbatim=True)),
 }
 _ACTIONS = {
     "run": then(TEXT, Run),
     "script": then(_attached(verbatim=False), Run),
-    "file": then(record(_FILE_KEYS, ["path"]), _file),
+    "file": with_includes(then(record(_FILE_KEYS, ["path"]), _file)),
     "service": struct(Service, reload=optional(one_or_mapping(_UNIT_RELOAD, struct(Reload)))),
     "wait": then(choice("signal"), lambda _: WaitForSignal()),
     "reboot": then(TRUTH, _reboot),

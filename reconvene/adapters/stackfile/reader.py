@@ -18,6 +18,8 @@ from reconvene.adapters.stackfile.layout import STACK_FILE, note_stored_paths, w
 from reconvene.adapters.stackfile.shapes import Reading
 from reconvene.domain.errors import InputError, unknown
 from reconvene.domain.spec import Group, Node, Origin, Stack
+from reconvene.domain.spec import File
+from reconvene.projections.render.ansible.inputs import AnsibleFile
 from reconvene.domain.values import map_text
 
 _VARIABLE = re.compile(r"""(?<![\w.])vars(?:(?:\[|\.get\()\s*["']([^"'\n]+)["']|\.(\w[\w-]*))""")
@@ -101,4 +103,7 @@ def _variables_read(stack: Stack) -> set[str]:
         return text
 
     map_text((stack.steps, stack.groups), note)
+    for action in (action for step in stack.steps.values() for action in step.do):
+        if isinstance(action, File) and action.syntax:
+            names |= AnsibleFile(action, stack.vars, stack.nodes.values()).names
     return names

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from typing import Any
 
 from jinja2 import Undefined
@@ -61,6 +61,8 @@ def data(value: Any) -> Any:
         return {key: data(each) for key, each in value.items()}
     if isinstance(value, list | tuple | range):
         return [data(each) for each in value]
+    if isinstance(value, Mapping):
+        return data(dict(value))
     if isinstance(value, Undefined):
         value._fail_with_undefined_error()
     raise TemplateRuntimeError("the result is not text, a number, a list or a mapping")

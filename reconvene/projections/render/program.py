@@ -12,6 +12,7 @@ from reconvene.domain.quorum import Admission, Endpoint
 from reconvene.domain.reasons import reason
 from reconvene.domain.spec import Action, Call, File, Quorum, Reboot, Rollout, Service, Step
 from reconvene.domain.values import digest, unpack
+from reconvene.projections.render.ansible.inputs import AnsibleFile
 from reconvene.projections.render.facts import is_member_fact, is_own_fact
 from reconvene.projections.render.roster import view
 from reconvene.projections.render.templates import Mode, Path, Template, compile_template, is_template
@@ -70,6 +71,7 @@ class CompiledStep:
         self.name = name
         self.spec = step
         self.templates: dict[Where, Template] = {}
+        self.ansible = dict(_ansible_files(name, step, revision))
         fill_step(step, self._compile)
         for key, source in (("when", step.when), ("key", step.key)):
             if source is not None:
@@ -82,7 +84,7 @@ class CompiledStep:
         """Kept apart from the others, since nothing that they read makes the step run again."""
         read = {path for each in self.around_templates.values() for path in each.paths}
         self.around_secrets = sorted(path[1] for path in read if path[0] == "secrets")
-        self.paths: list[Path] = sorted({path for each in self.templates.values() for path in each.paths})
+        self.paths: list[Path] = sorted({path for each in self.templates.values() for path in each.paths}.union(*(each.paths for each in self.ansible.values())))
         self.reads_steps = self._second("steps")
         self.reads_groups = self._second("groups")
         self.gathers_facts = any(map(is_member_fact, self.paths))
@@ -115,7 +117,7 @@ class CompiledStep:
         self.named_canaries = rollout.canary if isinstance(rollout.canary, tuple) else ()
 
     def _compile(self, source: str, mode: Mode, where: Where) -> str:
-        if is_template(source, mode):
+        if where not in self.ansible and is_template(source, mode):
             self.templates[where] = located(source, mode, ("steps", self.name, *where))
         return source
 
@@ -185,6 +187,16 @@ class Program:
             return self.endpoint(group, node).peer_url == admission.endpoint.peer_url
         except InputError:
             return True  # A missing variable is no ground for throwing a member out.
+
+
+def _ansible_files(name: str, step: Step, revision: RevisionApplied) -> Iterator[tuple[Where, AnsibleFile]]:
+    for index, action in enumerate(step.do):
+        if isinstance(action, File) and action.syntax:
+            where = ("do", index, "file", "content")
+            try:
+                yield where, AnsibleFile(action, revision.vars, revision.nodes.values())
+            except InputError as error:
+                raise InputError(error.cause, where=("steps", name, *where)) from None
 
 
 def located(source: str, mode: Mode, where: Where) -> Template:

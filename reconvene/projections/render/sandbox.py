@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import wraps
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined, Undefined, nodes
+from jinja2 import Environment, StrictUndefined, Undefined, nodes, pass_environment
 from jinja2.exceptions import TemplateRuntimeError, UndefinedError
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -16,6 +16,7 @@ from jinja2.visitor import NodeTransformer
 from reconvene.domain.errors import unknown
 from reconvene.domain.limits import NAME_BYTES
 from reconvene.domain.work import SECRET_MARK
+from reconvene.projections.render.filters import FILTERS, TESTS
 from reconvene.projections.render.metering import (
     CHARS_PER_OPERATION,
     check_size,
@@ -207,6 +208,13 @@ def _method(value: Any, name: str, /, *arguments: Any, **named: Any) -> Any:
     return result if name == "get" else _made(list(result) if name in ("items", "keys", "values") else result)
 
 
+@pass_environment
+def _extract(sandbox: Environment, key: Any, container: Any, morekeys: Any = None) -> Any:
+    for each in [key, *(morekeys if isinstance(morekeys, list) else [] if morekeys is None else [morekeys])]:
+        container = sandbox.getitem(container, each)
+    return container
+
+
 def _loop(items: Any, weight: int) -> Any:
     spend(len(items) * weight)
     return items
@@ -293,9 +301,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
             if _SEQUENCE_FILTERS.fullmatch(name) or _SCALAR_FILTERS.fullmatch(name)
         }
         self.filters |= {"join": _join, "sum": _sum, "string": text, "tojson": _metered("tojson", _to_json)}
+        self.filters |= FILTERS | {"extract": _extract, "groupby": _metered("groupby", builtin["groupby"])}
         self.filters |= {"_loop": _loop, "_literal": _literal, "_method": _method, "_made": _made}
         tests: dict[str, Any] = self.tests
-        self.tests = {name: _metered_test(name, test) for name, test in tests.items()}
+        self.tests = {name: _metered_test(name, test) for name, test in tests.items()} | TESTS
 
     def make_globals(self, _: object) -> dict[str, Any]:
         """A plain dict. Jinja copies it for each rendering, and its own chain of maps is slow to copy."""

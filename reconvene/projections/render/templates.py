@@ -35,7 +35,7 @@ _RETURN = "\0r"  # Jinja would turn a carriage return into a line feed.
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 _BRANCHES = (nodes.If, nodes.For, nodes.CondExpr, nodes.And, nodes.Or)
 _TAKE_UNDEFINED = ("d", "default", "defined", "undefined")
-_FAILURES = (
+FAILURES = (
     TemplateError,
     ArithmeticError,
     LookupError,
@@ -69,7 +69,7 @@ class Template:
                 literal.data = literal.data.replace(_RETURN, "\r")
             self._compiled = sandbox.from_string(Meter().visit(tree).set_environment(sandbox))
         except (TemplateError, RecursionError, SyntaxError) as error:
-            raise InputError(f"bad expression: {_message(error)}") from None
+            raise InputError(f"bad expression: {failure_message(error)}") from None
 
     def render(self, names: dict[str, Any]) -> Any:
         """Raises `InputError`."""
@@ -79,8 +79,8 @@ class Template:
                 data(vars(self._compiled.make_module(names))["result"]) if self._typed else self._text(names)
             )
             str(result).encode()
-        except _FAILURES as error:
-            raise InputError(_message(error)) from None
+        except FAILURES as error:
+            raise InputError(failure_message(error)) from None
         return result
 
     def _text(self, names: dict[str, Any]) -> str:
@@ -185,7 +185,7 @@ def _key(above: list[nodes.Node], node: nodes.Node) -> str | None:
     return None
 
 
-def _message(error: BaseException) -> str:
+def failure_message(error: BaseException) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
     return getattr(error, "message", None) or str(error)

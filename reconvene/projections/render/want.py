@@ -91,6 +91,8 @@ def _checked(action: Action) -> Action:
     if action.sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", action.sha256):
         raise InputError(f"{action.sha256!r} is not a SHA-256, which has 64 hex digits")
     private = action.mode is None and SECRET_MARK in (action.content or "")
+    if action.syntax:
+        action = replace(action, syntax=None, template_name=None, includes={}, vars={})
     return replace(action, mode=0o600) if private else action
 
 

@@ -1,7 +1,7 @@
 """Renders a step for each of its slots. A template is rendered again only when an input it names changes."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from reconvene.domain.errors import InputError, Where
@@ -9,6 +9,9 @@ from reconvene.domain.events import ONCE
 from reconvene.domain.limits import STEP_SECRETS_BYTES
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.values import digest
+from reconvene.domain.spec import File, Step
+from reconvene.domain.work import SECRET_MARK
+from reconvene.projections.render.ansible.scope import Hosts, NotKnownYetError
 from reconvene.projections.render.facts import NodeWithFacts, fact, facts_of_members, is_own_fact
 from reconvene.projections.render.program import CompiledStep, Program, fill_step
 from reconvene.projections.render.roster import Roster, view
@@ -46,6 +49,8 @@ def stamp(state: State, program: Program, step: CompiledStep, earlier: Mapping[s
     stack = state.stacks[program.revision.stack]
     if step.spec.once:
         parts.append(stack.tasks_at.get(step.name))
+    if step.ansible:
+        parts += [state.facts_at, [each.current.revision for each in state.stacks.values()]]
     if step.paths or step.spec.watch or program.quorums:
         parts += [
             stack.outputs_at.get(name)
@@ -85,6 +90,9 @@ class Renderer:
                 self._digests[path] = self._share(path)
         self._shared = tuple(self._digests.values())
         self._watches_all = False
+        self._hosts = Hosts(state, roster, program.revision.vars, self._secrets)
+        self._ansible_inputs: dict[Where, dict[Path, str]] = {}
+        self._node: str | None = None
 
     def wants(self, before: Wants | None) -> Wants:
         """`before` must come from the same revision."""
@@ -96,7 +104,7 @@ class Renderer:
             wants.moving = bool(members)
             return wants
         slots = members if not step.once else [ONCE] if members or self._tasks.get(self._step.name) else []
-        if not (self._local or self._watched or self._quorum):
+        if not (self._local or self._watched or self._quorum or self._step.ansible):
             if slots and (want := self._memoised(wants, before, self._shared, slots[0])):
                 wants.slots = dict.fromkeys(slots, want)
             return wants
@@ -129,6 +137,10 @@ class Renderer:
             return standing or None
         if isinstance(local := self._localise(slot), Reason):
             return local
+        self._node = None if slot == ONCE else slot
+        for where, file in self._step.ansible.items():
+            self._ansible_inputs[where] = inputs = file.inputs(self._hosts, self._node)
+            local += inputs.values()
         return self._memoised(wants, before, (*self._shared, *local), slot)
 
     def _memoised(
@@ -255,15 +267,29 @@ class Renderer:
                 raise InputError(f"its secrets are larger than {STEP_SECRETS_BYTES:,} bytes")
             key = step.key and self._fill(step.key, "expression", ("key",))
             inputs = {".".join(path): known for path, known in self._digests.items()}
+            for read in self._ansible_inputs.values():
+                inputs |= {".".join(path): known for path, known in read.items() if path[:2] != ("node", "vars") or known}
             watched = [self._digests["watch", name] for name in self._watched]
             inputs["definition"] = self._step.definition
-            return want_of(fill_step(step, self._fill), self._secrets, watched, key, inputs)
+            filled = fill_step(step, self._fill)
+            return want_of(filled, self._secrets_in(filled), watched, key, inputs)
+        except NotKnownYetError as error:
+            return error.why
         except InputError as error:
-            cause = f"on {slot}: {error.cause}" if self._local else error.cause
+            cause = f"on {slot}: {error.cause}" if self._local or (self._step.ansible and self._node) else error.cause
             may_mend = self._step.reads_steps or self._step.reads_facts
             if not (may_mend or any(path[-1] == "available" for path in self._step.paths)):
                 wants.error = wants.error or InputError(cause, where=("steps", self._step.name, *error.where))
             return reason("unrenderable", error=InputError(error.cause, where=error.where))
+
+    def _secrets_in(self, filled: Step) -> Mapping[str, int]:
+        """Of those that Ansible templates may print on some node, a node is sent only the ones in its own text."""
+        if not (self._step.ansible and self._secrets):
+            return self._secrets
+        used = {path[1] for each in self._step.templates.values() for path in each.paths if path[0] == "secrets"}
+        texts = (action.content or "" for action in filled.do if isinstance(action, File))
+        used.update(name for text in texts for name in text.split(SECRET_MARK)[1::2])
+        return {name: version for name, version in self._secrets.items() if name in used}
 
     def _missing(self, paths: list[Path]) -> Reason | None:
         for path in paths:
@@ -279,12 +305,15 @@ class Renderer:
         return None
 
     def _fill(self, source: str, mode: Mode, where: Where) -> Any:
-        if (template := self._step.templates.get(where)) is None:
+        if file := self._step.ansible.get(where):
+            key, render = (where, *self._ansible_inputs[where].values()), partial(file.render, self._hosts, self._node)
+        elif template := self._step.templates.get(where):
+            key, render = (where, *(self._digests[path] for path in template.paths)), partial(template.render, self._names)
+        else:
             return source
-        key = (where, *(self._digests[path] for path in template.paths))
         if key not in self._texts:
             try:
-                self._texts[key] = template.render(self._names)
+                self._texts[key] = render()
             except InputError as error:
                 raise InputError(error.cause, where=where) from None
         return self._texts[key]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from reconvene.domain.events import RevisionApplied
-from reconvene.domain.spec import Amount, Node, Reboot, Run, Service, Step
+from reconvene.domain.spec import Amount, File, Node, Reboot, Run, Service, Step
 from reconvene.domain.values import PREFIX, canonical
 
 _READS = re.compile(r"\bsteps\.(\w+)\.(?:outputs|by_node)")
@@ -42,15 +42,20 @@ def templates(step: Step) -> str:
     return canonical([step.env, step.when, step.key, step.user, actions]).decode()
 
 
+def _has_ansible(step: Step) -> bool:
+    return any(isinstance(action, File) and action.syntax for action in step.do)
+
+
 def is_fixed(step: Step) -> bool:
     """Whether only an edit can change what the step does on a node."""
     rest = _NODE_VALUE.sub("", _VARIABLE.sub("", templates(step)))
-    return is_literal(rest) and not step.watch and step.when is None and step.key is None
+    return is_literal(rest) and not _has_ansible(step) and not step.watch and step.when is None and step.key is None
 
 
 def content(revision: RevisionApplied, step: Step) -> bytes:
     """What the step does, whatever it is called."""
     read = [revision.vars.get(name) for name in re.findall(r"\bvars\.(\w+)", templates(step))]
+    read += [revision.vars] * _has_ansible(step)
     do = [replace(each, reload=False) if isinstance(each, Service) else each for each in step.do]
     return canonical([do, step.env, step.user, read])
 

@@ -131,7 +131,7 @@ def _file(revision: e.RevisionApplied, step: Step, wanted: File, box: Box) -> It
     path = filled(wanted.path, revision.vars)
     if not path or [each for each in step.do if isinstance(each, File) and each.path == wanted.path][1:]:
         return
-    text = None if wanted.content is None else filled(wanted.content, revision.vars)
+    text = None if wanted.content is None or wanted.syntax else filled(wanted.content, revision.vars)
     if f"file:{path}" not in box.disk.seen:
         yield f"file {path} is missing"
     elif text not in (None, found := box.disk.seen.get(f"text:{path}")):

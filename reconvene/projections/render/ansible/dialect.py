@@ -131,12 +131,6 @@ def _unique(items: Any, case_sensitive: bool = False, attribute: Any = None) -> 
     return distinct(_open(items), key)
 
 
-def _extract(key: Any, container: Any, morekeys: Any = None) -> Any:
-    for each in [key, *(morekeys if isinstance(morekeys, list) else [] if morekeys is None else [morekeys])]:
-        container = look_up(container, each)
-    return container
-
-
 def _format(form: str, *arguments: Any, **named: Any) -> str:
     fields = re.findall(r"\{[^}]*\}", paid(form).replace("{{", ""))
     if not all(re.fullmatch(r"\{\w*(:\D{0,4}(\d{1,4}\D{0,3}){0,2})?\}", each) and "{" not in each[1:] for each in fields):
@@ -192,7 +186,7 @@ class Dialect(Sandbox):
         filters |= {name: _without_secrets(filters[name]) for name in ("length", "count", "first", "last")}
         filters |= {name: _listing(JINJA_FILTERS[name], paid) for name in ("map", "select", "reject")}
         filters |= {name: _walking(filters[name]) for name in _COMPARING}
-        filters |= {"join": _join, "string": _string, "unique": _unique, "extract": _extract}
+        filters |= {"join": _join, "string": _string, "unique": _unique}
         filters |= {"safe": _string, "tojson": _tojson}
         filters |= {"_literal": _walk, "_present": without_omitted, "_spend": spend, "_open": _open}
         filters |= {"_variable": pass_context(_variable), "_kept": pass_context(_kept), "_bound": self._bound}

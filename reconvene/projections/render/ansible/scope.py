@@ -9,6 +9,7 @@ from jinja2.exceptions import TemplateRuntimeError
 
 from reconvene.domain.errors import unknown
 from reconvene.domain.reasons import Reason
+from reconvene.domain.values import digest
 from reconvene.domain.work import SECRET_MARK
 from reconvene.projections.render.ansible.dialect import FUNCTIONS, KEPT, OMIT, SCOPE, look_up, without_omitted
 from reconvene.projections.render.ansible.facts import FACTS, fact_of
@@ -58,8 +59,10 @@ def _undefined(what: str, name: Any, known: Mapping[str, Any]) -> Undefined:
 class Hosts:
     """The fleet as Ansible's templates see it."""
 
-    def __init__(self, state: State, roster: Roster, variables: Mapping[str, Any], secrets: Mapping[str, Any]):
+    def __init__(self, state: State, roster: Roster, variables: Mapping[str, Any], secrets: Mapping[str, Any]) -> None:
         self.state, self.roster, self.variables, self.secrets = state, roster, variables, secrets
+        self.gave_facts = False
+        """A rendering has read one, so a change of facts may mend its failure."""
 
     @cached_property
     def names(self) -> dict[str, None]:
@@ -75,9 +78,19 @@ class Hosts:
             "ungrouped": [name for name in self.names if not nodes[name].groups],
         } | {group: self.roster.members(group) for group in sorted(named)}
 
-    def fact(self, node: str, name: str) -> Any:
+    @cached_property
+    def digest_of_groups(self) -> str:
+        return digest(self.groups, 16)
+
+    @cached_property
+    def digest_of_all(self) -> str:
+        """Of every node's variables, in their order, and its facts."""
+        nodes = self.state.nodes
+        return digest([(repr(nodes[name].vars), fact(self.state, name, ("node", "facts"))) for name in self.names], 16)
+
+    def fact(self, node: str, name: str, *, own: bool = True) -> Any:
         """One of `node.facts`, or the `Reason` why it is not known."""
-        return fact(self.state, node, ("node", "facts", name))
+        return fact(self.state, node, ("node", "facts", name) if own else ("groups", ALL, "members", "facts", name))
 
 
 class Scope:
@@ -88,6 +101,7 @@ class Scope:
     ) -> None:
         self._hosts, self._node = hosts, node
         self._layers = (bound, hosts.state.nodes[node].vars if node else {}, hosts.variables)
+        self._own = others is None
         self._others = {} if others is None else others
         self._values: dict[tuple[Any, ...], Any] = {}
         self._open: list[tuple[Any, ...]] = []
@@ -186,7 +200,8 @@ class Scope:
 
     def _fact(self, node: str, name: str) -> Any:
         source, convert = FACTS[name]
-        if isinstance(found := self._hosts.fact(node, source), Reason):
+        self._hosts.gave_facts = True
+        if isinstance(found := self._hosts.fact(node, source, own=self._own), Reason):
             raise NotKnownYetError(found)
         return convert(found)
 
