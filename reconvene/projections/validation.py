@@ -252,8 +252,16 @@ def _check_action(action: Action, where: Where) -> None:
             _require((action.url is None) == (action.sha256 is None), "`url` and `sha256` go together", where)
             _require(0 <= (action.mode or 0) <= 0o7777, "is not a file mode", (*where, "mode"))
             _require(action.syntax in (None, "ansible"), "the only `syntax` is ansible", (*where, "syntax"))
-            _require(not action.syntax or action.content is not None, "`syntax` is for a `template` or `content`", (*where, "syntax"))
-            _require(action.syntax or not (action.includes or action.vars or action.template_name), "`includes`, `vars` and `template_name` need `syntax`", where)
+            _require(
+                not action.syntax or action.content is not None,
+                "`syntax` is for a `template` or `content`",
+                (*where, "syntax"),
+            )
+            _require(
+                action.syntax or not (action.includes or action.vars or action.template_name),
+                "`includes`, `vars` and `template_name` need `syntax`",
+                where,
+            )
             _check_script(action.validate, (*where, "validate"))
             try:
                 base64.b64decode(action.base64 or "", validate=True)

@@ -4,8 +4,8 @@ import os
 
 from msgspec.structs import replace
 
-from reconvene.adapters.stackfile.attachments import Attachments
 from reconvene.adapters.documents.tree import Item, Scalar, Table, is_null
+from reconvene.adapters.stackfile.attachments import Attachments
 from reconvene.adapters.stackfile.shapes import Reading, Shape
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.spec import File

@@ -97,7 +97,15 @@ def _unit_reload(text: str) -> bool:
 
 
 _UNIT_RELOAD = leaf("true or false", _unit_reload, TRUTH.schema)
-_FILE_KEYS = keys_of(File, content=TEXT_OR_EMPTY, base64=None, template_name=None, includes=None, vars=None, mode=optional(MODE)) | {
+_FILE_KEYS = keys_of(
+    File,
+    content=TEXT_OR_EMPTY,
+    base64=None,
+    template_name=None,
+    includes=None,
+    vars=None,
+    mode=optional(MODE),
+) | {
     "template": optional(_attached(verbatim=False)),
     "source": optional(_attached(verbatim=True)),
 }

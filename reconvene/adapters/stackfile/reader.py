@@ -17,10 +17,10 @@ from reconvene.adapters.stackfile.expansion import Expansion
 from reconvene.adapters.stackfile.layout import STACK_FILE, note_stored_paths, without_ignored_keys
 from reconvene.adapters.stackfile.shapes import Reading
 from reconvene.domain.errors import InputError, unknown
-from reconvene.domain.spec import Group, Node, Origin, Stack
-from reconvene.domain.spec import File
-from reconvene.projections.render.ansible.inputs import AnsibleFile
+from reconvene.domain.spec import File, Group, Node, Origin, Stack
 from reconvene.domain.values import map_text
+from reconvene.projections.render.ansible.inputs import AnsibleFile
+from reconvene.projections.render.ansible.variables import named_in, names_in
 
 _VARIABLE = re.compile(r"""(?<![\w.])vars(?:(?:\[|\.get\()\s*["']([^"'\n]+)["']|\.(\w[\w-]*))""")
 
@@ -105,5 +105,6 @@ def _variables_read(stack: Stack) -> set[str]:
     map_text((stack.steps, stack.groups), note)
     for action in (action for step in stack.steps.values() for action in step.do):
         if isinstance(action, File) and action.syntax:
-            names |= AnsibleFile(action, stack.vars, stack.nodes.values()).names
+            names.update(AnsibleFile(action, stack.vars).names)
+            names |= names_in(set(named_in([node.vars for node in stack.nodes.values()])))
     return names

@@ -84,7 +84,11 @@ class CompiledStep:
         """Kept apart from the others, since nothing that they read makes the step run again."""
         read = {path for each in self.around_templates.values() for path in each.paths}
         self.around_secrets = sorted(path[1] for path in read if path[0] == "secrets")
-        self.paths: list[Path] = sorted({path for each in self.templates.values() for path in each.paths}.union(*(each.paths for each in self.ansible.values())))
+        self.paths: list[Path] = sorted(
+            {path for each in self.templates.values() for path in each.paths}.union(
+                *(each.paths for each in self.ansible.values())
+            )
+        )
         self.reads_steps = self._second("steps")
         self.reads_groups = self._second("groups")
         self.gathers_facts = any(map(is_member_fact, self.paths))
@@ -194,7 +198,7 @@ def _ansible_files(name: str, step: Step, revision: RevisionApplied) -> Iterator
         if isinstance(action, File) and action.syntax:
             where = ("do", index, "file", "content")
             try:
-                yield where, AnsibleFile(action, revision.vars, revision.nodes.values())
+                yield where, AnsibleFile(action, revision.vars)
             except InputError as error:
                 raise InputError(error.cause, where=("steps", name, *where)) from None
 

@@ -8,8 +8,8 @@ from reconvene.domain.errors import InputError, Where
 from reconvene.domain.events import ONCE
 from reconvene.domain.limits import STEP_SECRETS_BYTES
 from reconvene.domain.reasons import Reason, reason
-from reconvene.domain.values import digest
 from reconvene.domain.spec import File, Step
+from reconvene.domain.values import digest
 from reconvene.domain.work import SECRET_MARK
 from reconvene.projections.render.ansible.scope import Hosts, NotKnownYetError
 from reconvene.projections.render.facts import NodeWithFacts, fact, facts_of_members, is_own_fact
@@ -50,7 +50,11 @@ def stamp(state: State, program: Program, step: CompiledStep, earlier: Mapping[s
     if step.spec.once:
         parts.append(stack.tasks_at.get(step.name))
     if step.ansible:
-        parts += [state.facts_at, [each.current.revision for each in state.stacks.values()]]
+        parts += [
+            state.facts_at,
+            dict(state.secrets),
+            [each.current.revision for each in state.stacks.values()],
+        ]
     if step.paths or step.spec.watch or program.quorums:
         parts += [
             stack.outputs_at.get(name)
@@ -90,7 +94,7 @@ class Renderer:
                 self._digests[path] = self._share(path)
         self._shared = tuple(self._digests.values())
         self._watches_all = False
-        self._hosts = Hosts(state, roster, program.revision.vars, self._secrets)
+        self._hosts = Hosts(state, roster, program.revision.vars)
         self._ansible_inputs: dict[Where, dict[Path, str]] = {}
         self._node: str | None = None
 
@@ -263,33 +267,44 @@ class Renderer:
                     return None
             if missing := self._missing(self._step.paths):
                 return missing
-            if sum(len(self._state.secrets[name][1]) for name in self._secrets) > STEP_SECRETS_BYTES:
-                raise InputError(f"its secrets are larger than {STEP_SECRETS_BYTES:,} bytes")
             key = step.key and self._fill(step.key, "expression", ("key",))
             inputs = {".".join(path): known for path, known in self._digests.items()}
             for read in self._ansible_inputs.values():
-                inputs |= {".".join(path): known for path, known in read.items() if path[:2] != ("node", "vars") or known}
+                inputs |= {
+                    ".".join(path): known
+                    for path, known in read.items()
+                    if path[:2] != ("node", "vars") or known
+                }
             watched = [self._digests["watch", name] for name in self._watched]
             inputs["definition"] = self._step.definition
             filled = fill_step(step, self._fill)
-            return want_of(filled, self._secrets_in(filled), watched, key, inputs)
+            secrets = self._secrets_in(filled)
+            if sum(len(self._state.secrets[name][1]) for name in secrets) > STEP_SECRETS_BYTES:
+                raise InputError(f"its secrets are larger than {STEP_SECRETS_BYTES:,} bytes")
+            return want_of(filled, secrets, watched, key, inputs)
         except NotKnownYetError as error:
             return error.why
         except InputError as error:
-            cause = f"on {slot}: {error.cause}" if self._local or (self._step.ansible and self._node) else error.cause
-            may_mend = self._step.reads_steps or self._step.reads_facts
+            cause = (
+                f"on {slot}: {error.cause}"
+                if self._local or (self._step.ansible and self._node)
+                else error.cause
+            )
+            may_mend = self._step.reads_steps or self._step.reads_facts or self._hosts.gave_facts
             if not (may_mend or any(path[-1] == "available" for path in self._step.paths)):
                 wants.error = wants.error or InputError(cause, where=("steps", self._step.name, *error.where))
             return reason("unrenderable", error=InputError(error.cause, where=error.where))
 
     def _secrets_in(self, filled: Step) -> Mapping[str, int]:
         """Of those that Ansible templates may print on some node, a node is sent only the ones in its own text."""
-        if not (self._step.ansible and self._secrets):
+        if not (self._step.ansible):
             return self._secrets
-        used = {path[1] for each in self._step.templates.values() for path in each.paths if path[0] == "secrets"}
+        used = {
+            path[1] for each in self._step.templates.values() for path in each.paths if path[0] == "secrets"
+        }
         texts = (action.content or "" for action in filled.do if isinstance(action, File))
         used.update(name for text in texts for name in text.split(SECRET_MARK)[1::2])
-        return {name: version for name, version in self._secrets.items() if name in used}
+        return {name: self._hosts.secret_version(name) for name in sorted(used)}
 
     def _missing(self, paths: list[Path]) -> Reason | None:
         for path in paths:
@@ -306,9 +321,15 @@ class Renderer:
 
     def _fill(self, source: str, mode: Mode, where: Where) -> Any:
         if file := self._step.ansible.get(where):
-            key, render = (where, *self._ansible_inputs[where].values()), partial(file.render, self._hosts, self._node)
+            key, render = (
+                (where, *self._ansible_inputs[where].values()),
+                partial(file.render, self._hosts, self._node),
+            )
         elif template := self._step.templates.get(where):
-            key, render = (where, *(self._digests[path] for path in template.paths)), partial(template.render, self._names)
+            key, render = (
+                (where, *(self._digests[path] for path in template.paths)),
+                partial(template.render, self._names),
+            )
         else:
             return source
         if key not in self._texts:

@@ -49,7 +49,13 @@ def _has_ansible(step: Step) -> bool:
 def is_fixed(step: Step) -> bool:
     """Whether only an edit can change what the step does on a node."""
     rest = _NODE_VALUE.sub("", _VARIABLE.sub("", templates(step)))
-    return is_literal(rest) and not _has_ansible(step) and not step.watch and step.when is None and step.key is None
+    return (
+        is_literal(rest)
+        and not _has_ansible(step)
+        and not step.watch
+        and step.when is None
+        and step.key is None
+    )
 
 
 def content(revision: RevisionApplied, step: Step) -> bytes:

@@ -26,7 +26,9 @@ from tests.support.tabletop import Tabletop
 
 FOLDER = os.environ.get("RECONVENE_TEST_TEMPLATES")
 PUBLIC = sorted(Path(FOLDER).glob("*.j2")) if FOLDER else []
-_, *PARTS = re.split(r"(?m)^=== (\w+)\n", (Path(__file__).parents[2] / "fixtures/ansible/cases.txt").read_text())
+_, *PARTS = re.split(
+    r"(?m)^=== (\w+)\n", (Path(__file__).parents[2] / "fixtures/ansible/cases.txt").read_text()
+)
 CASES = dict(zip(PARTS[::2], PARTS[1::2], strict=True)) | {"unended": "{{ port }}"}
 VARS = {
     "yes": True,
@@ -42,7 +44,9 @@ VARS = {
     "swapped": r"{{ 'ab' | regex_replace('(a)(b)', '\2\1') }}",
     "lines": "{% for p in ports %}\n{{ p }}\n{% endfor %}\n",
 }
-HOSTS = {name: {"ip": f"192.0.2.{n}", "address": "{{ ip }}:1"} for n, name in enumerate(["a.example", "b"], 1)}
+HOSTS = {
+    name: {"ip": f"192.0.2.{n}", "address": "{{ ip }}:1"} for n, name in enumerate(["a.example", "b"], 1)
+}
 NODES = {name: Node(groups=("web",), vars=values) for name, values in HOSTS.items()}
 
 
@@ -66,7 +70,9 @@ def rendered(stack, node="a.example"):
 
 def loaded(folder, template, **top):
     file = {"path": "out", "template": str(template), "syntax": "ansible"}
-    (folder / "stack.json").write_text(json.dumps({"stack": "s", "steps": {"f": {"group": "all", "file": file}}, **top}))
+    (folder / "stack.json").write_text(
+        json.dumps({"stack": "s", "steps": {"f": {"group": "all", "file": file}}, **top})
+    )
     return reconvene.load(folder / "stack.json")
 
 
@@ -76,14 +82,24 @@ def test_templates_come_out_as_ansible_writes_them(tmp_path):
     for name, text in CASES.items():
         (tmp_path / f"{name}.j2").write_text(text)
     lookups = {name: f"{{{{ lookup('template', '{name}.j2') }}}}" for name in names}
-    task = {"copy": {"dest": str(tmp_path / "out.json"), "content": "{{ texts | to_json }}"}, "vars": {"texts": lookups}}
+    task = {
+        "copy": {"dest": str(tmp_path / "out.json"), "content": "{{ texts | to_json }}"},
+        "vars": {"texts": lookups},
+    }
     play = {"hosts": "a.example", "gather_facts": False, "vars": VARS, "tasks": [task]}
     (tmp_path / "play.json").write_text(json.dumps([play]))
     (tmp_path / "hosts.json").write_text(json.dumps({"web": {"hosts": HOSTS}}))
-    env = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "LC_ALL": "C.UTF-8", "ANSIBLE_REMOTE_TMP": str(tmp_path)}
+    env = {
+        "HOME": str(tmp_path),
+        "PATH": os.environ["PATH"],
+        "LC_ALL": "C.UTF-8",
+        "ANSIBLE_REMOTE_TMP": str(tmp_path),
+    }
     command = [sys.executable, "-m", "ansible", "playbook", "-i", "hosts.json", "-c", "local", "play.json"]
     command += ["-e", f"ansible_python_interpreter={sys.executable}"]
-    ran = subprocess.run(command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    ran = subprocess.run(
+        command, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
     assert ran.returncode == 0, ran.stdout + ran.stderr
     expected = json.loads((tmp_path / "out.json").read_text())
 
@@ -91,13 +107,17 @@ def test_templates_come_out_as_ansible_writes_them(tmp_path):
         return rendered(Stack("s", loaded(tmp_path, f"{name}.j2").steps, NODES, vars=VARS))
 
     assert len(names) >= 20
-    assert {name: (text, expected[name]) for name in names if (text := ours(name)) != expected[name]} == {}
+    pairs = {name: (ours(name), expected[name]) for name in names}
+    differing = [f"{name}:\n{a!r}\n{b!r}" for name, (a, b) in pairs.items() if a != b]
+    assert not differing, "\n".join(differing)
 
 
 @pytest.mark.parametrize("path", PUBLIC, ids=[path.name for path in PUBLIC])
 def test_a_public_template_comes_out_as_ansible_writes_it(path, tmp_path):
     given = json.loads(path.with_suffix(".json").read_bytes())
-    assert rendered(loaded(tmp_path, path, vars=given["vars"], nodes=given["nodes"]), "a") == given["expected"]
+    assert (
+        rendered(loaded(tmp_path, path, vars=given["vars"], nodes=given["nodes"]), "a") == given["expected"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -150,14 +170,16 @@ def test_a_template_that_reads_no_node_is_rendered_once(monkeypatch):
 
 def test_the_agent_gets_plain_text_and_the_format_rises():
     fleet = applied(stack("{% include 'i' %}", includes={"i": "{{ port }}"}))
-    assert json.loads(canonical(sent(fleet, "b").actions)) == [{"action": "file", "path": "out", "content": "8080"}]
+    assert json.loads(canonical(sent(fleet, "b").actions)) == [
+        {"action": "file", "path": "out", "content": "8080"}
+    ]
     assert any(isinstance(event, e.FormatRaised) for event in fleet.log)
 
 
 def test_a_node_is_sent_only_the_secret_that_its_text_has():
     nodes = {name: Node(vars={"password": f"{{{{ secrets.{name} }}}}"}) for name in "ab"}
     fleet = Tabletop()
-    fleet.happen(e.SecretSet("a", 1, "sealed"), e.SecretSet("b", 1, "sealed"))
+    fleet.happen(e.SecretSet("a", "sealed"), e.SecretSet("b", "sealed"))
     fleet.apply(stack("{{ 'u:' ~ password }}", {}, nodes))
     work = sent(fleet, "a")
     assert (work.secrets, work.actions[0].content, work.actions[0].mode) == (("a",), "u:\0a\0", 0o600)

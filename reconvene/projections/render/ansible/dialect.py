@@ -87,7 +87,9 @@ def _open(value: Any) -> Any:
 def _without_secrets(function: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(function)
     def call(*arguments: Any, **named: Any) -> Any:
-        return function(*(_open(paid(each) if isinstance(each, str) else each) for each in arguments), **named)
+        return function(
+            *(_open(paid(each) if isinstance(each, str) else each) for each in arguments), **named
+        )
 
     return call
 
@@ -133,7 +135,10 @@ def _unique(items: Any, case_sensitive: bool = False, attribute: Any = None) -> 
 
 def _format(form: str, *arguments: Any, **named: Any) -> str:
     fields = re.findall(r"\{[^}]*\}", paid(form).replace("{{", ""))
-    if not all(re.fullmatch(r"\{\w*(:\D{0,4}(\d{1,4}\D{0,3}){0,2})?\}", each) and "{" not in each[1:] for each in fields):
+    if not all(
+        re.fullmatch(r"\{\w*(:\D{0,4}(\d{1,4}\D{0,3}){0,2})?\}", each) and "{" not in each[1:]
+        for each in fields
+    ):
         raise TemplateRuntimeError("a field of `format` has a plain name, and no width above 9999")
     values, by_name = data(arguments), data(named)
     check_size(len(fields) * (len(str([values, by_name])) + 20_000))

@@ -1,10 +1,11 @@
 """What an Ansible template reads, so that it is rendered again only when some of that changes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from reconvene.domain.errors import InputError
 from reconvene.domain.facts import FACT_NAMES
-from reconvene.domain.spec import File, Node
+from reconvene.domain.spec import File
 from reconvene.domain.values import digest
 from reconvene.projections.render.ansible.facts import FACTS, fact_of
 from reconvene.projections.render.ansible.parsing import Chain
@@ -16,33 +17,28 @@ from reconvene.projections.state import ALL
 
 
 class AnsibleFile:
-    """A file of one revision. `paths` are the variables, groups and secrets that it may read on any node.
+    """A file of one revision. `paths` are the variables, groups and secrets that it names, directly or through
+    the stack's variables.
 
     Raises `InputError`.
     """
 
-    def __init__(self, file: File, variables: Mapping[str, Any], nodes: Iterable[Node]) -> None:
+    def __init__(self, file: File, variables: Mapping[str, Any]) -> None:
         name = file.template_name or "content"
         self._compiled = compile_file(name, file.content or "", tuple(file.includes.items()))
-        self._bound, self._variables, nodes = file.vars, variables, list(nodes)
+        self._bound, self._variables = file.vars, variables
         self._named: dict[str, set[Chain]] = {}
         self._plain = reach(self._compiled.chains, self._shared)
-        self._plain_names = sorted(names_in(self._plain))
-
-        def anywhere(name: str) -> Iterator[Chain]:
-            yield from self._shared(name)
-            yield from named_in([node.vars[name] for node in nodes if name in node.vars])
-
-        found = reach(self._plain, anywhere)
-        self.names = names_in(found)
+        self.names = sorted(names_in(self._plain))
         paths: set[Path] = {("vars", name) for name in self.names if name in variables}
-        for root, *keys in found:
+        for root, *keys in self._plain:
             if root == "groups" and root not in variables:
                 paths.add((root, str(keys[0]) if keys else ALL, "members"))
             elif root == "secrets" and keys and root not in variables:
                 paths.add((root, str(keys[0])))
+        if "secrets" not in variables and ("secrets",) in self._plain:
+            raise InputError(f"{name}: a secret is read as secrets.NAME, with its name written out")
         self.paths = sorted(paths)
-        self._secrets = {path[1]: None for path in paths if path[0] == "secrets"}
 
     def _shared(self, name: str) -> set[Chain]:
         if name not in self._named:
@@ -50,13 +46,21 @@ class AnsibleFile:
         return self._named[name]
 
     def inputs(self, hosts: Hosts, node: str | None) -> dict[Path, str]:
-        """A digest of each thing that it may read on the node, but for the stack's variables."""
+        """A digest of each thing that it may read on the node, beside `paths`."""
         own = hosts.state.nodes[node].vars if node else {}
-        found, names = self._plain, self._plain_names
+        found, names = self._plain, self.names
         if any(named_in([own[name] for name in names if name in own])):
             found = reach(found, lambda name: named_in(own[name]) if name in own else self._shared(name))
             names = sorted(names_in(found))
         inputs: dict[Path, str] = {}
+        if found is not self._plain:
+            inputs |= {
+                ("vars", name): digest([self._variables[name]], 16)
+                for name in names
+                if name in self._variables
+            }
+            secrets = sorted({str(chain[1]) for chain in found if chain[0] == "secrets" and chain[1:]})
+            inputs |= {("secrets", name): str(hosts.secret_version(name)) for name in secrets}
         if "hostvars" in names:
             inputs["hostvars",] = hosts.digest_of_all
         if "groups" in names or "hostvars" in names:
@@ -80,7 +84,7 @@ class AnsibleFile:
 
     def render(self, hosts: Hosts, node: str | None) -> str:
         """Raises `InputError`, or `NotKnownYetError`."""
-        return self._compiled.render(Scope(hosts, node, self._bound), self._secrets)
+        return self._compiled.render(Scope(hosts, node, self._bound))
 
 
 def _facts_in(found: set[Chain], is_variable: Callable[[str], bool]) -> set[str]:

@@ -70,7 +70,9 @@ def loaded(tree: nodes.Template) -> Iterator[tuple[Any, list[str]]]:
         choices = target.items if isinstance(target, nodes.List | nodes.Tuple) else [target]
         names = [each.value if isinstance(each, nodes.Const) else None for each in choices]
         if not names or not all(isinstance(name, str) for name in names):
-            cause = "templates are attached when the stack is read, so write the name out, and choose with `if`"
+            cause = (
+                "templates are attached when the stack is read, so write the name out, and choose with `if`"
+            )
             raise TemplateSyntaxError(cause, statement.lineno)
         yield statement, list(map(str, names))
 
@@ -136,8 +138,12 @@ class _Meter(Meter):
         weight = _weight(node) if isinstance(node, _BODIES) else 0
         result = super().visit(node)
         if isinstance(node, _BODIES):
-            node.body.insert(0, nodes.ExprStmt(_through("_spend", nodes.Const(weight), line=line), lineno=line))
-        return _through("_present", result, line=line) if isinstance(node, nodes.List | nodes.Dict) else result
+            node.body.insert(
+                0, nodes.ExprStmt(_through("_spend", nodes.Const(weight), line=line), lineno=line)
+            )
+        return (
+            _through("_present", result, line=line) if isinstance(node, nodes.List | nodes.Dict) else result
+        )
 
 
 def _weight(node: nodes.Node) -> int:

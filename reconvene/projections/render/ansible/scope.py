@@ -8,10 +8,17 @@ from jinja2 import StrictUndefined, TemplateError, Undefined, UndefinedError
 from jinja2.exceptions import TemplateRuntimeError
 
 from reconvene.domain.errors import unknown
-from reconvene.domain.reasons import Reason
+from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.values import digest
 from reconvene.domain.work import SECRET_MARK
-from reconvene.projections.render.ansible.dialect import FUNCTIONS, KEPT, OMIT, SCOPE, look_up, without_omitted
+from reconvene.projections.render.ansible.dialect import (
+    FUNCTIONS,
+    KEPT,
+    OMIT,
+    SCOPE,
+    look_up,
+    without_omitted,
+)
 from reconvene.projections.render.ansible.facts import FACTS, fact_of
 from reconvene.projections.render.ansible.parsing import refusal
 from reconvene.projections.render.ansible.variables import compile_value, is_templated
@@ -59,8 +66,8 @@ def _undefined(what: str, name: Any, known: Mapping[str, Any]) -> Undefined:
 class Hosts:
     """The fleet as Ansible's templates see it."""
 
-    def __init__(self, state: State, roster: Roster, variables: Mapping[str, Any], secrets: Mapping[str, Any]) -> None:
-        self.state, self.roster, self.variables, self.secrets = state, roster, variables, secrets
+    def __init__(self, state: State, roster: Roster, variables: Mapping[str, Any]) -> None:
+        self.state, self.roster, self.variables = state, roster, variables
         self.gave_facts = False
         """A rendering has read one, so a change of facts may mend its failure."""
 
@@ -84,25 +91,37 @@ class Hosts:
 
     @cached_property
     def digest_of_all(self) -> str:
-        """Of every node's variables, in their order, and its facts."""
-        nodes = self.state.nodes
-        return digest([(repr(nodes[name].vars), fact(self.state, name, ("node", "facts"))) for name in self.names], 16)
+        """Of every node's variables, in their order, its facts, and the secrets that those variables may name."""
+        nodes, versions = self.state.nodes, {name: self.secret_version(name) for name in self.state.secrets}
+        each = [(repr(nodes[name].vars), fact(self.state, name, ("node", "facts"))) for name in self.names]
+        return digest([each, versions], 16)
+
+    def secret_version(self, name: str) -> int:
+        return self.state.secrets.get(name, (0, ""))[0]
 
     def fact(self, node: str, name: str, *, own: bool = True) -> Any:
         """One of `node.facts`, or the `Reason` why it is not known."""
-        return fact(self.state, node, ("node", "facts", name) if own else ("groups", ALL, "members", "facts", name))
+        return fact(
+            self.state, node, ("node", "facts", name) if own else ("groups", ALL, "members", "facts", name)
+        )
 
 
 class Scope:
     """`node` is `None` for a `once` step. A name in `bound` wins over the node's, and that over the stack's."""
 
     def __init__(
-        self, hosts: Hosts, node: str | None, bound: Mapping[str, Any], others: dict[str, "Scope"] | None = None
+        self,
+        hosts: Hosts,
+        node: str | None,
+        bound: Mapping[str, Any],
+        first: "Scope | None" = None,
     ) -> None:
         self._hosts, self._node = hosts, node
         self._layers = (bound, hosts.state.nodes[node].vars if node else {}, hosts.variables)
-        self._own = others is None
-        self._others = {} if others is None else others
+        self._own = first is None
+        self._others: dict[str, Scope] = first._others if first else {}
+        self.secrets: set[str] = first.secrets if first else set()
+        """Those that it has given out."""
         self._values: dict[tuple[Any, ...], Any] = {}
         self._open: list[tuple[Any, ...]] = []
 
@@ -119,7 +138,7 @@ class Scope:
                 return _undefined("name", keys[0], written)
             if path not in self._values:
                 self._values[path] = self._guarded(path, written)
-        value = self._special(name) if layer is None else self._values[path]
+        value = self._special(name, keys) if layer is None else self._values[path]
         for key in keys:
             value = look_up(value, key)
         return value
@@ -164,7 +183,7 @@ class Scope:
             names |= dict.fromkeys((*OF_THE_NODE, "ansible_facts", *(f"ansible_{name}" for name in FACTS)))
         return Lazy(f"variable of node {self._node}" if self._node else "variable", names, self.get)
 
-    def _special(self, name: str) -> Any:
+    def _special(self, name: str, keys: tuple[Any, ...]) -> Any:
         hosts, node = self._hosts, self._node
         match name:
             case "ansible_managed":
@@ -177,8 +196,8 @@ class Scope:
                 return Lazy("group", hosts.groups, lambda group: paid(list(hosts.groups[group])))
             case "hostvars":
                 return Lazy("node", hosts.names, self._host)
-            case "secrets":
-                return Lazy("secret", hosts.secrets, lambda secret: f"{SECRET_MARK}{secret}{SECRET_MARK}")
+            case "secrets" if keys:
+                return {keys[0]: self._secret(str(keys[0]))}
             case _ if name in FUNCTIONS:
                 return FUNCTIONS[name]
             case _ if not (name in (*OF_THE_NODE, "ansible_facts") or fact_of(name)):
@@ -193,9 +212,15 @@ class Scope:
             return Lazy("fact", FACTS, lambda each: self._fact(node, each))
         return self._fact(node, name.removeprefix("ansible_"))
 
+    def _secret(self, name: str) -> str:
+        if not self._hosts.secret_version(name):
+            raise NotKnownYetError(reason("secret", name=name))
+        self.secrets.add(name)
+        return f"{SECRET_MARK}{name}{SECRET_MARK}"
+
     def _host(self, node: str) -> Lazy:
         if node not in self._others:
-            self._others[node] = Scope(self._hosts, node, {}, self._others)
+            self._others[node] = Scope(self._hosts, node, {}, self)
         return self._others[node]._variables
 
     def _fact(self, node: str, name: str) -> Any:

@@ -53,7 +53,9 @@ def _parsed(
                         break
                 else:
                     if not getattr(statement, "ignore_missing", False):
-                        raise jinja2.TemplateSyntaxError(f"there is no template {choices[0]!r}", statement.lineno)
+                        raise jinja2.TemplateSyntaxError(
+                            f"there is no template {choices[0]!r}", statement.lineno
+                        )
     return environment, body, found
 
 
@@ -87,7 +89,7 @@ class Compiled:
                 code = environment.compile(metered(tree, environment), key, _FRAME + (key or ""))
             self._loader.templates[key] = jinja2.Template.from_code(environment, code, {})
 
-    def render(self, scope: Scope, secrets: Mapping[str, Any]) -> str:
+    def render(self, scope: Scope) -> str:
         reset_operations()
         parts, size = [], 0
         try:
@@ -96,9 +98,13 @@ class Compiled:
                 parts.append(part)
             (text := with_last_newlines("".join(parts), self._body)).encode()
         except FAILURES as error:
-            cause = re.sub("^a value holds a NUL character", SECRET_USE if secrets else r"\g<0>", failure_message(error))
+            cause = re.sub(
+                "^a value holds a NUL character",
+                SECRET_USE if scope.secrets else r"\g<0>",
+                failure_message(error),
+            )
             raise InputError(f"{self._place(error)}: {cause}") from None
-        if text.count(SECRET_MARK) % 2 or not secrets.keys() >= set(text.split(SECRET_MARK)[1::2]):
+        if text.count(SECRET_MARK) % 2 or not scope.secrets >= set(text.split(SECRET_MARK)[1::2]):
             raise InputError(f"{self._name}: the result holds a NUL character")
         return text
 

@@ -62,7 +62,9 @@ class Search:
             if detail in self._groups and self._text.startswith(self._groups[detail], at):
                 yield at + len(self._groups[detail])
         else:
-            raise ValueError("a pattern may have no atomic, possessive or conditional part, nor flags for a part")
+            raise ValueError(
+                "a pattern may have no atomic, possessive or conditional part, nor flags for a part"
+            )
 
     def _repeat(self, least: int, most: int, body: Any, *, at: int, greedy: bool) -> Iterator[int]:
         turns: list[tuple[int, Iterator[int]]] = [(-1, iter([at]))]

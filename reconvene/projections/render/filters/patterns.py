@@ -56,7 +56,11 @@ def _findall(value: Any, regex: str, multiline: bool = False, ignorecase: bool =
 
 
 def _matches(
-    value: Any, pattern: str = "", ignorecase: bool = False, multiline: bool = False, match_type: str = "search"
+    value: Any,
+    pattern: str = "",
+    ignorecase: bool = False,
+    multiline: bool = False,
+    match_type: str = "search",
 ) -> bool:
     if match_type not in ("search", "match", "fullmatch"):
         raise ValueError("`match_type` is search, match or fullmatch")

@@ -35,7 +35,11 @@ def _comment(text: str, style: str = "plain", **given: Any) -> str:
     body = [decoration + line if line else decoration.rstrip() for line in lines]
     opening, closing = given.get("beginning", beginning), given.get("end", end)
     above = ["" if prefix == newline else prefix] * before if prefix else []
-    return str(newline.join([*[opening] * bool(opening), *above, *body, *[postfix] * after, *[closing] * bool(closing)]))
+    return str(
+        newline.join(
+            [*[opening] * bool(opening), *above, *body, *[postfix] * after, *[closing] * bool(closing)]
+        )
+    )
 
 
 def _wordwrap(
@@ -45,7 +49,9 @@ def _wordwrap(
     wrapstring: str | None = None,
     break_on_hyphens: bool = True,
 ) -> str:
-    spend(len(text) + len(text) ** 2 // max(1, width) // 4096)  # the rest of a long word is copied for each line
+    spend(
+        len(text) + len(text) ** 2 // max(1, width) // 4096
+    )  # the rest of a long word is copied for each line
     wrapper = textwrap.TextWrapper(width, expand_tabs=False, replace_whitespace=False)
     wrapper.break_long_words, wrapper.break_on_hyphens = break_long_words, break_on_hyphens
     lines = [part for line in text.splitlines() for part in wrapper.wrap(line) or [""]]
