@@ -33,6 +33,24 @@ Timeout = Annotated[
     str | None, Option("--timeout", metavar="T", help="Wait this long at most (90s, 10m), then exit 3.")
 ]
 Vars = Annotated[list[str] | None, Option("--var", metavar="K=V", help="Set a variable. May be repeated.")]
+VarsFiles = Annotated[
+    list[Path] | None,
+    Option(
+        "--vars-file",
+        metavar="FILE",
+        readable=False,
+        help="Set the variables in a YAML or JSON file. May be repeated.",
+    ),
+]
+Inventories = Annotated[
+    list[Path] | None,
+    Option(
+        "--inventory",
+        metavar="FILE",
+        readable=False,
+        help="Use this inventory, not the stack's own. May be repeated.",
+    ),
+]
 Outputs = Annotated[
     list[str] | None, Option("--output", metavar="K=V", help="Give an output. May be repeated.")
 ]

@@ -210,6 +210,8 @@ class Origin:
         self.lines = lines
         self.empty_inventory = False
         """It names an inventory that has no hosts, which is more likely a mishap than an empty fleet."""
+        self.added: dict[str, Origin] = {}
+        """The variables that the stack file does not declare, each with the vars file that brought it."""
 
     def locate(self, error: InputError) -> None:
         """Give `error` the file, and the line of the nearest known part around `error.where`."""

@@ -29,7 +29,7 @@ def variables(item: Item) -> dict[str, Any]:
     if not isinstance(item, Table):
         raise InputError("expected variables, written as 'name: value'", line=item.line)
     return {
-        name: _unwrapped(to_data(value, _from_yaml), item.lines[name]) for name, value in item.items.items()
+        name: unwrapped(to_data(value, _from_yaml), item.lines[name]) for name, value in item.items.items()
     }
 
 
@@ -37,17 +37,17 @@ def _from_yaml(text: str) -> Any:
     return _YAML_WORDS[text] if text in _YAML_WORDS else _number(text)
 
 
-def _unwrapped(value: Any, line: int) -> Any:
+def unwrapped(value: Any, line: int) -> Any:
     """`ansible-inventory` writes a tagged value as an object with one key."""
     if isinstance(value, list):
-        return [_unwrapped(each, line) for each in value]
+        return [unwrapped(each, line) for each in value]
     if not isinstance(value, dict):
         return value
     if "__ansible_vault" in value:
         raise vault_error(line)
     if "__ansible_unsafe" in value:
         return value["__ansible_unsafe"]
-    return {key: _unwrapped(each, line) for key, each in value.items()}
+    return {key: unwrapped(each, line) for key, each in value.items()}
 
 
 def _number(text: str) -> int | float | str:

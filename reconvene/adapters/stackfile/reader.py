@@ -1,7 +1,7 @@
 """From a file to a `Stack`: its keys, its inventories and the variables that override its own."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from reconvene.adapters.inventory import read_inventory
 from reconvene.adapters.stackfile.attachments import Attachments
 from reconvene.adapters.stackfile.layout import IGNORED_KEYS, STACK_FILE, stored_path
 from reconvene.adapters.stackfile.shapes import Reading
+from reconvene.adapters.stackfile.variables import read_variables
 from reconvene.domain.errors import InputError, unknown
 from reconvene.domain.spec import Group, Node, Origin, Stack
 from reconvene.domain.values import map_text
@@ -22,8 +23,16 @@ from reconvene.domain.values import map_text
 _VARIABLE = re.compile(r"""(?<![\w.])vars(?:(?:\[|\.get\()\s*["']([^"'\n]+)["']|\.(\w[\w-]*))""")
 
 
-def read_stack(file: str | PathLike[str], vars: Mapping[str, Any] | None = None) -> Stack:
-    """The stack in a file, with `vars` laid over its own. Its shape is checked here, but not its meaning."""
+def read_stack(
+    file: str | PathLike[str],
+    vars: Mapping[str, Any] | None = None,
+    *,
+    vars_files: Sequence[Path] = (),
+    inventory: Sequence[Path] = (),
+) -> Stack:
+    """The stack in a file, with `vars_files` and then `vars` laid over its variables, and `inventory` in place
+    of its own. Its shape is checked here, but not its meaning.
+    """
     path = Path(file)
     root = _root(path)
     reading = Reading(Attachments(path.parent))
@@ -32,7 +41,11 @@ def read_stack(file: str | PathLike[str], vars: Mapping[str, Any] | None = None)
         values = STACK_FILE.read(root, (), reading)
         inventories = [reading.attachments.path(name) for name in values.pop("inventory", ())]
         stack = Stack(values.pop("stack"), **values, origin=origin)
-        stack = _with_overrides(_with_inventory(stack, inventories, reading), vars or {})
+        stack = _with_inventory(stack, inventory or inventories, reading, given=bool(inventory))
+        for variables, source in map(read_variables, vars_files):
+            origin.added |= dict.fromkeys(variables.keys() - stack.vars.keys(), source)
+            stack = replace(stack, vars=stack.vars | variables)
+        stack = _with_overrides(stack, vars or {})
     except InputError as error:
         origin.locate(error)
         if error.file is None:
@@ -56,19 +69,20 @@ def _root(path: Path) -> Table:
     )
 
 
-def _with_inventory(stack: Stack, paths: list[Path], reading: Reading) -> Stack:
+def _with_inventory(stack: Stack, paths: Sequence[Path], reading: Reading, *, given: bool) -> Stack:
+    """`given` paths come from the caller, and so have no line in the stack file."""
     if not paths:
         return stack
     try:
         inventory = read_inventory(paths, beside=reading.attachments.folder)
     except InputError as error:
-        if error.line is not None:
+        if given or error.line is not None:
             raise
         raise InputError(f"{error.file or 'it'} {error.cause}", where=("inventory",)) from None
     if stack.origin:
         stack.origin.empty_inventory = not inventory.nodes
     for section, names in (("nodes", inventory.nodes), ("groups", inventory.groups)):
-        for name in names:
+        for name in () if given else names:
             reading.lines.setdefault((section, name), reading.lines["inventory",])
     nodes = inventory.nodes | {
         name: _over(inventory.nodes.get(name), node) for name, node in stack.nodes.items()

@@ -11,11 +11,13 @@ from reconvene.cli.display.words import dim
 from reconvene.cli.options import (
     AllowHost,
     AllowOutage,
+    Inventories,
     Json,
     Prune,
     StackFile,
     Timeout,
     Vars,
+    VarsFiles,
     Waiting,
     Yes,
     variables,
@@ -30,6 +32,8 @@ async def up(
     file: StackFile,
     once: Annotated[bool, Option("--once", help="Stop everything at a final state.")] = False,
     var: Vars = None,
+    vars_file: VarsFiles = None,
+    inventory: Inventories = None,
     timeout: Timeout = None,
     prune: Prune = False,
     yes: Yes = False,
@@ -39,7 +43,10 @@ async def up(
 ) -> None:
     """Run a stack on this machine, with a local agent for each node."""
     async with until_stopped(finishes=once), AsyncExitStack() as started:
-        waiting, stack = Waiting(True, timeout, json), reconvene.load(file, variables(var))
+        waiting, stack = (
+            Waiting(True, timeout, json),
+            reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory),
+        )
         fleet, broker, applied = await confirmed(
             lambda undo: started.enter_async_context(
                 reconvene.up(

@@ -1,6 +1,7 @@
 """`replay`: recovery tests."""
 
 import shlex
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -8,14 +9,32 @@ from typer import Argument, Option
 
 import reconvene
 from reconvene.cli.display.words import counted
-from reconvene.cli.options import AllowHost, AllowOutage, Json, Prune, Vars, pairs, seconds, variables
+from reconvene.cli.options import (
+    AllowHost,
+    AllowOutage,
+    Inventories,
+    Json,
+    Prune,
+    Vars,
+    VarsFiles,
+    pairs,
+    seconds,
+    variables,
+)
 from reconvene.cli.running import Place, until_stopped
 from reconvene.cli.terminal import say_either
 from reconvene.domain.errors import Error, InputError
 
 Report = TypeVar("Report", bound="reconvene.ReplayReport | reconvene.RealReport")
 
-_GOES_WITH = {"--allow-host": "--real", "--timeout": "--real", "--then": "--real", "--from-var": "--from"}
+_GOES_WITH = {
+    "--allow-host": "--real",
+    "--timeout": "--real",
+    "--then": "--real",
+    "--from-var": "--from",
+    "--from-vars-file": "--from",
+    "--from-inventory": "--from",
+}
 _NOT_FOR_REAL = {
     "--jobs": "whose runs would share this machine's ports",
     "--from-fleet": "which cannot copy your machines; give the file that they run as --from",
@@ -40,6 +59,13 @@ async def replay(
     ] = None,
     from_var: Annotated[
         list[str] | None, Option("--from-var", metavar="K=V", help="Set a variable of OLD. May be repeated.")
+    ] = None,
+    from_vars_file: Annotated[
+        list[Path] | None, Option(metavar="FILE", readable=False, help="A vars file of OLD. May be repeated.")
+    ] = None,
+    from_inventory: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", readable=False, help="An inventory of OLD, if not that of --inventory."),
     ] = None,
     from_fleet: Annotated[
         bool, Option("--from-fleet", help="Start from this home's fleet as it stands.")
@@ -66,6 +92,8 @@ async def replay(
         int | None, Option(metavar="N", min=1, help="Simulate in this many processes (one for each core).")
     ] = None,
     var: Vars = None,
+    vars_file: VarsFiles = None,
+    inventory: Inventories = None,
     allow_host: AllowHost = False,
     timeout: Annotated[
         str | None, Option(metavar="T", help="With --real, the limit for each run (10m).")
@@ -73,15 +101,22 @@ async def replay(
     json: Json = False,
 ) -> None:
     """Test that a history, a stack or an upgrade survives a power cut at every point."""
+    inputs: dict[str, Sequence[str | Path] | None] = {
+        "--var": var,
+        "--vars-file": vars_file,
+        "--inventory": inventory,
+        "--from-var": from_var,
+        "--from-vars-file": from_vars_file,
+        "--from-inventory": from_inventory,
+    }
     given = {
+        **inputs,
         "LOG": log,
         "--stack": stack,
         "--from": old,
-        "--from-var": from_var,
         "--from-fleet": from_fleet,
         "--chaos": chaos,
         "--real": real,
-        "--var": var,
         "--min-up": min_up,
         "--fail": fail is not None,
         "--then": then is not None,
@@ -100,8 +135,10 @@ async def replay(
         from reconvene.cli.progress import counting
 
         jobs, limit, least = jobs or cores(), seconds(timeout), _counts(min_up)
-        new = stack and reconvene.load(stack, variables(var))
-        start = old and reconvene.load(old, variables(from_var))
+        new = stack and reconvene.load(stack, variables(var), vars_files=vars_file, inventory=inventory)
+        start = old and reconvene.load(
+            old, variables(from_var), vars_files=from_vars_file, inventory=from_inventory or inventory
+        )
         upgrade: dict[str, Any] = {
             "fail": fail,
             "min_up": least,
@@ -137,9 +174,7 @@ async def replay(
                 file = str(log) if log else None if place.store else str(place.home / "log.db")
                 report = await simulated.replay_log(events, cuts=cuts, jobs=jobs, file=file, **common)
     home, limits = [str(place.home)] * from_fleet, [timeout] if timeout else []
-    report = _with_flags(
-        report, {"--var": var or [], "--from-var": from_var or [], "--home": home, "--timeout": limits}
-    )
+    report = _with_flags(report, {**inputs, "--home": home, "--timeout": limits})
     say_either(report, report_lines(report), json=json)
     if report.violations:
         raise Error(f"the replay found {counted(len(report.violations), 'violation')}")
@@ -175,11 +210,13 @@ async def _history(place: Place) -> "list[reconvene.Event]":
         return [event async for event in fleet.events()]
 
 
-def _with_flags(report: Report, flags: dict[str, list[str]]) -> Report:
+def _with_flags(report: Report, flags: Mapping[str, Sequence[str | Path] | None]) -> Report:
     """A replay sees only finished stacks and logs, so its commands that repeat a violation lack these."""
     from msgspec.structs import replace
 
-    more = "".join(f" {flag} {shlex.quote(each)}" for flag, values in flags.items() for each in values)
+    more = "".join(
+        f" {flag} {shlex.quote(str(each))}" for flag, values in flags.items() for each in values or ()
+    )
     return replace(
         report, violations=tuple(replace(each, command=each.command + more) for each in report.violations)
     )

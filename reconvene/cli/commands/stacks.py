@@ -9,6 +9,7 @@ import reconvene
 from reconvene.cli.display.words import bold, counted
 from reconvene.cli.options import (
     AllowOutage,
+    Inventories,
     Json,
     Limit,
     Now,
@@ -17,6 +18,7 @@ from reconvene.cli.options import (
     StackName,
     Timeout,
     Vars,
+    VarsFiles,
     Waiting,
     Yes,
     seconds,
@@ -29,10 +31,17 @@ from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
 T = TypeVar("T")
 
 
-async def validate(place: Place, file: StackFile, var: Vars = None, json: Json = False) -> None:
+async def validate(
+    place: Place,
+    file: StackFile,
+    var: Vars = None,
+    vars_file: VarsFiles = None,
+    inventory: Inventories = None,
+    json: Json = False,
+) -> None:
     """Check a stack file, against the fleet if there is one."""
     try:
-        stack = reconvene.load(file, variables(var))
+        stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
         if place.exists():
             async with place.open() as fleet:
                 await fleet.plan(stack)
@@ -53,6 +62,8 @@ async def plan(
     place: Place,
     file: StackFile,
     var: Vars = None,
+    vars_file: VarsFiles = None,
+    inventory: Inventories = None,
     prune: Prune = False,
     limit: Limit = None,
     json: Json = False,
@@ -60,7 +71,7 @@ async def plan(
     """Show what applying a stack file would run, and why."""
     from reconvene.cli.display.reasons import plan_lines
 
-    stack = reconvene.load(file, variables(var))
+    stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
     async with place.open() as fleet:
         planned = await fleet.plan(stack, prune=prune, limit=limit)
     say_either(planned, plan_lines(planned), json=json)
@@ -71,6 +82,8 @@ async def apply(
     waiting: Waiting,
     file: StackFile,
     var: Vars = None,
+    vars_file: VarsFiles = None,
+    inventory: Inventories = None,
     prune: Prune = False,
     limit: Limit = None,
     if_revision: Annotated[
@@ -81,7 +94,7 @@ async def apply(
     now: Now = False,
 ) -> None:
     """Make a stack file what is wanted."""
-    stack = reconvene.load(file, variables(var))
+    stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
     async with place.open() as fleet:
         applied = await confirmed(
             lambda undo: fleet.apply(
