@@ -67,6 +67,7 @@ from reconvene.domain.views import PlannedTasks as PlannedTasks
 from reconvene.domain.views import Refused as Refused
 from reconvene.domain.views import ServiceCount as ServiceCount
 from reconvene.domain.views import StackStatus as StackStatus
+from reconvene.domain.views import StackWarning as StackWarning
 from reconvene.domain.views import StepStatus as StepStatus
 from reconvene.domain.views import TaskStatus as TaskStatus
 from reconvene.domain.views import Verification as Verification

@@ -17,6 +17,9 @@ from reconvene.api.reader import Reader
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
 from reconvene.domain.errors import InputError, RejectedError
+from collections.abc import Sequence
+from reconvene.projections.slips import shared_nodes, slips_in
+from reconvene.projections.state import State
 from reconvene.domain.spec import Node, Stack
 from reconvene.domain.work import make_signal
 from reconvene.projections.selectors import select
@@ -251,10 +254,19 @@ class Fleet(Reader):
         return checked
 
     async def _revise(self, stack: Stack | str, decide: Decider) -> views.Applied:
-        events = await self._decide_and_commit(decide)
+        warnings: tuple[views.StackWarning, ...] = ()
+
+        def decide_and_warn(state: State) -> Sequence[e.Event]:
+            nonlocal warnings
+            events = decide(state)
+            if not isinstance(stack, str):
+                warnings = (*slips_in(stack), *shared_nodes(state, stack, events))
+            return events
+
+        events = await self._decide_and_commit(decide_and_warn)
         state, name = self._ledger.state, stack if isinstance(stack, str) else stack.name
         changed = any(isinstance(event, e.RevisionApplied) for event in events)
-        return views.Applied(name, state.stacks[name].current.revision, changed, state.position)
+        return views.Applied(name, state.stacks[name].current.revision, changed, state.position, warnings)
 
     def _key(self) -> bytes:
         if not self._home.exists():

@@ -8,6 +8,8 @@ from typing import Any
 from reconvene.adapters import stackfile
 from reconvene.domain.errors import InputError
 from reconvene.domain.spec import Stack
+from reconvene.domain.views import StackWarning
+from reconvene.projections.slips import slips_in
 from reconvene.projections.state import State
 from reconvene.projections.validation import check_stack
 from reconvene.reconciler.commands.apply import apply
@@ -39,6 +41,7 @@ def _paths(given: Paths | None) -> list[Path]:
     return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(each) for each in given or ()]
 
 
-def validate(stack: Stack) -> None:
-    """Raise `InputError` if an empty fleet would refuse the stack. `Fleet.plan` asks a real one."""
+def validate(stack: Stack) -> tuple[StackWarning, ...]:
+    """The stack's warnings. Raises `InputError` if an empty fleet would refuse it. `Fleet.plan` asks a real one."""
     apply(State(), stack)
+    return slips_in(stack)

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from reconvene.domain.errors import InputError
 from reconvene.domain.events import ExecState
 
 StackState = Literal[
@@ -103,12 +104,26 @@ class FleetStatus(Struct, frozen=True):
     """What was lost, if the log has been found replaced within the last day."""
 
 
+class StackWarning(Struct, frozen=True):
+    """Something that is legal, and almost surely not meant. `where` is its path of keys in the stack."""
+
+    kind: str
+    text: str
+    file: str | None = None
+    line: int | None = None
+    where: str = ""
+
+    def __str__(self) -> str:
+        return str(InputError(self.text, where=(self.where,), file=self.file, line=self.line))
+
+
 class Applied(Struct, frozen=True):
     stack: str
     revision: int
     changed: bool
     """Whether this made a new revision."""
     position: int
+    warnings: tuple[StackWarning, ...] = ()
 
 
 class OpenAttempt(Struct, frozen=True):
@@ -210,6 +225,7 @@ class Plan(Struct, frozen=True):
     notes: tuple[str, ...] = ()
     """Changes to clusters, and downtime that cannot be avoided."""
     outages: tuple[Outage, ...] = ()
+    warnings: tuple[StackWarning, ...] = ()
 
 
 class Verification(Struct, frozen=True):

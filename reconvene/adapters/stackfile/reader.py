@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from reconvene.adapters.documents.syntax import parse
 from reconvene.adapters.documents.text import read_text
-from reconvene.adapters.documents.tree import Table, is_null
+from reconvene.adapters.documents.tree import Item, Table, is_null
 from reconvene.adapters.inventory import read_inventory
 from reconvene.adapters.stackfile.attachments import Attachments
-from reconvene.adapters.stackfile.layout import IGNORED_KEYS, STACK_FILE, stored_path
+from reconvene.adapters.stackfile.expansion import Expansion
+from reconvene.adapters.stackfile.layout import STACK_FILE, note_stored_paths, without_ignored_keys
 from reconvene.adapters.stackfile.shapes import Reading
 from reconvene.adapters.stackfile.variables import read_variables
 from reconvene.domain.errors import InputError, unknown
@@ -34,39 +35,37 @@ def read_stack(
     of its own. Its shape is checked here, but not its meaning.
     """
     path = Path(file)
-    root = _root(path)
     reading = Reading(Attachments(path.parent))
+    root = _root(path, reading.attachments)
     origin = Origin(str(path), reading.lines)
+    origin.attached, origin.silenced = reading.attachments.texts, reading.attachments.silenced
     try:
         values = STACK_FILE.read(root, (), reading)
         inventories = [reading.attachments.path(name) for name in values.pop("inventory", ())]
+        declared = values.setdefault("vars", {})
+        for variables, source in map(read_variables, vars_files):
+            origin.added |= {name: source for name in variables if name not in declared}
+            declared |= variables
+        expansion = Expansion(origin, {**declared, **(vars or {})})
+        values["steps"] = expansion.steps(values.get("steps", {}), reading.attachments)
         stack = Stack(values.pop("stack"), **values, origin=origin)
         stack = _with_inventory(stack, inventory or inventories, reading, given=bool(inventory))
-        for variables, source in map(read_variables, vars_files):
-            origin.added |= dict.fromkeys(variables.keys() - stack.vars.keys(), source)
-            stack = replace(stack, vars=stack.vars | variables)
-        stack = _with_overrides(stack, vars or {})
+        stack = _with_overrides(stack, vars or {}, expansion.variables.read)
     except InputError as error:
         origin.locate(error)
         if error.file is None:
             error.file, error.line = origin.file, root.line
         raise
-    for where, line in list(origin.lines.items()):
-        if (stored := stored_path(where)) != where:
-            origin.lines.setdefault(stored, line)
-            origin.lines.setdefault(stored[:4], line)
-            origin.lines.setdefault(stored[:3], line)
+    note_stored_paths(origin.lines)
     return stack
 
 
-def _root(path: Path) -> Table:
-    root = parse(read_text(path), str(path))
+def _root(path: Path, attachments: Attachments) -> Item:
+    root = attachments.document(path, read_text(path))
     if not isinstance(root, Table):
         found = "is empty" if is_null(root) else "is not a mapping"
         raise InputError(f"{found}; a stack file begins with `stack: NAME`", file=str(path), line=root.line)
-    return replace(
-        root, items={key: item for key, item in root.items.items() if not re.match(IGNORED_KEYS, key)}
-    )
+    return without_ignored_keys(root)
 
 
 def _with_inventory(stack: Stack, paths: Sequence[Path], reading: Reading, *, given: bool) -> Stack:
@@ -96,10 +95,10 @@ def _over(host: Node | None, node: Node) -> Node:
     return replace(node, groups=tuple(dict.fromkeys(node.groups + host.groups)), vars=host.vars | node.vars)
 
 
-def _with_overrides(stack: Stack, overrides: Mapping[str, Any]) -> Stack:
+def _with_overrides(stack: Stack, overrides: Mapping[str, Any], expanded: set[str]) -> Stack:
     """An override that the stack neither declares nor reads would do nothing, so it is a slip."""
     if overrides.keys() - stack.vars.keys():
-        known = stack.vars.keys() | _variables_read(stack)
+        known = stack.vars.keys() | expanded | _variables_read(stack)
         for name in overrides:
             if name not in known:
                 raise unknown("variable", name, known, where=("vars",))

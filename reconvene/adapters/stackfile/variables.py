@@ -16,13 +16,14 @@ from reconvene.domain.spec import Origin
 
 def read_variables(path: Path) -> tuple[dict[str, Any], Origin]:
     """A mapping whose values mean what they would under a stack file's `vars`, and where each one stands."""
-    root = parse(read_unencrypted(path), str(path))
+    reading = Reading(Attachments(path.parent))
+    root = reading.attachments.document(path, read_unencrypted(path))
     if not isinstance(root, Table):
         # A generator that failed leaves an empty file, which must not deploy the stack's defaults.
         found = "is empty; write {} for no variables" if is_null(root) else "is not a mapping"
         raise InputError(f"{found}; a vars file has lines of 'name: value'", file=str(path), line=root.line)
-    reading = Reading(Attachments(path.parent))
     origin = Origin(str(path), reading.lines)
+    origin.silenced = reading.attachments.silenced
     try:
         values = named(DATA).read(root, ("vars",), reading)
     except InputError as error:

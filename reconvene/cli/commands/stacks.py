@@ -25,7 +25,7 @@ from reconvene.cli.options import (
     variables,
 )
 from reconvene.cli.running import Place
-from reconvene.cli.terminal import can_ask, confirm, say, say_either, say_json
+from reconvene.cli.terminal import can_ask, confirm, say, say_either, say_json, warn
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
 
 T = TypeVar("T")
@@ -44,15 +44,16 @@ async def validate(
         stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
         if place.exists():
             async with place.open() as fleet:
-                await fleet.plan(stack)
+                warnings = (await fleet.plan(stack)).warnings
         else:
-            reconvene.validate(stack)
+            warnings = reconvene.validate(stack)
     except InputError as error:
         if json:
             say_json({"valid": False, "file": error.file, "line": error.line, "error": str(error)})
         raise
+    warn(*warnings)
     if json:
-        say_json({"valid": True, "stack": stack.name, "steps": len(stack.steps), "nodes": len(stack.nodes)})
+        say_json({"valid": True, "stack": stack.name, "steps": len(stack.steps), "nodes": len(stack.nodes), "warnings": warnings})
     else:
         size = f"{counted(len(stack.steps), 'step')}, {counted(len(stack.nodes), 'node')}"
         say([f"{file} is valid: stack ", bold(stack.name), f", {size}"])
@@ -74,6 +75,7 @@ async def plan(
     stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
     async with place.open() as fleet:
         planned = await fleet.plan(stack, prune=prune, limit=limit)
+    warn(*planned.warnings)
     say_either(planned, plan_lines(planned), json=json)
 
 
@@ -141,9 +143,11 @@ async def delete(
     await announce_revision(fleet, applied, waiting)
 
 
-async def schema(json: Json = True) -> None:
+async def schema(
+    recipe: Annotated[bool, Option("--recipe", help="That of recipe files.")] = False, json: Json = True
+) -> None:
     """Print the JSON Schema of stack files, for editors."""
-    say_json(reconvene.schema())
+    say_json(reconvene.schema(recipe=recipe))
 
 
 async def confirmed(change: Callable[[bool], Awaitable[T]], yes: bool) -> T:
@@ -163,6 +167,7 @@ async def confirmed(change: Callable[[bool], Awaitable[T]], yes: bool) -> T:
 
 
 async def announce_revision(fleet: "reconvene.Fleet", applied: "reconvene.Applied", waiting: Waiting) -> None:
+    warn(*applied.warnings)
     revision = f"revision {applied.revision}"
     what = f"{revision} applied" if applied.changed else f"unchanged at {revision}"
     await announce(fleet, applied.stack, what, waiting, applied)

@@ -84,7 +84,7 @@ def _pluck(parts: Any, attribute: str | None) -> Any:
 
 def _join(parts: Any, separator: str = "", attribute: str | None = None) -> str:
     texts = [text(part) for part in _pluck(parts, attribute)]
-    check_size(size := sum(map(len, texts)) + len(separator) * len(texts))
+    check_size(size := sum(map(len, texts)) + len(separator) * max(len(texts) - 1, 0))
     spend(size // CHARS_PER_OPERATION)
     return separator.join(texts)
 
@@ -306,17 +306,23 @@ class Sandbox(ImmutableSandboxedEnvironment):
             guard_format(left)
             data(right)
         elif isinstance(left, int) and isinstance(right, int):
-            bits = (
-                left.bit_length() * abs(right) if operator == "**" else left.bit_length() + right.bit_length()
-            )
-            if bits > NUMBER_BITS:
-                raise TemplateRuntimeError(f"a number is larger than {NUMBER_BITS} bits")
+            if operator == "**":  # a lower bound, so that no vast power is ever worked out
+                _check_bits(max(left.bit_length() - 1, 0) * right)
+                spend(right.bit_length() // CHARS_PER_OPERATION)
+            number = super().call_binop(context, operator, left, right)
+            _check_bits(number.bit_length() if isinstance(number, int) else 0)
+            return _literal(number)
         elif operator == "*":
             items, times = (left, right) if isinstance(right, int) else (right, left)
             if isinstance(items, Sized) and isinstance(times, int):
                 check_size(len(items) * times)
                 spend(cost(items) * max(times, 0) if isinstance(items, list | tuple) else 0)
         return _literal(super().call_binop(context, operator, left, right))
+
+
+def _check_bits(bits: int) -> None:
+    if bits > NUMBER_BITS:
+        raise TemplateRuntimeError(f"a number is larger than {NUMBER_BITS} bits")
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:

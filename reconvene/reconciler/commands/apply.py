@@ -13,6 +13,7 @@ from reconvene.domain.views import Outage, Plan
 from reconvene.projections.inheritance import unknown_names, unnamed_renames, with_inheritance
 from reconvene.projections.planner.rollback import misfit, rollback_target
 from reconvene.projections.planner.survey import Cache, survey
+from reconvene.projections.slips import shared_nodes, slips_in
 from reconvene.projections.state import State
 from reconvene.projections.validation import check_stack, revision_of
 from reconvene.projections.views.preview import availability_notes, cluster_notes, planned_tasks, window_notes
@@ -136,6 +137,7 @@ def preview(
             *window_notes(future, after, tasks),
         ),
         tuple(after.outages(allowed=True)),
+        (*slips_in(stack), *shared_nodes(state, stack, events)),
     )
 
 
