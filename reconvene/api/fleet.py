@@ -17,12 +17,10 @@ from reconvene.api.reader import Reader
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
 from reconvene.domain.errors import InputError, RejectedError
-from collections.abc import Sequence
-from reconvene.projections.slips import shared_nodes, slips_in
-from reconvene.projections.state import State
 from reconvene.domain.spec import Node, Stack
 from reconvene.domain.work import make_signal
 from reconvene.projections.selectors import select
+from reconvene.projections.slips import shared_nodes, slips_in
 from reconvene.projections.state import State
 from reconvene.reconciler import execs
 from reconvene.reconciler.commands import apply, nodes, secrets, steer

@@ -70,7 +70,8 @@ def say(*lines: Line, err: bool = False) -> None:
 
 
 def warn(*warnings: object) -> None:
-    say(*([Styled("warning: ", "bold yellow"), str(each)] for each in warnings), err=True)
+    for each in warnings:
+        say([Styled("warning: ", "bold yellow"), str(each)], err=True)
 
 
 def say_error(error: BaseException) -> None:

@@ -6,7 +6,7 @@ import msgspec
 import yaml
 
 from reconvene.adapters.documents.text import located
-from reconvene.adapters.documents.tree import TOO_DEEP, Builder, Item
+from reconvene.adapters.documents.tree import KEY_CHARS, LONG_KEY, TOO_DEEP, Builder, Item
 from reconvene.domain.errors import InputError
 
 _STANDARD = "tag:yaml.org,2002:"
@@ -124,6 +124,18 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> InputError:
     numbers = [min(mark.line + 1, len(lines)) for mark in marks] or [1]
     if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may meet its own limit first
         return InputError(TOO_DEEP, line=numbers[0])
+    for mark, number in zip(marks, numbers, strict=False):
+        # YAML looks only so far for a key's colon, and then stumbles at the key or at the colon.
+        line = lines[number - 1]
+        before, after = line[: mark.column], line[mark.column :]
+        key = re.split(r"[{,]", before)[-1] if after.startswith(":") else after.partition(":")[0]
+        if (
+            ":" in after
+            and ": " not in key
+            and len(key.lstrip(" -")) > KEY_CHARS
+            and (after[0] == ":" or not before.strip(" -"))
+        ):
+            return InputError(f"{LONG_KEY}, counting any quotes", line=number)
     cause = f"not valid YAML: {error.problem}"
     if text.startswith(("//", "/*")):
         return InputError(f"{cause}; {_NO_COMMENTS}", line=1)

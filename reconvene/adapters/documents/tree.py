@@ -18,6 +18,7 @@ KEY_CHARS = 1024
 """YAML's own limit on an ordinary key, held for JSON too."""
 
 TOO_DEEP = f"nested deeper than the limit of {NESTING_LEVELS} levels"
+LONG_KEY = f"a key is longer than the limit of {KEY_CHARS} characters"
 NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 
 
@@ -153,7 +154,7 @@ def _table(line: int, flat: list[Item]) -> Table:
                 line=key.line,
             )
         if len(key.text) > KEY_CHARS:
-            raise InputError(f"a key is longer than the limit of {KEY_CHARS} characters", line=key.line)
+            raise InputError(LONG_KEY, line=key.line)
         if key.text in items:
             hint = "; to merge several, write <<: [*a, *b]" if key.text == "<<" else ""
             raise InputError(

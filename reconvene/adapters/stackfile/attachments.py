@@ -5,9 +5,9 @@ import re
 from base64 import b64encode
 from pathlib import Path
 
+from reconvene.adapters.documents.syntax import parse
 from reconvene.adapters.documents.text import read_bytes, read_text
 from reconvene.adapters.documents.tree import EXPANDED_BYTES, Item
-from reconvene.adapters.documents.syntax import parse
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.limits import MIB
 
@@ -15,11 +15,13 @@ _NO_WARNING = re.compile(r"\s# *no-warning *$")
 
 
 class Attachments:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, whole: "Attachments | None" = None) -> None:
+        """Those of a recipe are part of the stack's, `whole`."""
         self.folder = folder
-        self.texts: dict[str, str] = {}
+        self._whole: Attachments = whole._whole if whole else self
+        self.texts: dict[str, str] = whole.texts if whole else {}
         """The path of each file that was read as text, by that text."""
-        self.silenced: set[tuple[str, int]] = set()
+        self.silenced: set[tuple[str, int]] = whole.silenced if whole else set()
         self._bytes = 0
 
     def document(self, path: Path, text: str) -> Item:
@@ -43,8 +45,8 @@ class Attachments:
         except InputError as error:
             at = f" (line {error.line})" if error.line else ""
             raise InputError(f"{path}{at} {error.cause}", where=where) from None
-        self._bytes += len(text)
-        if self._bytes > EXPANDED_BYTES:
+        self._whole._bytes += len(text)
+        if self._whole._bytes > EXPANDED_BYTES:
             raise InputError(
                 f"attached files pass the limit of {EXPANDED_BYTES // MIB} MiB in all; fetch big ones by url",
                 where=where,

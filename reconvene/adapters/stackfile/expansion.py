@@ -176,7 +176,7 @@ class Expansion:
             raise InputError(f"recipes use recipes deeper than the limit of {RECIPE_DEPTH} levels")
         if real not in self._recipes:
             try:
-                self._recipes[real] = read_recipe(path)
+                self._recipes[real] = read_recipe(path, scope.attachments)
             except InputError as error:
                 replace(source, file=str(path)).blame(error, error.line)
                 raise

@@ -8,7 +8,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from reconvene.adapters.documents.syntax import parse
 from reconvene.adapters.documents.text import read_text
 from reconvene.adapters.documents.tree import Item, Table, is_null
 from reconvene.adapters.inventory import read_inventory

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from reconvene.adapters.documents.syntax import parse
 from reconvene.adapters.documents.text import read_text
 from reconvene.adapters.documents.tree import Item
 from reconvene.adapters.stackfile.attachments import Attachments
@@ -35,9 +34,9 @@ def find_recipe(name: str, attachments: Attachments) -> Path:
     return BUILT_IN / f"{name}.yaml"
 
 
-def read_recipe(path: Path) -> Recipe:
-    root = parse(read_text(path), str(path))
-    reading = Reading(Attachments(path.parent))
+def read_recipe(path: Path, whole: Attachments) -> Recipe:
+    reading = Reading(Attachments(path.parent, whole))
+    root = reading.attachments.document(path, read_text(path))
     try:
         values = RECIPE_FILE.read(without_ignored_keys(root), (), reading)
     except InputError as error:

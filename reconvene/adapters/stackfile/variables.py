@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from reconvene.adapters.documents.syntax import parse
 from reconvene.adapters.documents.text import located
 from reconvene.adapters.documents.tree import Table, is_null
 from reconvene.adapters.inventory.folders import read_unencrypted

@@ -53,7 +53,15 @@ async def validate(
         raise
     warn(*warnings)
     if json:
-        say_json({"valid": True, "stack": stack.name, "steps": len(stack.steps), "nodes": len(stack.nodes), "warnings": warnings})
+        say_json(
+            {
+                "valid": True,
+                "stack": stack.name,
+                "steps": len(stack.steps),
+                "nodes": len(stack.nodes),
+                "warnings": warnings,
+            }
+        )
     else:
         size = f"{counted(len(stack.steps), 'step')}, {counted(len(stack.nodes), 'node')}"
         say([f"{file} is valid: stack ", bold(stack.name), f", {size}"])

@@ -75,7 +75,8 @@ def guard_growth(name: str, arguments: list[Any]) -> None:
         spend(len(str(subject)) // (1 if name in ("title", "urlencode") else 8))
     if name == "replace" and len(rest) >= 2:
         whole, old, new = map(str, arguments[:3])
-        check_size(len(whole) + whole.count(old) * len(new))
+        most = [each for each in rest[2:3] if isinstance(each, int) and each >= 0]
+        check_size(len(whole) + min([whole.count(old), *most]) * (len(new) - len(old)))
     elif name == "format":
         guard_format(str(subject))
     elif name in ("trim", "strip", "lstrip", "rstrip", "rsplit", "rpartition") and rest:
@@ -85,14 +86,14 @@ def guard_growth(name: str, arguments: list[Any]) -> None:
         width = max((abs(each) if isinstance(each, int) else len(str(each)) for each in rest), default=0)
         if width > WIDTH_CHARS:
             raise TemplateRuntimeError(f"`{name}` takes no width above {WIDTH_CHARS}")
-        check_size(lines * width)
+        check_size(width if name in ("center", "zfill") else lines * width)
 
 
 def guard_format(form: str) -> None:
     spend(form.count("%"))
     size = 0
     for field in re.finditer(r"%(?:%|[^%a-zA-Z]*)", form):
-        widths = re.findall(r"\d+", field[0])
+        widths = re.findall(r"[1-9]\d*", field[0])
         if (
             "*" in field[0]
             or field[0].startswith("%(")

@@ -31,7 +31,9 @@ _FROM_ANSIBLE = {
     "ansible_hostname": "node.facts.hostname",
     "ansible_facts": "node.facts",
 }
-_DOLLAR = re.compile(r"(?<![$\\])\$(?:\{(\w+)(?::?[-=?+][^}]{0,200})?\}|([A-Za-z_]\w*)|\([a-z][^()]{0,200}\))")
+_DOLLAR = re.compile(
+    r"(?<![$\\])\$(?:\{(\w+)(?::?[-=?+][^}]{0,200})?\}|([A-Za-z_]\w*)|\([a-z][^()]{0,200}\))"
+)
 _USUAL = re.compile(r"\w*PATH|HOME|USER|LOGNAME|PWD|SHELL|HOSTNAME|TMPDIR|PORT|(RECONVENE|XDG)_\w+")
 _PASSWORD = re.compile(r"(?i)(.*_)?(\w*PASS(WORD|WD|PHRASE)?|PWD?|SECRET|TOKEN|KEY|HASH|SALT)")
 _jinja = cache(Environment)
@@ -69,7 +71,9 @@ class Literals:
                 advice = "statements work only in a file's content; here, write ${{ A if TEST else B }} or use `| join`"
                 yield _slip("statement", literal, match, advice)
             elif _OURS.search(match[0]):
-                yield _slip("statement", literal, match, 'put the value in `env`, and test "$NAME" in the shell')
+                yield _slip(
+                    "statement", literal, match, 'put the value in `env`, and test "$NAME" in the shell'
+                )
 
     def dollars(self, text: Text) -> Iterator[Slip]:
         """Passwords, hashes and patterns hold dollars too, so a name must be known, or stand as a word in capitals."""
@@ -80,10 +84,14 @@ class Literals:
         for match in islice(_DOLLAR.finditer(literal), MATCHES_PER_TEXT):
             name = match[1] or match[2] or ""
             before, after = literal[: match.start()][-1:], literal[match.end() : match.end() + 1]
-            is_known = _USUAL.fullmatch(name) or name == key or name in self._meant or (step and name in step.env)
+            is_known = (
+                _USUAL.fullmatch(name) or name == key or name in self._meant or (step and name in step.env)
+            )
             is_word = before in " :=/,@\"'\0" and after in " :/,.-@\"'\0\n"
             is_likely = is_word and (not match[2] or (len(name) > 2 and name.isupper()))
-            if (is_known and (match[1] or not before.isalnum())) or (is_likely and not _PASSWORD.fullmatch(key)):
+            if (is_known and (match[1] or not before.isalnum())) or (
+                is_likely and not _PASSWORD.fullmatch(key)
+            ):
                 yield _slip("dollar", literal, match, f"no shell reads this; {self._way(text, name)}")
 
     def _way(self, text: Text, name: str) -> str:
@@ -98,7 +106,10 @@ def _literal(text: Text) -> str:
     """The text with a NUL for each character that the renderer takes as its own. Lines stay as they are."""
     pattern = rf"{_RAW}|\{{%.*?(?:%\}}|\Z)|{_EXPRESSION}" if text.role == "content" else _EXPRESSION
     return re.sub(
-        pattern, lambda match: "\n".join("\0" * len(line) for line in match[0].split("\n")), text.source, flags=re.S
+        pattern,
+        lambda match: "\n".join("\0" * len(line) for line in match[0].split("\n")),
+        text.source,
+        flags=re.S,
     )
 
 

@@ -39,7 +39,10 @@ def _theirs(
         if changed := {node: groups for node in after if (groups := more[node] - less[node])}:
             groups = set().union(*changed.values())
             words = f"stack {name} {verb} {_some(changed)}, since it has steps for group {_some(groups)}"
-            yield min(changed), words + ("; to keep stacks apart, give their groups different names" * (verb == "gains"))
+            yield (
+                min(changed),
+                words + ("; to keep stacks apart, give their groups different names" * (verb == "gains")),
+            )
 
 
 def _ours(
@@ -52,7 +55,10 @@ def _ours(
     theirs = {node: new & groups.get(node, set()) for node in other.nodes if node not in stack.nodes}
     if reached := [node for node in theirs if theirs[node]]:
         shared = _some(set().union(*theirs.values()))
-        yield "", f"this stack also deploys to {_some(reached)}, which stack {other.stack} has in group {shared}"
+        yield (
+            "",
+            f"this stack also deploys to {_some(reached)}, which stack {other.stack} has in group {shared}",
+        )
 
 
 def _groups(steps: Mapping[str, Step]) -> set[str]:

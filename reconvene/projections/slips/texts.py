@@ -10,9 +10,11 @@ from reconvene.projections.render.program import fill_step
 from reconvene.projections.render.templates import Mode
 
 Role = Literal["content", "script", "env", "argument", "code", "setting", "value", "when", "key"]
-"""`code` is an argument or a variable that the program which gets it is likely to expand. A `value` goes to a handler."""
+"""`code` is an argument or a variable that its program is likely to expand. A `value` goes to a handler."""
 
-_INTERPRETER = re.compile(r"(.*/)?((ba|da|a|z|k|fi|pw|c|tc|s)?sh|su|runuser|[gm]?awk|perl|php|envsubst|watch)")
+_INTERPRETER = re.compile(
+    r"(.*/)?((ba|da|a|z|k|fi|pw|c|tc|s)?sh|su|runuser|[gm]?awk|perl|php|envsubst|watch)"
+)
 _CODE_VARIABLE = re.compile(r"(?i)(.*_)?(CMD|COMMAND|SCRIPT|FORMAT|TEMPLATE|PROMPT|PS\d)")
 
 

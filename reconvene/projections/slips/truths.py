@@ -39,12 +39,15 @@ def false_truths(text: Text, scope: Scope) -> Iterator[Slip]:
         return
     try:
         tree = _sandbox(statements=text.role == "content").parse(source)
-        yield from _walk(tree, dict(scope), is_when=text.role == "when")
+        minded = [test.node for test in tree.find_all(nodes.Test) if test.name == "string"]
+        for node, slip in _walk(tree, dict(scope), is_when=text.role == "when"):
+            if node not in minded:  # whoever asks whether it is text knows that it may be
+                yield slip
     except (TemplateError, RecursionError):
         return
 
 
-def _walk(node: nodes.Node, scope: Scope, *, is_when: bool) -> Iterator[Slip]:
+def _walk(node: nodes.Node, scope: Scope, *, is_when: bool) -> Iterator[tuple[nodes.Node, Slip]]:
     match node:
         case nodes.For(target=target, iter=items):
             each = [item for value in _values(items, scope) if isinstance(value, list) for item in value]
@@ -68,7 +71,11 @@ def _tested(node: nodes.Node, *, is_when: bool) -> list[nodes.Node]:
     match node:
         case nodes.If(test=test) | nodes.CondExpr(test=test) | nodes.For(test=nodes.Node() as test):
             return _operands(test)
-        case nodes.Not(node=test) | nodes.And(left=test) | nodes.Filter(name="ternary", node=nodes.Node() as test):
+        case (
+            nodes.Not(node=test)
+            | nodes.And(left=test)
+            | nodes.Filter(name="ternary", node=nodes.Node() as test)
+        ):
             return _operands(test)
         case nodes.Or(left=test) if is_when:
             return _operands(test)
@@ -76,14 +83,23 @@ def _tested(node: nodes.Node, *, is_when: bool) -> list[nodes.Node]:
 
 
 def _operands(test: nodes.Node) -> list[nodes.Node]:
-    return [*_operands(test.left), *_operands(test.right)] if isinstance(test, nodes.And | nodes.Or) else [test]
+    return (
+        [*_operands(test.left), *_operands(test.right)] if isinstance(test, nodes.And | nodes.Or) else [test]
+    )
 
 
-def _slips(node: nodes.Node, scope: Scope, words: tuple[str, ...], so: str) -> Iterator[Slip]:
+def _slips(
+    node: nodes.Node, scope: Scope, words: tuple[str, ...], so: str
+) -> Iterator[tuple[nodes.Node, Slip]]:
     for value in _values(node, scope):
         if isinstance(value, str) and value.lower() in words:
             name = _written(node)
-            yield Slip("truth", node.lineno - 1, f"`{name}` is the text {value!r}, {so}; write `{name} | bool`")
+            yield (
+                node,
+                Slip(
+                    "truth", node.lineno - 1, f"`{name}` is the text {value!r}, {so}; write `{name} | bool`"
+                ),
+            )
             return
 
 
