@@ -133,7 +133,13 @@ def test_validate_checks_against_the_fleet_only_if_there_is_one(cli, write):
     assert (refusal["valid"], refusal["file"], refusal["line"]) == (False, "s.yaml", 4)
     cli("init")
     cli("node add c --group db")
-    assert cli("validate s.yaml --json").json == {"valid": True, "stack": "shop", "steps": 1, "nodes": 2}
+    assert cli("validate s.yaml --json").json == {
+        "valid": True,
+        "stack": "shop",
+        "steps": 1,
+        "nodes": 2,
+        "warnings": [],
+    }
 
 
 def test_the_home_may_be_named_anywhere_and_the_nearest_wins(cli, monkeypatch):

@@ -45,6 +45,8 @@ def _templated(step: Step) -> list[Text]:
     found: list[Text] = []
 
     def note(source: str, mode: Mode, where: Where) -> str:
+        if mode == "content" and getattr(step.do[int(where[1])], "syntax", None):
+            return source
         if mode == "content" or mode == "value":
             found.append(Text(where, source, mode))
         elif mode == "text":
