@@ -8,7 +8,6 @@ import os
 import shlex
 import shutil
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -17,11 +16,11 @@ import pytest
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import Reload, Service
 from reconvene.reconciler.ports import Context
+from tests.support.namespaces import NAMESPACES, own_cgroup
 from tests.support.programs import require
 from tests.support.waiting import until, until_async
 
 PLAIN = Context({})
-NAMESPACES = ["--pid", "--fork", "--kill-child", "--mount-proc", "--net", "--cgroup", "--ipc", "--uts"]
 INSIDE = """
 mount -t tmpfs run /run
 mount -t tmpfs hide /sys/fs/cgroup
@@ -35,22 +34,8 @@ wait
 
 @pytest.fixture
 def cgroup():
-    """An empty cgroup of the test's own, below the one that it runs in."""
-    mounts = [each.mountpoint for each in psutil.disk_partitions(all=True) if each.fstype == "cgroup2"]
-    ours = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
-    try:
-        (path := Path(mounts[0], ours, f"reconvene-test-{os.getpid()}")).mkdir()
-    except (IndexError, OSError):
-        pytest.skip("systemd needs a cgroup of its own, and none can be made")
-    yield path
-
-    def removed():
-        with suppress(OSError):
-            for folder, _, _ in os.walk(path, topdown=False):
-                os.rmdir(folder)
-        return not path.exists()
-
-    until(removed)
+    with own_cgroup() as path:
+        yield path
 
 
 @pytest.fixture
