@@ -14,7 +14,15 @@ from reconvene.cli.terminal import is_terminal, say
 
 PANELS: dict[str, tuple[Command, ...]] = {
     "Run": (local.up, operations.init, servers.controller, servers.agent, servers.dashboard),
-    "Change": (stacks.validate, stacks.plan, stacks.apply, stacks.wait, stacks.rollback, stacks.delete),
+    "Change": (
+        stacks.validate,
+        stacks.plan,
+        stacks.apply,
+        stacks.wait,
+        stacks.rollback,
+        stacks.delete,
+        stacks.recipe,
+    ),
     "Look": (looking.status, looking.why, looking.logs, looking.events),
     "Steer": (
         steering.cancel,

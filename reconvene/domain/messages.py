@@ -58,6 +58,8 @@ class Order(Value, frozen=True):
     """Seconds within which it must start, from the sending of the report that the assignment has `heard`."""
     reloads: tuple[str, ...] = ()
     """The services to reload and not restart, if they are still up."""
+    was: tuple[str, ...] = ()
+    """The step's earlier names, but for those that are in use again."""
 
     @property
     def is_exec(self) -> bool:

@@ -41,9 +41,16 @@ def orders(state: State, node: str, seal: Callable[[str], str], heard_at: float 
                 issued.stops,
                 issued.lapses_at - heard_at if issued.lapses_at else None,
                 reloads=issued.reloads,
+                was=_earlier_names(state, issued.stack, issued.step),
             )
         )
     return (*found, *_exec_orders(state, node, heard_at))
+
+
+def _earlier_names(state: State, stack: str, step: str) -> tuple[str, ...]:
+    record = state.stacks[stack]
+    earlier = record.formerly.get(step, ())
+    return tuple(name for name in earlier if name not in record.current.steps and name not in record.tasks)
 
 
 def exec_work(request: ExecRequested) -> Work:

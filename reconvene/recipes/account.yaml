@@ -141,19 +141,21 @@ steps:
           mkdir -p "$records"
           exec 9>"$records/.lock"
           flock 9
-          for claim in "$records"/*/"by,$RECONVENE_STACK,$RECONVENE_STEP,"*; do
-            [ -e "$claim" ] && [ "${claim##*,}" != "$RECONVENE_ATTEMPT" ] || continue
-            record=${claim%/*}
-            set -- "$record"/by,*
-            if [ $# = 1 ]; then
-              if [ -s "$record/made" ]; then
-                name=${record##*/} kind=${name%%,*} name=${name#*,} name=${name%,*}
-                take_back "$(cat "$record/made")"
-                sync -f /etc
+          for step in $RECONVENE_STEP $RECONVENE_WAS; do
+            for claim in "$records"/*/"by,$RECONVENE_STACK,$step,"*; do
+              [ -e "$claim" ] && [ "${claim##*,}" != "$RECONVENE_ATTEMPT" ] || continue
+              record=${claim%/*}
+              set -- "$record"/by,*
+              if [ $# = 1 ]; then
+                if [ -s "$record/made" ]; then
+                  name=${record##*/} kind=${name%%,*} name=${name#*,} name=${name%,*}
+                  take_back "$(cat "$record/made")"
+                  sync -f /etc
+                fi
+                rm -f "$record/made"
               fi
-              rm -f "$record/made"
-            fi
-            rm "$claim"
+              rm "$claim"
+            done
           done
     undo: *release
     check: |

@@ -45,19 +45,21 @@ steps:
           mkdir -p "$records"
           exec 9>"$records/.lock"
           flock 9
-          for claim in "$records"/*/"by,$RECONVENE_STACK,$RECONVENE_STEP,"*; do
-            [ -e "$claim" ] && [ "${claim##*,}" != "$RECONVENE_ATTEMPT" ] || continue
-            record=${claim%/*}
-            set -- "$record"/by,*
-            if [ $# = 1 ]; then
-              if [ -s "$record/made" ]; then
-                path=$(cat "$record/made")
-                [ ! -d "$path" ] || rmdir "${path%/}" || printf '%s stays\n' "$path"
-                [ ! -d "${path%/*/}/" ] || sync -f "${path%/*/}/"
+          for step in $RECONVENE_STEP $RECONVENE_WAS; do
+            for claim in "$records"/*/"by,$RECONVENE_STACK,$step,"*; do
+              [ -e "$claim" ] && [ "${claim##*,}" != "$RECONVENE_ATTEMPT" ] || continue
+              record=${claim%/*}
+              set -- "$record"/by,*
+              if [ $# = 1 ]; then
+                if [ -s "$record/made" ]; then
+                  path=$(cat "$record/made")
+                  [ ! -d "$path" ] || rmdir "${path%/}" || printf '%s stays\n' "$path"
+                  [ ! -d "${path%/*/}/" ] || sync -f "${path%/*/}/"
+                fi
+                rm -f "$record/made"
               fi
-              rm -f "$record/made"
-            fi
-            rm "$claim"
+              rm "$claim"
+            done
           done
     undo: *release
     check: |

@@ -23,8 +23,11 @@ steps:
           record=$records/$(printf %s "$path" | sha256sum | cut -c -32)
           mkdir -p "$record"
           for claim in "$record"/by,*; do
-            case ${claim##*/} in "by,$RECONVENE_STACK,$RECONVENE_STEP,"* | 'by,*') continue ;; esac
-            [ "$(cat "$record/target")" = "$TARGET/" ] || fail "another step wants $path to lead elsewhere: ${claim##*/by,}"
+            for step in $RECONVENE_STEP $RECONVENE_WAS; do
+              case ${claim##*/} in "by,$RECONVENE_STACK,$step,"* | 'by,*') continue 2 ;; esac
+            done
+            [ ! -s "$record/target" ] || [ "$(cat "$record/target")" = "$TARGET/" ] ||
+              fail "another step wants $path to lead elsewhere: ${claim##*/by,}"
           done
           : >"$record/by,$RECONVENE_STACK,$RECONVENE_STEP,$RECONVENE_ATTEMPT"
           if [ ! -s "$record/path" ]; then
@@ -43,26 +46,28 @@ steps:
           mkdir -p "$records"
           exec 9>"$records/.lock"
           flock 9
-          for claim in "$records"/*/"by,$RECONVENE_STACK,$RECONVENE_STEP,"*; do
-            [ -e "$claim" ] && [ "${claim##*,}" != "$RECONVENE_ATTEMPT" ] || continue
-            record=${claim%/*}
-            set -- "$record"/by,*
-            if [ $# = 1 ]; then
-              if [ -s "$record/path" ]; then
-                path=$(cat "$record/path")
-                path=${path%/}
-                rm -f "$path.reconvene-new"
-                if [ -L "$path" ] && [ -L "$record/before" ]; then
-                  cp -P "$record/before" "$path.reconvene-new"
-                  mv -fT "$path.reconvene-new" "$path"
-                elif [ -L "$path" ]; then
-                  rm "$path"
+          for step in $RECONVENE_STEP $RECONVENE_WAS; do
+            for claim in "$records"/*/"by,$RECONVENE_STACK,$step,"*; do
+              [ -e "$claim" ] && [ "${claim##*,}" != "$RECONVENE_ATTEMPT" ] || continue
+              record=${claim%/*}
+              set -- "$record"/by,*
+              if [ $# = 1 ]; then
+                if [ -s "$record/path" ]; then
+                  path=$(cat "$record/path")
+                  path=${path%/}
+                  rm -f "$path.reconvene-new"
+                  if [ -L "$path" ] && [ -L "$record/before" ]; then
+                    cp -P "$record/before" "$path.reconvene-new"
+                    mv -fT "$path.reconvene-new" "$path"
+                  elif [ -L "$path" ]; then
+                    rm "$path"
+                  fi
+                  [ ! -d "${path%/*}/" ] || sync -f "${path%/*}/"
                 fi
-                [ ! -d "${path%/*}/" ] || sync -f "${path%/*}/"
+                rm -f "$record/path"
               fi
-              rm -f "$record/path"
-            fi
-            rm "$claim"
+              rm "$claim"
+            done
           done
     undo: *release
     check: |

@@ -112,8 +112,10 @@ steps:
           mkdir -p "$records"
           exec 9>"$records/.lock"
           flock 9
-          for claim in "$records"/*/"by,$RECONVENE_STACK,$RECONVENE_STEP,"*; do
-            [ "${claim##*,}" = "$RECONVENE_ATTEMPT" ] || rm -f "$claim"
+          for step in $RECONVENE_STEP $RECONVENE_WAS; do
+            for claim in "$records"/*/"by,$RECONVENE_STACK,$step,"*; do
+              [ "${claim##*,}" = "$RECONVENE_ATTEMPT" ] || rm -f "$claim"
+            done
           done
           again=true
           while $again; do

@@ -50,30 +50,32 @@ steps:
           mkdir -p "$records"
           exec 9>"$records/.lock"
           flock 9
-          for claim in "$records"/*/"by,$RECONVENE_STACK,$RECONVENE_STEP,"*; do
-            [ -e "$claim" ] && [ "${claim##*,}" != "$RECONVENE_ATTEMPT" ] || continue
-            record=${claim%/*}
-            set -- "$record"/by,*
-            if [ $# = 1 ]; then
-              if [ -e "$record/seen" ]; then
-                unit=${record##*/} file=/etc/systemd/system/${record##*/}
-                if [ "$(cat "$record/enabled")" != enabled ] && [ "$(systemctl is-enabled "$unit" 2>/dev/null)" = enabled ]; then
-                  systemctl disable "$unit"
+          for step in $RECONVENE_STEP $RECONVENE_WAS; do
+            for claim in "$records"/*/"by,$RECONVENE_STACK,$step,"*; do
+              [ -e "$claim" ] && [ "${claim##*,}" != "$RECONVENE_ATTEMPT" ] || continue
+              record=${claim%/*}
+              set -- "$record"/by,*
+              if [ $# = 1 ]; then
+                if [ -e "$record/seen" ]; then
+                  unit=${record##*/} file=/etc/systemd/system/${record##*/}
+                  if [ "$(cat "$record/enabled")" != enabled ] && [ "$(systemctl is-enabled "$unit" 2>/dev/null)" = enabled ]; then
+                    systemctl disable "$unit"
+                  fi
+                  if [ -e "$record/wrote" ]; then
+                    rm -f "$file.reconvene-new"
+                    if [ -e "$record/file" ] || [ -L "$record/file" ]; then cp -a --remove-destination "$record/file" "$file"; else rm -f "$file"; fi
+                  fi
+                  systemctl daemon-reload
+                  if systemctl cat "$unit" >/dev/null 2>&1; then
+                    [ "$(cat "$record/enabled")" != enabled ] || systemctl enable "$unit"
+                    [ "$(cat "$record/active")" != active ] || systemctl start "$unit"
+                  fi
+                  sync -f /etc/systemd/system
                 fi
-                if [ -e "$record/wrote" ]; then
-                  rm -f "$file.reconvene-new"
-                  if [ -e "$record/file" ] || [ -L "$record/file" ]; then cp -a --remove-destination "$record/file" "$file"; else rm -f "$file"; fi
-                fi
-                systemctl daemon-reload
-                if systemctl cat "$unit" >/dev/null 2>&1; then
-                  [ "$(cat "$record/enabled")" != enabled ] || systemctl enable "$unit"
-                  [ "$(cat "$record/active")" != active ] || systemctl start "$unit"
-                fi
-                sync -f /etc/systemd/system
+                rm -f "$record/seen"
               fi
-              rm -f "$record/seen"
-            fi
-            rm "$claim"
+              rm "$claim"
+            done
           done
       - service: {name: "${{ params.name }}", unit: "${{ params.name }}"}
     undo: *release

@@ -14,7 +14,7 @@ from tests.support.programs import require
 from tests.support.soak import SOAK
 from tests.support.waiting import until
 
-ODD = "-it's \"a\" $(touch oops) *\\ \nname\n"
+ODD = '-it\'s "a" $(touch oops) *\\ \nname\n'
 UNIT = "[Service]\nExecStart=/bin/sleep 600\n[Install]\nWantedBy=default.target\n"
 KEYS = ['command="echo \'$HOME\' \\"a\\"" ssh-ed25519 AAAA one', "ssh-ed25519 BBBB -two *"]
 CUT = 'read -r n </trial/count; echo $((n - 1)) >/trial/count; [ "$n" != 0 ] || kill -9 0; exit "$1"'
@@ -121,7 +121,9 @@ def test_a_link_is_switched_moved_and_put_back(root):
 def test_an_account_is_made_edited_renamed_and_removed(root):
     root.sh("groupadd rv-a; groupadd rv-b")
     before = machine(root)
-    step = Step(root, "account", ACCOUNT="rv-ann", HOME_FOLDER="/srv/t/a b", COMMENT="-A 'n' $n", NUMBER="4321")
+    step = Step(
+        root, "account", ACCOUNT="rv-ann", HOME_FOLDER="/srv/t/a b", COMMENT="-A 'n' $n", NUMBER="4321"
+    )
     step.do(KEYS="\n".join(KEYS), MEMBER_OF="rv-a,rv-b", LOGIN_SHELL="/bin/bash")
     assert root.sh("getent passwd rv-ann | cut -d: -f3,5-") == "4321:-A 'n' $n:/srv/t/a b:/bin/bash\n"
     assert "a b/.ssh/authorized_keys f 600 rv-ann:rv-ann" in tree(root)
@@ -142,7 +144,9 @@ def test_an_account_that_was_there_and_a_home_that_was_used_stay(root):
     root.sh("mkdir -p /srv/t; groupadd rv-a; groupadd rv-b; useradd -m -d /srv/t/old -G rv-a rv-old")
     root.sh("cd /srv/t/old; mkdir .ssh; umask 077; echo mine >.ssh/authorized_keys; chown -R rv-old: .")
     before = machine(root)
-    step = Step(root, "account", ACCOUNT="rv-old", KEYS="mine\nnew", MEMBER_OF="rv-a,rv-b", LOGIN_SHELL="/bin/bash")
+    step = Step(
+        root, "account", ACCOUNT="rv-old", KEYS="mine\nnew", MEMBER_OF="rv-a,rv-b", LOGIN_SHELL="/bin/bash"
+    )
     step.do().undo()
     Step(root, "account", ACCOUNT="rv-b", HOME_FOLDER="/srv/t/b").do().undo()
     assert "not the name" in Step(root, "account", ACCOUNT="-r").refusal()
@@ -151,7 +155,10 @@ def test_an_account_that_was_there_and_a_home_that_was_used_stay(root):
     step = Step(root, "account", ACCOUNT="rv-new", HOME_FOLDER="/srv/t/new", KEYS="key").do()
     root.sh("echo work >/srv/t/new/thesis")
     step.undo()
-    assert root.sh("cat /srv/t/new/thesis; ! grep -r key /srv/t/new/.ssh 2>/dev/null; ! getent passwd rv-new") == "work\n"
+    assert (
+        root.sh("cat /srv/t/new/thesis; ! grep -r key /srv/t/new/.ssh 2>/dev/null; ! getent passwd rv-new")
+        == "work\n"
+    )
 
 
 def test_keys_are_written_with_the_account_s_own_rights(root):
@@ -219,7 +226,9 @@ def test_only_a_package_s_own_name_is_taken(root, apt):
 
 
 def test_packages_wait_for_each_other_and_for_a_lock_held_elsewhere(root, apt):
-    hold = "import fcntl, os, time; fcntl.lockf(f := open('/var/lib/dpkg/lock-frontend', 'w'), fcntl.LOCK_EX)\n"
+    hold = (
+        "import fcntl, os, time; fcntl.lockf(f := open('/var/lib/dpkg/lock-frontend', 'w'), fcntl.LOCK_EX)\n"
+    )
     hold += "open('held', 'w')\nwhile os.path.exists('held'): time.sleep(0.05)"
     steps = [Step(root, "package", step=name, PACKAGES=name) for name in ("one", "two", "app")]
     with ThreadPoolExecutor(4) as pool:
@@ -248,7 +257,10 @@ def test_a_unit_is_renamed_and_one_that_was_there_is_put_back(root):
     root.sh("systemctl start old")
     before = machine(root)
     step = Step(root, "systemd_unit", UNIT="old", CONTENT=f"{UNIT}# {ODD!r}\n").do()
-    assert root.sh("systemctl is-enabled old; cat /etc/systemd/system/old.service") == f"enabled\n{UNIT}# {ODD!r}\n"
+    assert (
+        root.sh("systemctl is-enabled old; cat /etc/systemd/system/old.service")
+        == f"enabled\n{UNIT}# {ODD!r}\n"
+    )
     for harm in ("systemctl disable old", "echo >>/etc/systemd/system/old.service"):
         root.sh(harm)
         assert not step.holds()
@@ -288,7 +300,9 @@ def test_after_a_cut_at_any_command_it_can_be_repeated_or_undone(root, apt, reci
     after = machine(step.do().root)
     step.undo()
     assert machine(root) == before != after
-    make, undo = (with_hooks(each, gaps(each), Path("/hook")) for each in (step.scripts[0], step.spec["undo"]))
+    make, undo = (
+        with_hooks(each, gaps(each), Path("/hook")) for each in (step.scripts[0], step.spec["undo"])
+    )
 
     def is_cut(script, count):
         root.sh(f"echo {count} >count")

@@ -87,7 +87,12 @@ class ThrowawayRoot:
         visible = [Path(__file__).parents[2], *{sys.base_prefix, sys.prefix} - {"/usr", "/usr/local"}]
         unshare = [require("unshare"), *NAMESPACES, "--propagation=private"]
         with ExitStack() as stack:
-            self._join = ["sh", "-ec", 'echo 0 > "$0/cgroup.procs"; exec "$@"', stack.enter_context(own_cgroup())]
+            self._join = [
+                "sh",
+                "-ec",
+                'echo 0 > "$0/cgroup.procs"; exec "$@"',
+                stack.enter_context(own_cgroup()),
+            ]
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
             command = [*self._join, *unshare, "sh", "-ec", _ENTER, self._folder, *visible]
             outer = stack.enter_context(subprocess.Popen(command, env=_ENV, text=True, **pipes))
@@ -114,7 +119,16 @@ class ThrowawayRoot:
         assert not Path("/etc", probe).exists()
 
     def run(self, *command, env=None, input=""):
-        enter = ["nsenter", f"--target={self._init.pid}", "--mount", "--pid", "--net", "--ipc", "--uts", "--cgroup"]
+        enter = [
+            "nsenter",
+            f"--target={self._init.pid}",
+            "--mount",
+            "--pid",
+            "--net",
+            "--ipc",
+            "--uts",
+            "--cgroup",
+        ]
         return subprocess.run(
             [*self._join, *enter, "env", "--chdir=/trial", *map(str, command)],
             env=_ENV | (env or {}),

@@ -1,9 +1,10 @@
 """Commands that check, preview, change and await a stack."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Annotated, TypeVar
 
-from typer import Option
+from typer import Argument, Option
 
 import reconvene
 from reconvene.cli.display.words import bold, counted
@@ -24,7 +25,7 @@ from reconvene.cli.options import (
 )
 from reconvene.cli.running import Place
 from reconvene.cli.terminal import can_ask, confirm, say, say_either, say_json
-from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
+from reconvene.domain.errors import ConfirmationError, InputError, RejectedError, unknown
 
 T = TypeVar("T")
 
@@ -133,6 +134,20 @@ async def schema(
 ) -> None:
     """Print the JSON Schema of stack files, for editors."""
     say_json(reconvene.schema(recipe=recipe))
+
+
+async def recipe(name: Annotated[str | None, Argument(help="The recipe to print.")] = None) -> None:
+    """List the built-in recipes, or print one to read or copy."""
+    from reconvene.adapters.stackfile.recipes import BUILT_IN
+
+    texts = {file.stem: file.read_text("utf-8") for file in sorted(BUILT_IN.glob("*.yaml"))}
+    if name is None:
+        for each, text in texts.items():
+            say([bold(f"{each:14}"), text.splitlines()[0].removeprefix("# ")])
+    elif name in texts:
+        sys.stdout.write(texts[name])
+    else:
+        raise unknown("built-in recipe", name, texts)
 
 
 async def confirmed(change: Callable[[bool], Awaitable[T]], yes: bool) -> T:

@@ -49,6 +49,8 @@ class Actions:
 
     async def start_script(self, run: str, script: str, by: float = inf, /, **variables: str) -> None:
         """A full disk is waited for, though only until `by` on the monotonic clock."""
+        if self._order.was:
+            variables["RECONVENE_WAS"] = " ".join(self._order.was)
         context = self._agent.context(
             self._env | variables, self._work.user, self._order.secrets, self._work.sync
         )
