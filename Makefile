@@ -38,7 +38,7 @@ lint: $(DEV)/installed
 	$(DEV)/bin/lint-imports
 
 soak: $(DEV)/installed
-	RECONVENE_SOAK=1 $(PYTEST) --timeout 0 tests/replay tests/edits tests/incidents \
+	RECONVENE_SOAK=1 $(PYTEST) --timeout 0 tests/replay tests/edits tests/incidents tests/recipes \
 		tests/system/rollouts tests/system/quorum tests/system/storage/test_replication.py \
 		tests/system/crashes/test_random_kills.py tests/projections/views/test_preview.py
 

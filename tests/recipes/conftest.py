@@ -12,7 +12,7 @@ for each; do
     name=${each%%:*}
     mkdir -p $name/DEBIAN $name/opt
     echo $name >$name/opt/$name
-    printf 'Package: %s\\nVersion: 1\\nArchitecture: all\\nMaintainer: a <a@example.org>\\nDescription: a\\nDepends: %s\\n' \\
+    printf 'Package: %s\\nVersion: 1\\nArchitecture: all\\nMaintainer: a\\nDescription: a\\nDepends: %s\\n' \\
         $name "${each#*:}" | grep -vx 'Depends: ' >$name/DEBIAN/control
     for script in preinst postinst; do
         printf '#!/bin/sh\\n! rm /trial/cut-%s 2>/dev/null || kill -9 $PPID\\n' $script >$name/DEBIAN/$script
@@ -20,7 +20,8 @@ for each; do
     done
     dpkg-deb -Znone --build $name $name.deb
     cat $name/DEBIAN/control >>Packages
-    printf 'Filename: ./%s\\nSize: %s\\nSHA256: %.64s\\n\\n' $name.deb $(wc -c <$name.deb) "$(sha256sum $name.deb)" >>Packages
+    printf 'Filename: ./%s\\nSize: %s\\nSHA256: %.64s\\n\\n' \\
+        $name.deb $(wc -c <$name.deb) "$(sha256sum $name.deb)" >>Packages
 done
 """
 

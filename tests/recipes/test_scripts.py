@@ -47,7 +47,8 @@ class Step:
         return self
 
     def refusal(self):
-        assert (done := self.attempt(*self.scripts)).returncode != 0
+        done = self.attempt(*self.scripts)
+        assert done.returncode != 0
         self.undo()
         return done.stdout
 
