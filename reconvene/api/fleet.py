@@ -1,7 +1,7 @@
 """A fleet's log, and the commands that are appended to it. All of them work while no controller runs."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,8 @@ from reconvene.reconciler.commands import apply, nodes, secrets, steer
 from reconvene.reconciler.commands.lookup import node_named
 from reconvene.reconciler.ledger import Decider, Ledger
 from reconvene.reconciler.ports import Store
-from reconvene.reconciler.reports import judge_signal
+from reconvene.reconciler.reports import judge_signal, sealed_signal
+from reconvene.reconciler.sealing import Sealer
 
 
 class Fleet(Reader):
@@ -119,7 +120,7 @@ class Fleet(Reader):
         """Say that a held or failed task, or one on a silent node, is `done`, or else is to run again."""
         await self._decide_and_commit(
             lambda state: steer.resolve(
-                state, stack, step, node, done=done, outputs=outputs, cache=self._cache
+                state, stack, step, node, done=done, outputs=outputs, cache=self._cache, seal=self._seal
             )
         )
 
@@ -129,10 +130,13 @@ class Fleet(Reader):
         """End an attempt's `wait`. A rejection is recorded, and raised as `RejectedError`."""
         signal = make_signal(SystemSources().new_id(), attempt, fail, outputs)
         for event in await self._decide_and_commit(
-            lambda state: [judge_signal(state, signal, cache=self._cache)]
+            lambda state: [judge_signal(state, sealed_signal(state, signal, self._seal), cache=self._cache)]
         ):
             if isinstance(event, e.SignalRejected):
                 raise RejectedError(f"the signal was rejected: {event.reason}")
+
+    def _seal(self, outputs: Mapping[str, str], secret: Collection[str]) -> dict[str, str]:
+        return Sealer(AeadCipher(), wire.sealing_key(self._key()), tags=True).seal(outputs, secret)
 
     # Nodes
 

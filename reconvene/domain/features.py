@@ -18,6 +18,7 @@ AROUND = "around"
 LAPSES = "order.lapses"
 EXEC = "order.exec"
 FACTS = "node.facts"
+SECRET_OUTPUTS = "secret_outputs"
 FEATURES = (
     *FIRST_FEATURES,
     "service.stop",
@@ -31,6 +32,7 @@ FEATURES = (
     AROUND,
     EXEC,
     FACTS,
+    SECRET_OUTPUTS,
 )
 """Those of this release's agent."""
 
@@ -54,6 +56,9 @@ def lacking(
     features: Collection[str],
     stops: tuple[str, ...] | None = None,
     lapses: bool = False,
+    seals: bool = False,
 ) -> list[str]:
-    needed = dict.fromkeys([*needs(actions), *([] if stops is None else [STOPS]), *[LAPSES] * lapses])
+    needed = dict.fromkeys(
+        [*needs(actions), *([] if stops is None else [STOPS]), *[LAPSES] * lapses, *[SECRET_OUTPUTS] * seals]
+    )
     return [name for name in needed if name not in features]

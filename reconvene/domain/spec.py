@@ -158,6 +158,15 @@ class Step(Value, kw_only=True, frozen=True):
     rollout: Rollout = Rollout()
     was: tuple[str, ...] = ()
     around: Around | None = None
+    secret_outputs: tuple[str, ...] = ()
+
+    @property
+    def all_outputs(self) -> tuple[str, ...]:
+        return (
+            tuple(dict.fromkeys((*self.outputs, *self.secret_outputs)))
+            if self.secret_outputs
+            else self.outputs
+        )
 
     @property
     def groups(self) -> tuple[str, ...]:

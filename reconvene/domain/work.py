@@ -43,6 +43,7 @@ WAITING_FOR_SIGNAL = "waiting for a signal"
 SECRET_MARK = "\0"
 """Stands on both sides of a secret's name in rendered text. No other rendered text may contain it."""
 
+MASK = "***"
 
 _AROUND = ":around:"
 
@@ -97,6 +98,8 @@ class Work(Value, kw_only=True, frozen=True):
     timeout: float | None = None
     repeatable: bool = True
     sync: bool = True
+    secret_outputs: tuple[str, ...] = ()
+    """Those of `outputs` that are never stored or sent unless sealed."""
 
 
 @lru_cache(maxsize=256)
@@ -144,13 +147,32 @@ class Kept(Value, frozen=True):
     undone: bool = False
 
 
-def outputs_problem(outputs: Mapping[str, str], declared: Sequence[str]) -> str | None:
+def is_sealed(output: str) -> bool:
+    """A secret output is a NUL and its sealed text. In the log, a colon and a keyed digest of its value follow."""
+    return output.startswith(SECRET_MARK) and output != SECRET_MARK
+
+
+def sealed_parts(output: str) -> tuple[str, str]:
+    """The sealed text, and the name under which readers get it as a secret."""
+    sealed, _, tag = output[1:].partition(":")
+    return sealed, f"output/{tag}"
+
+
+def masked(outputs: dict[str, str]) -> dict[str, str]:
+    return outputs and {name: MASK if is_sealed(text) else text for name, text in outputs.items()}
+
+
+def outputs_problem(
+    outputs: Mapping[str, str], declared: Sequence[str], secret: Sequence[str] = ()
+) -> str | None:
     if missing := [name for name in declared if name not in outputs]:
         return f"it did not give its output {', '.join(missing)}"
     if sum(len(name.encode()) + len(value.encode()) + 2 for name, value in outputs.items()) > OUTPUTS_BYTES:
         return f"its outputs are larger than {OUTPUTS_BYTES:,} bytes"
-    if any("\0" in value for value in outputs.values()):
+    if any("\0" in value and not (name in secret and is_sealed(value)) for name, value in outputs.items()):
         return "an output holds a NUL character"
+    if bare := [name for name in secret if name in outputs and not is_sealed(outputs[name])]:
+        return f"its secret output {', '.join(bare)} is not sealed"
     return None
 
 

@@ -23,7 +23,8 @@ def orders(state: State, node: str, seal: Callable[[str], str], heard_at: float 
     for current in state.open_on(node):
         issued = current.issued
         work = work_of(state, issued)
-        if lacking(work.actions, state.presence[node].features, issued.stops, bool(issued.lapses_at)):
+        features = state.presence[node].features
+        if lacking(work.actions, features, issued.stops, bool(issued.lapses_at), bool(work.secret_outputs)):
             continue
         secrets = {name: seal(state.secrets[name][1]) for name in work.secrets if name in state.secrets}
         found.append(

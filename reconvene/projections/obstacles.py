@@ -38,7 +38,9 @@ def unfit(
     state: State, node: str, work: Work, stops: tuple[str, ...] | None = None, lapses: bool = False
 ) -> Reason | None:
     features = state.presence[node].features
-    if features != FEATURES and (missing := lacking(work.actions, features, stops, lapses)):
+    if features != FEATURES and (
+        missing := lacking(work.actions, features, stops, lapses, bool(work.secret_outputs))
+    ):
         return reason("upgrade", who=node, features=", ".join(missing))
     return None
 

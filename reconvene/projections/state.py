@@ -301,7 +301,7 @@ class State(Struct):
     """For each term, its last own event, and its last position (0 while it lasts)."""
     values: dict[str, str] = {}
     secrets: dict[str, tuple[int, str]] = {}
-    """The position at which each was set, which is its version, and its sealed text."""
+    """The position at which each was set, which is its version, and its sealed text. Secret outputs are here too."""
     stacks: dict[str, StackRecord] = {}
     nodes: dict[str, NodeRecord] = {}
     presence: dict[str, Presence] = {}

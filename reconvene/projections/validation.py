@@ -178,6 +178,8 @@ def _check_step(name: str, step: Step, defaults: Rollout, where: Where) -> None:
         check_variable(variable, (*where, "env", variable))
     for index, output in enumerate(step.outputs):
         check_name("step's output", output, (*where, "outputs", index))
+    for index, output in enumerate(step.secret_outputs):
+        check_name("step's output", output, (*where, "secret_outputs", index))
     for key, script in (("check", step.check), ("undo", step.undo)):
         _check_script(script, (*where, key))
     if around := step.around:

@@ -45,7 +45,7 @@ def _has_new_keys(event: e.Event) -> bool:
                 bool(event.renames or event.ready_from)
                 or event.limit is not None
                 or any(lacking(step.do, FIRST_FEATURES) for step in steps)
-                or any(step.around for step in steps)
+                or any(step.around or step.secret_outputs for step in steps)
                 or event.has_windows
                 or any(group.min_available is not None for group in groups)
             )

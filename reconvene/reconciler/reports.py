@@ -8,14 +8,15 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain import limits
 from reconvene.domain.messages import EXEC_STEP, Drift, Progress, Report, ServiceHealth
-from reconvene.domain.values import canonical
-from reconvene.domain.work import Result, Signal, outputs_problem
+from reconvene.domain.values import canonical, map_text
+from reconvene.domain.work import Result, Signal, is_sealed, outputs_problem, sealed_parts
 from reconvene.projections.assignment import lies_within
 from reconvene.projections.planner.survey import Cache, survey
 from reconvene.projections.render.want import fitting_step, work_of
 from reconvene.projections.state import Open, State, Task, TaskKey
 from reconvene.projections.verdicts import Stop
 from reconvene.reconciler import execs
+from reconvene.reconciler.sealing import Seal
 
 TEXT_CHARS = 2_000
 """Of an error, a note or any other remark from a node."""
@@ -40,7 +41,7 @@ def events_from(state: State, node: str, report: Report) -> list[e.Event]:
     if why := refusal(state, node, report):
         ahead = e.NodeAhead(node, report.incarnation, report.mark, report.kept or ())
         known = state.ahead.get(node)
-        same = known and (known.mark, known.kept) == (ahead.mark, ahead.kept) and presence.link == "ahead"
+        same = known and _told(known) == _told(ahead) and presence.link == "ahead"
         return [ahead] if why == "ahead" and report.kept is not None and not same else []
     events: list[e.Event] = []
     seen = (presence.link, presence.session, presence.incarnation, presence.heard, node in state.unconfirmed)
@@ -60,6 +61,11 @@ def events_from(state: State, node: str, report: Report) -> list[e.Event]:
             if room >= 0 or not isinstance(event, e.Rejection):
                 events.append(event)
     return events
+
+
+def _told(ahead: e.NodeAhead) -> object:
+    """Equal for equal news, though a secret output is sealed anew in each report."""
+    return ahead.mark, map_text(ahead.kept, lambda text: sealed_parts(text)[1] if is_sealed(text) else text)
 
 
 def _news(state: State, node: str, report: Report) -> Iterator[e.Event]:
@@ -112,7 +118,8 @@ def _vetted(state: State, current: Open, result: Result) -> Result:
     """Hold any agent to the limits, and turn into a failure whatever would be issued again for ever."""
     issued, problem = current.issued, None
     if result.outcome == "succeeded":
-        problem = outputs_problem(result.outputs, work_of(state, issued).outputs)
+        work = work_of(state, issued)
+        problem = outputs_problem(result.outputs, work.outputs, work.secret_outputs)
     elif result.outcome != "failed" and current.halt == "go":
         gave_way = result.outcome == "withdrawn" or (result.outcome == "stopped" and issued.repeatable)
         guarded = gave_way and issued.guards and result.observed
@@ -176,12 +183,23 @@ def _drift(state: State, node: str, drift: Drift) -> Iterator[e.Event]:
             yield e.DriftDetected(*names, attempt=drift.attempt, detail=detail, recurring=recurring)
 
 
+def sealed_signal(state: State, signal: Signal, seal: Seal) -> Signal:
+    """The signal as the log may hold it. One for no open attempt is rejected, and its outputs are not logged."""
+    _, current = _open(state, signal.attempt)
+    secret = work_of(state, current.issued).secret_outputs if current else ()
+    return replace(signal, outputs=seal(signal.outputs, secret)) if secret and signal.outputs else signal
+
+
+def _open(state: State, attempt: str) -> tuple[TaskKey | None, Open | None]:
+    key = next((keys[attempt] for keys in state.attempts.values() if attempt in keys), None)
+    return key, state.task(key).open if key else None
+
+
 def judge_signal(
     state: State, signal: Signal, via: str = "", taken: int = 0, cache: Cache | None = None
 ) -> e.SignalReceived | e.SignalRejected:
     """`via` is the node that relayed it, if any did; `taken` counts signals accepted in this same commit."""
-    key = next((keys[signal.attempt] for keys in state.attempts.values() if signal.attempt in keys), None)
-    current = state.task(key).open if key else None
+    key, current = _open(state, signal.attempt)
     why = None
     if key is None or current is None:
         key = _closed(state, signal.attempt)
@@ -192,7 +210,7 @@ def judge_signal(
         why = "the attempt has had its signal" if current.issued.waits else "the attempt waits for no signal"
     elif current.halt == "stop" or (not via and _is_outdated(state, key, current, cache)):
         why = "the attempt was cancelled or superseded"
-    elif not (why := outputs_problem(signal.outputs, ())):
+    elif not (why := outputs_problem(signal.outputs, (), work_of(state, current.issued).secret_outputs)):
         return e.SignalReceived(key.stack, key.step, current.issued.node, signal.attempt, signal)
     stack, step, _ = key or ("", "", "")
     return e.SignalRejected(signal.attempt[: limits.NAME_BYTES], why, signal.id, via, stack, step)

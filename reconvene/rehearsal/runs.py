@@ -273,7 +273,7 @@ class Rehearsal:
         status = (await fleet.status(self._name)).stacks[self._name]
         is_old = status.revision == 1 or status.restores is not None
         steps = (self._old if self._old and is_old else self._new).steps
-        return steps[step].outputs if step in steps else ()
+        return steps[step].all_outputs if step in steps else ()
 
     async def _finish(self, fleet: fleets.Fleet) -> None:
         """Stand in for the operator, until the stack is in a final state or has a held task."""

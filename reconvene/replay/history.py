@@ -7,7 +7,7 @@ from functools import partial
 from typing import get_args
 
 from reconvene.domain import events as e
-from reconvene.domain.work import Result, Work
+from reconvene.domain.work import Result, Work, masked
 from reconvene.projections.fold import fold, fold_all
 from reconvene.projections.state import State
 from reconvene.replay.conduct import Rule
@@ -87,6 +87,6 @@ def _as_recorded(future: Sequence[e.Event], results: dict[str, Result]) -> Rule:
             result = queue.popleft()
         if result and result.outcome == "failed":
             return Act(code=result.exit_code or 1)
-        return Act(outputs=result.outputs) if result else None
+        return Act(outputs=masked(result.outputs)) if result else None
 
     return rule

@@ -10,15 +10,16 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain.messages import Order
 from reconvene.domain.spec import File, Service
-from reconvene.domain.values import canonical, unpack
+from reconvene.domain.values import canonical, map_text, unpack
 from reconvene.domain.wire import sealing_key
-from reconvene.domain.work import SECRET_MARK, Kept, Result, Work
+from reconvene.domain.work import SECRET_MARK, Kept, Result, Work, is_sealed, sealed_parts
 from reconvene.projections.assignment import orders
 from reconvene.projections.render.want import work_of
 from reconvene.projections.state import ServiceRecord, Task
 from reconvene.reconciler.agent.context import task_name
 from reconvene.reconciler.agent.records import Cursor, Identity, Installed, Supervised, Table
 from reconvene.reconciler.ports import Context
+from reconvene.reconciler.sealing import Sealer
 from reconvene.replay.rig import CIPHER, FLEET_KEY, Rig
 from reconvene.replay.world.box import Box, Daemon
 from reconvene.replay.world.host import Act
@@ -28,11 +29,21 @@ Stage = Literal["had not arrived", "were in mid-action", "had finished unreporte
 
 _JOURNAL_KEY = b"\1" * 32
 _SECRET = "a stand-in for a secret"
+_JOURNAL, _LOG = Sealer(CIPHER, _JOURNAL_KEY), Sealer(CIPHER, sealing_key(FLEET_KEY))
 
 
 def with_stand_ins(events: Sequence[e.Event]) -> list[e.Event]:
     sealed = CIPHER.seal(sealing_key(FLEET_KEY), _SECRET)
-    return [replace(each, sealed=sealed) if isinstance(each, e.SecretSet) else each for each in events]
+
+    def output(text: str) -> str:
+        return text.replace(sealed_parts(text)[0], sealed, 1) if is_sealed(text) and ":" in text else text
+
+    def changed(event: e.Event) -> e.Event:
+        if isinstance(event, e.AttemptClosed | e.SignalReceived | e.TaskResolved | e.NodeAhead):
+            return map_text(event, output)
+        return replace(event, sealed=sealed) if isinstance(event, e.SecretSet) else event
+
+    return list(map(changed, events))
 
 
 def after_a_cut(rig: Rig, stage: Stage | None, results: dict[str, Result]) -> None:
@@ -134,7 +145,9 @@ class _Journal:
 
     def add_task(self, task: Task) -> None:
         if task.last and task.last.incarnation == self._state.presence[self._box.name].incarnation:
-            self._install(task.last, Result("succeeded", task.outputs), running=not task.released)
+            self._install(
+                task.last, Result("succeeded", _JOURNAL.take(task.outputs, _LOG)), running=not task.released
+            )
 
     def keep_running(self, name: str, record: ServiceRecord) -> None:
         """The service as the attempt that last started it left it, which may not be its task's last attempt."""
@@ -161,7 +174,7 @@ class _Journal:
         work = unpack(order.work, self._state.values)
         result = None
         if finished:
-            outputs = self._rig.conduct.act(self._box, issued).outputs
+            outputs = _JOURNAL.seal(self._rig.conduct.act(self._box, issued).outputs, work.secret_outputs)
             result = recorded if recorded and recorded.outcome == "failed" else Result("succeeded", outputs)
             self._rig.conduct.watch.inherit(order.attempt)
         else:
@@ -171,7 +184,8 @@ class _Journal:
         if finished and issued.purpose in ("undo", "release"):
             for name in issued.holds:
                 self.records.pop(f"service/{name.removeprefix('service:')}", None)
-        self._put("order", order.attempt, replace(order, work=work, secrets=_secrets(work)))
+        signals = _JOURNAL.take_signals(order.signals, _LOG)
+        self._put("order", order.attempt, replace(order, work=work, secrets=_secrets(work), signals=signals))
         self._put(
             "cursor", order.attempt, Cursor(0, "started", "an earlier boot", work.timeout, result=result)
         )

@@ -14,7 +14,8 @@ from reconvene.projections.state import State, TaskKey
 from reconvene.projections.verdicts import Done, Held, Verdict, reason_of
 from reconvene.reconciler.commands import steer
 from reconvene.reconciler.ledger import Decider, Ledger
-from reconvene.reconciler.reports import judge_signal
+from reconvene.reconciler.reports import judge_signal, sealed_signal
+from reconvene.reconciler.sealing import Sealer
 from reconvene.replay.rig import BROKER, CIPHER, CONTROLLER, FLEET_KEY, OPERATOR, Rig
 from reconvene.replay.world.process import Process
 from reconvene.replay.world.store import SimStore
@@ -27,6 +28,7 @@ COMMAND_TRIES = 100
 IDLE_SKIPS = 20
 EVENTS_PER_TASK = 100
 """A fleet that logs more than this without coming to rest is going round in circles."""
+SEALER = Sealer(CIPHER, sealing_key(FLEET_KEY), tags=True)
 
 
 class Operator:
@@ -75,7 +77,7 @@ class Operator:
         raise StoreError("the simulated store refused the command every time")
 
     def signal(self, signal: Signal) -> e.Event:
-        return self.command(lambda state: [judge_signal(state, signal)])[0]
+        return self.command(partial(_judged, signal))[0]
 
     def set_secret(self, name: str, value: str) -> None:
         self.command(partial(_set_secret, name, value))
@@ -129,12 +131,18 @@ class Operator:
                 yield (
                     key,
                     partial(
-                        steer.resolve, stack=key.stack, step=key.step, node=node, done=done, outputs=outputs
+                        steer.resolve,
+                        stack=key.stack,
+                        step=key.step,
+                        node=node,
+                        done=done,
+                        outputs=outputs,
+                        seal=SEALER.seal,
                     ),
                 )
         elif why and why.kind == "signal" and task.open and self.signals:
             signal = self.signal_for(task.open.issued)
-            yield key, lambda state: [judge_signal(state, signal)]
+            yield key, partial(_judged, signal)
         elif why and why.kind == "approval" and self.approves:
             yield key[:2], partial(steer.approve, stack=key.stack, step=key.step)
         elif why and why.kind == "secret":
@@ -225,6 +233,10 @@ class Operator:
             ):
                 waits = "; ".join(f"{key.step} on {key.slot}: {why and why.text}" for key, why in reasons[:8])
                 rig.fail(10, f"stack {name} is {stack.state}, but nothing happens ({waits})")
+
+
+def _judged(signal: Signal, state: State) -> list[e.Event]:
+    return [judge_signal(state, sealed_signal(state, signal, SEALER.seal))]
 
 
 def _has_grown(rig: Rig, position: int) -> bool:

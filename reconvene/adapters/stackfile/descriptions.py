@@ -28,6 +28,7 @@ _DESCRIPTIONS = {
     "env": "Environment variables for scripts and services: the way to pass values to a script.",
     "user": "The account that scripts and services run as.",
     "outputs": "Names that scripts write to $RECONVENE_OUTPUTS as name=value lines.",
+    "secret_outputs": "Outputs that are stored, read and masked as secrets are.",
     "timeout": "The longest that one attempt may take.",
     "retries": "Further attempts after a failure.",
     "repeatable": "Whether the step is safe to cut short and run again.",

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from reconvene.domain.events import ONCE
+from reconvene.domain.work import is_sealed, sealed_parts
 from reconvene.projections.fold import services
 from reconvene.projections.state import ALL, NO_TASK, State, Task, TaskKey
 
@@ -35,6 +36,8 @@ def put_task(state: State, key: TaskKey, task: Task) -> None:
             state.touch(attempt.node)
     if _result(task) != _result(before):
         stack.outputs_at[key.step] = state.position
+        for sealed, name in map(sealed_parts, filter(is_sealed, task.outputs.values())):
+            state.secrets.setdefault(name, (state.position, sealed))
     if stack.current.deleted and not stack.tasks:
         services.forget_stopped(state, key.stack)
     if task.ever_done != before.ever_done and key.slot != ONCE:

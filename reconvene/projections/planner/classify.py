@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from reconvene.domain.events import ONCE, RetryDue
 from reconvene.domain.reasons import Reason, reason
-from reconvene.domain.work import Result, tighter
+from reconvene.domain.work import Result, is_sealed, tighter
 from reconvene.projections.obstacles import running, stopped
 from reconvene.projections.planner.placement import is_left_out, place
 from reconvene.projections.planner.progress import Kind, Mark, TaskClass
@@ -86,7 +86,10 @@ def _classify(steps: Steps, step: PlannedStep, slot: str) -> TaskClass | None:
         isinstance(want, Want)
         and task.fingerprint == want.fingerprint
         and not (task.lost and (task.borrower or any(name in want.holds for name in task.lost)))
-        and all(name in task.outputs for name in step.spec.outputs)
+        and all(
+            name in task.outputs and is_sealed(task.outputs[name]) == (name in step.spec.secret_outputs)
+            for name in step.spec.all_outputs
+        )
     ):
         return _current(steps, step, slot, task)
     return _setback(steps, step, slot, task, want) or _due(steps, step, slot, task, want)

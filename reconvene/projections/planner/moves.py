@@ -185,7 +185,9 @@ class NodeMoves:
 
     def stop(self, step: PlannedStep, slot: str, names: Iterable[str]) -> Move:
         last, names = self._last(step, slot), tuple(names)
-        work = replace(work_of(self.state, last), actions=(Release(),), outputs=(), repeatable=True)
+        work = replace(
+            work_of(self.state, last), actions=(Release(),), outputs=(), secret_outputs=(), repeatable=True
+        )
         want = Want(work, last.fingerprint, holds=tuple(f"service:{name}" for name in names))
         return Move(
             step,
@@ -202,7 +204,9 @@ class NodeMoves:
     def watch(self, step: PlannedStep, slot: str) -> Move:
         """Does nothing, but leaves the agent with the environment for the task's `check`."""
         last = self._last(step, slot)
-        work = replace(work_of(self.state, last), actions=(Run(":"),), outputs=(), repeatable=True)
+        work = replace(
+            work_of(self.state, last), actions=(Run(":"),), outputs=(), secret_outputs=(), repeatable=True
+        )
         return self._stopping(
             Move(step, slot, self.node, "watch", Want(work, last.fingerprint), last.revision), []
         )

@@ -93,7 +93,9 @@ class CompiledStep:
             other: reason("after", (revision.stack, other, None), other=other) for other in self.after
         }
         self.ancestors: set[str] = set()
-        self.definition = digest([step.do, step.env, step.user, step.outputs, step.key, step.when], 16)
+        self.definition = digest(
+            [step.do, step.env, step.user, step.outputs, step.key, step.when, *step.secret_outputs], 16
+        )
         self.basis = ""
         """Changes with each revision that changes what the step does."""
         self.lineage = ""

@@ -98,12 +98,18 @@ def _check_use(program: Program, step: CompiledStep, path: Path, inner: Where) -
         raise InputError(f"a `once` step may run on any node, so it cannot read `{path[0]}`", where=where)
     if path[0] == "quorum" and not program.quorum_of(step):
         raise InputError("`quorum` can be read only by a step of a quorum group", where=where)
-    if path[0] == "secrets" and not (inner[0] == "env" or inner[-2:] == ("file", "content")):
+    is_secret = path[0] == "secrets"
+    if path[0] == "steps" and path[2] == "outputs" and path[3:]:
+        is_secret = path[3] in program.steps[path[1]].spec.secret_outputs
+        if is_secret and path in step.templates[inner].computed:
+            cause = f"a secret output is filled in on the node, so it can only stand alone: ${{{{ {'.'.join(path)} }}}}"
+            raise InputError(cause, where=where)
+    if is_secret and not (inner[0] == "env" or inner[-2:] == ("file", "content")):
         raise InputError("a secret can be used only in `env` and in a file's content", where=where)
     if path[0] == "steps" and path[2] == "outputs":
         source = program.steps[path[1]].spec
-        if path[3:] and path[3] not in source.outputs:
-            raise unknown(f"output of step {path[1]}", path[3], source.outputs, where=where)
+        if path[3:] and path[3] not in source.all_outputs:
+            raise unknown(f"output of step {path[1]}", path[3], source.all_outputs, where=where)
         if step.spec.once and not source.once:
             raise InputError(f"step {path[1]} runs on each node: read steps.{path[1]}.by_node", where=where)
 

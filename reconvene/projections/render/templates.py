@@ -55,6 +55,8 @@ class Template:
         self.paths: list[Path] = []
         self.optional: set[Path] = set()
         self.required: set[Path] = set()
+        self.computed: set[Path] = set()
+        """Those that it does more with than print."""
         sandbox = _sandbox(statements=mode == "content")
         reset_operations()
         try:
@@ -120,6 +122,8 @@ class Template:
         if path not in self.paths:
             self.paths.append(path)
         parent = above[-1]
+        if len(keys) > len(path) or not isinstance(parent, nodes.Output):
+            self.computed.add(path)
         if isinstance(parent, nodes.Filter | nodes.Test) and parent.name in _TAKE_UNDEFINED:
             self.optional.add(path)
         elif not any(isinstance(ancestor, _BRANCHES) for ancestor in above):

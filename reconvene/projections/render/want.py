@@ -37,7 +37,8 @@ def want_of(
         env=step.env,
         user=step.user,
         secrets=tuple(secrets),
-        outputs=step.outputs,
+        outputs=step.all_outputs,
+        secret_outputs=step.secret_outputs,
         timeout=step.timeout,
         repeatable=step.repeatable,
         sync=step.sync,
@@ -111,5 +112,5 @@ def undo_of(state: State, last: AttemptIssued, step: Step, released: bool) -> Wa
     A task that has `released` what it holds has run that script already.
     """
     actions = (Release(), Run(step.undo)) if step.undo and not released else (Release(),)
-    work = replace(work_of(state, last), actions=actions, outputs=(), timeout=step.timeout)
+    work = replace(work_of(state, last), actions=actions, outputs=(), secret_outputs=(), timeout=step.timeout)
     return Want(replace(work, repeatable=step.repeatable or len(actions) == 1), holds=last.holds)

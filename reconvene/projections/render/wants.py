@@ -10,6 +10,7 @@ from reconvene.domain.limits import STEP_SECRETS_BYTES
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.values import digest
 from reconvene.projections.render.facts import NodeWithFacts, fact, facts_of_members, is_own_fact
+from reconvene.projections.render.outputs import Outputs
 from reconvene.projections.render.program import CompiledStep, Program, fill_step
 from reconvene.projections.render.roster import Roster, view
 from reconvene.projections.render.sandbox import Secret
@@ -167,7 +168,9 @@ class Renderer:
                 tasks = self._tasks.get(name, {})
                 slots = [ONCE] if source.once else self._roster.members(*source.groups)
                 done = [task for slot in slots if (task := tasks.get(slot, NO_TASK)).ever_done]
-                by_node = {task.last.node: task.outputs for task in done if task.last}
+                by_node = {
+                    task.last.node: Outputs(task.outputs, source.secret_outputs) for task in done if task.last
+                }
                 self._names["steps"].setdefault(name, {})["by_node"] = by_node
             case ("steps", name, *_):
                 self._put_outputs(name, ONCE)
@@ -182,12 +185,22 @@ class Renderer:
 
     def _put_outputs(self, step: str, slot: str) -> None:
         task = self._tasks.get(step, {}).get(slot, NO_TASK)
-        self._names["steps"].setdefault(step, {})["outputs"] = task.outputs if task.ever_done else {}
+        named = [path[3] for path in self._step.paths if path[:3] == ("steps", step, "outputs") and path[3:]]
+        self._names["steps"].setdefault(step, {})["outputs"] = Outputs(
+            task.outputs if task.ever_done else {}, self._program.steps[step].spec.secret_outputs, named
+        )
+
+    def _secrets_read(self) -> dict[str, int]:
+        """The version of each. A secret output's name changes with its value, so it needs none."""
+        outputs = [each["outputs"] for each in self._names["steps"].values() if "outputs" in each]
+        return self._secrets | {name: 0 for each in outputs for name in each.secrets.values()}
 
     def _look_up(self, path: Path) -> list[Any]:
         """The input's value in a list, which is empty if there is none."""
         value: Any = self._names
         for key in path:
+            if isinstance(value, Outputs) and key in value.secrets:
+                return [value.secrets[key]]
             if not isinstance(value, dict) or key not in value:
                 return []
             value = value[key]
@@ -251,13 +264,14 @@ class Renderer:
                     return None
             if missing := self._missing(self._step.paths):
                 return missing
-            if sum(len(self._state.secrets[name][1]) for name in self._secrets) > STEP_SECRETS_BYTES:
+            secrets = self._secrets_read()
+            if sum(len(self._state.secrets[name][1]) for name in secrets) > STEP_SECRETS_BYTES:
                 raise InputError(f"its secrets are larger than {STEP_SECRETS_BYTES:,} bytes")
             key = step.key and self._fill(step.key, "expression", ("key",))
             inputs = {".".join(path): known for path, known in self._digests.items()}
             watched = [self._digests["watch", name] for name in self._watched]
             inputs["definition"] = self._step.definition
-            return want_of(fill_step(step, self._fill), self._secrets, watched, key, inputs)
+            return want_of(fill_step(step, self._fill), secrets, watched, key, inputs)
         except InputError as error:
             cause = f"on {slot}: {error.cause}" if self._local else error.cause
             may_mend = self._step.reads_steps or self._step.reads_facts

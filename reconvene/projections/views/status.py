@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.views import NodeStatus, StackStatus, StepStatus, TaskState, TaskStatus
+from reconvene.domain.work import masked
 from reconvene.projections.planner.survey import StackSurvey
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.verdicts import (
@@ -52,7 +53,7 @@ def task_status(state: State, key: TaskKey, verdict: Verdict) -> TaskStatus:
     if down:
         why = down[0] if why is None else replace(why, text=f"{why.text}; {down[0].text}")
     if why is None and isinstance(verdict, Done):
-        return TaskStatus(key.step, node, "done", attempt, None, task.outputs)
+        return TaskStatus(key.step, node, "done", attempt, None, masked(task.outputs))
     remedy = None
     if why and why.remedy:
         remedy = why.remedy.format(stack=key.stack, step=key.step, node=node or "NODE", attempt=attempt)
@@ -67,7 +68,7 @@ def task_status(state: State, key: TaskKey, verdict: Verdict) -> TaskStatus:
         _STATES[type(verdict)],
         attempt,
         why.text if why else None,
-        task.outputs,
+        masked(task.outputs),
         remedy,
         bool(down) or (why is not None and _needs_attention(why)),
         purpose or ("undo" if task.purpose == "undo" and failure else "run"),

@@ -2,7 +2,7 @@
 
 import inspect
 from base64 import b64decode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from math import inf
 
@@ -17,7 +17,7 @@ from reconvene.domain.work import as_outputs
 from reconvene.reconciler.agent.context import AgentContext, Invocation, task_name
 from reconvene.reconciler.agent.records import Supervised
 from reconvene.reconciler.agent.services import Supervisor
-from reconvene.reconciler.agent.transcript import Transcript, readable, with_last_words
+from reconvene.reconciler.agent.transcript import WITHHELD, Transcript, readable, with_last_words
 from reconvene.reconciler.pacing import back_off, monotonic
 from reconvene.reconciler.ports import Exit, ServiceState
 from reconvene.reconciler.tasks import is_failure
@@ -28,6 +28,8 @@ PROBE_PAUSE_SECONDS = 0.5
 """The longest."""
 ASIDE_SUFFIX = "-aside"
 """Ends the name of the run of a `validate` or a `reload`."""
+
+Pairs = Iterable[tuple[str, str]]
 
 
 class ScriptError(ActionError):
@@ -60,14 +62,17 @@ class Actions:
 
         await self._agent.records.retry_on_disk_error(start)
 
-    async def follow_script(self, run: str) -> Exit | None:
-        """Wait for the script, reading its output as it comes."""
+    async def follow_script(self, run: str, learn: Callable[[Pairs], None] | None = None) -> Exit | None:
+        """Wait for the script, reading its output as it comes; or with `learn`, once that has seen its outputs."""
         self._transcript.begin()
         while True:
             with anyio.move_on_after(max(0.5, self._agent.reporter.heartbeat / 4)):
                 ended = await self._scripts.wait(run)
                 break
-            await self.read_output(run)
+            if not learn:
+                await self.read_output(run)
+        if learn and ended:
+            learn((name.strip(), value) for name, equals, value in _lines(ended) if equals)
         await self.read_output(run, final=True)
         return ended
 
@@ -242,11 +247,17 @@ class Actions:
         except BaseException as error:
             if not is_failure(error):
                 raise
-            raise ActionError(f"handler {call.handler} raised {type(error).__name__}: {error}") from error
+            said = f"[{WITHHELD}]" if self._transcript.mask.withholds else error
+            raise ActionError(f"handler {call.handler} raised {type(error).__name__}: {said}") from error
         if self._work.sync:
             await agent.host.machine.flush()
         outputs = as_outputs(given) if isinstance(given, Mapping) else {}
         return _only_text(outputs)
+
+
+def _lines(ended: Exit) -> list[tuple[str, str, str]]:
+    lines = ended.outputs.decode(errors="surrogateescape").split("\n")
+    return [line.removesuffix("\r").partition("=") for line in lines]
 
 
 def outputs_of(ended: Exit) -> dict[str, str]:
@@ -255,11 +266,10 @@ def outputs_of(ended: Exit) -> dict[str, str]:
     if len(ended.outputs) > OUTPUTS_BYTES:
         raise ActionError(f"its outputs are larger than {OUTPUTS_BYTES:,} bytes")
     outputs = {}
-    for number, line in enumerate(ended.outputs.decode(errors="surrogateescape").split("\n"), 1):
-        name, equals, value = line.removesuffix("\r").partition("=")
+    for number, (name, equals, value) in enumerate(_lines(ended), 1):
         if equals and name.strip():
             outputs[name.strip()] = value
-        elif line.strip():
+        elif equals or name.strip():
             raise ActionError(f"line {number} of $RECONVENE_OUTPUTS is not name=value")
     return _only_text(outputs)
 

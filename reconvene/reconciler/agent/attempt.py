@@ -26,13 +26,14 @@ from reconvene.domain.work import (
     Result,
     Signal,
     Steer,
+    masked,
     outputs_problem,
     tighter,
     written_name,
 )
 from reconvene.reconciler.agent import clusters
-from reconvene.reconciler.agent.actions import Actions, ScriptError, outputs_of
-from reconvene.reconciler.agent.context import AgentContext, task_name
+from reconvene.reconciler.agent.actions import Actions, Pairs, ScriptError, outputs_of
+from reconvene.reconciler.agent.context import GIVEN, AgentContext, as_secrets, task_name
 from reconvene.reconciler.agent.records import Cursor, Installed, Supervised
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT, Masker, Transcript
@@ -81,6 +82,8 @@ class Attempt:
         self._signalled = Alarm()
         self._transcript = Transcript(Masker(()), self._cursor.output, self._cursor.end)
         self._runs: list[str] = []
+        self._given: set[tuple[str, str]] = set()
+        """Each value that a secret output has had in this attempt, by name."""
         self._is_rebooting = False
         self._held_up = ""
         """What a service is waiting for, in case the attempt's time runs out."""
@@ -131,8 +134,12 @@ class Attempt:
                 self._agent.reboot_lock.leave(self.order.attempt)
         if self.order.is_exec:
             self._agent.task_locks.pop(self.task, None)
+        await self._forget_runs()
+
+    async def _forget_runs(self) -> None:
         for run in self._runs:
             await self._agent.host.scripts.forget(run)
+        self._runs.clear()
 
     async def _lapse(self) -> None:
         await anyio.sleep_until(self._lapses_at)
@@ -157,14 +164,14 @@ class Attempt:
                     self._scope.deadline = monotonic() + remaining
                 if not self._begun and not await self._prepare():
                     return self._result("withdrawn")
-                self._transcript.mask = self._agent.masker()
+                self._learn(self._agent.sealer.open(self._cursor.outputs).items())
                 if not (self._begun and (self._halt == "stop" or self._scope.deadline <= monotonic())):
                     return await self._perform()
         except clusters.GaveWayError as error:
             self._observed = error.risked
             return self._result("stopped")
         except _InterruptedError:
-            if self.order.is_exec:
+            if self.order.is_exec or self.order.work.secret_outputs:
                 self._runs.append(self.run_name)
             if self.order.work.repeatable:
                 return self._result("failed", f"it was cut short more than {RESUMES_PER_ATTEMPT} times")
@@ -213,14 +220,38 @@ class Attempt:
                 self._agent.reboot_lock.leave(self.order.attempt)
             if self._cursor.index == 0 and not isinstance(action, Steer):
                 await self._supervisor.release(self._dropped, self._record_kill)
-            outputs = self._cursor.outputs | await self._do(action, resumed)
-            if self._transcript.mask.reveals(outputs):
-                raise ActionError(SECRET_IN_OUTPUT)
+            outputs = self._with(await self._do(action, resumed))
             self._advance(index=self._cursor.index + 1, phase="pending", outputs=outputs)
+            if self.order.work.secret_outputs:
+                await self._save()
+                await self._forget_runs()  # their files hold the values in clear
         outputs = self._cursor.outputs
-        if problem := outputs_problem(outputs, self.order.work.outputs):
+        if problem := outputs_problem(outputs, self.order.work.outputs, self.order.work.secret_outputs):
             raise ActionError(problem)
         return replace(self._result("succeeded"), outputs=outputs, action=max(len(actions) - 1, 0))
+
+    def _learn(self, outputs: Pairs) -> None:
+        """Mask the secret ones from now on. Until all are known, nothing that was printed can be shown."""
+        secret = self.order.work.secret_outputs
+        self._given.update(
+            (name, text.encode(errors="replace").decode()) for name, text in outputs if name in secret
+        )
+        unknown = set(secret).difference(name for name, text in self._given if text)
+        self._transcript.mask = self._agent.masker((text for _, text in self._given), bool(unknown))
+
+    def _with(self, given: dict[str, str]) -> dict[str, str]:
+        """The outputs so far and an action's, with the secret ones sealed."""
+        if secret := self.order.work.secret_outputs:
+            self._learn(given.items())
+            self._agent.remember_secrets()
+        if problem := outputs_problem(given, ()):
+            raise ActionError(problem)
+        outputs = self._cursor.outputs | self._agent.sealer.seal(given, secret)
+        if self._transcript.mask.reveals(
+            {name: text for name, text in outputs.items() if name not in secret}
+        ):
+            raise ActionError(SECRET_IN_OUTPUT)
+        return outputs
 
     def _dropped(self, running: Supervised) -> bool:
         """Whether the attempt stops this service before it does anything else."""
@@ -326,7 +357,8 @@ class Attempt:
             await actions.start_script(run, script, self._lapses_at if self.order.is_exec else inf)
         elif same_boot and self._cursor.deadline is not None and await self._agent.is_running(run):
             self._scope.deadline = self._cursor.deadline  # it ran on while no agent counted the time
-        while (ended := await actions.follow_script(run)) is None:
+        learn = self._learn if self.order.work.secret_outputs else None
+        while (ended := await actions.follow_script(run, learn)) is None:
             await self._resume(True)
             await actions.start_script(run, script)
         self._runs.append(run)
@@ -350,9 +382,9 @@ class Attempt:
             await self._signalled.wait()
         self._say("")
         if (signal := list(self.signals.values())[earlier]).failed:
-            said = ", ".join(f"{name}={value}" for name, value in signal.outputs.items())
+            said = ", ".join(f"{name}={value}" for name, value in masked(signal.outputs).items())
             raise ActionError("it was signalled to fail" + (f": {said}" if said else ""))
-        return signal.outputs
+        return self._agent.sealer.open(signal.outputs)
 
     def _actions(self) -> Actions:
         return Actions(self._agent, self._supervisor, self.order, self._transcript)
@@ -423,7 +455,10 @@ class Attempt:
             undone,
         )
         files = self._records.tasks[self.task].files if files is None else files
-        self._records.tasks.put(self.task, Installed(kept, order.secrets, files))
+        earlier = self._records.tasks[self.task].secrets if self.task in self._records.tasks else {}
+        given = {name: text for name, text in earlier.items() if name.startswith(GIVEN)}
+        given |= as_secrets(self._cursor.outputs) if work.secret_outputs else {}
+        self._records.tasks.put(self.task, Installed(kept, order.secrets | given, files))
 
     async def _finish(self, result: Result) -> None:
         if self._begun:

@@ -10,15 +10,18 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import Value
-from reconvene.domain.work import SECRET_MARK, written_name
+from reconvene.domain.work import SECRET_MARK, is_sealed, sealed_parts, written_name
 from reconvene.reconciler.agent.reboot_lock import RebootLock
 from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.reporter import Reporter
 from reconvene.reconciler.agent.transcript import Masker
 from reconvene.reconciler.ports import Cipher, Context, Host, QuorumDriver
+from reconvene.reconciler.sealing import Sealer
 
 LOOK_SECONDS = 1.0
 FORMER_SECRETS = 100
+GIVEN = "given/"
+"""Begins the name of a task's own secret output, which is kept to be masked."""
 
 Handler = Callable[..., Awaitable[Mapping[str, Any] | None]]
 
@@ -81,10 +84,14 @@ class AgentContext:
             "RECONVENE_ATTEMPT": attempt,
         }
 
-    def masker(self) -> Masker:
+    @property
+    def sealer(self) -> Sealer:
+        return Sealer(self.cipher, self.records.identity.key)
+
+    def masker(self, also: Iterable[str] = (), withholds: bool = False) -> Masker:
         """Masks every secret on this node, since one step's script can print another step's file."""
         former = {text for service in self.records.services.values() for text in service.masked}
-        return Masker(self.unsealed(self._secrets()), self.unsealed(sorted(former)))
+        return Masker([*self.unsealed(self._secrets()), *also], self.unsealed(sorted(former)), withholds)
 
     def remember_secrets(self) -> None:
         """Call before a secret may be replaced, since a service's output outlasts what it has printed."""
@@ -105,7 +112,15 @@ class AgentContext:
         held += [task.secrets for task in records.tasks.values()]
         held += [service.secrets for service in records.services.values()]
         held += records.around_secrets.values()
+        for attempt, cursor in records.cursors.items():
+            if (order := records.orders.get(attempt)) and order.work.secret_outputs:
+                held.append(as_secrets(cursor.outputs))
         return sorted({text for secrets in held for text in secrets.values()})
+
+
+def as_secrets(outputs: Mapping[str, str]) -> dict[str, str]:
+    """The sealed ones, in the form in which a record holds secrets."""
+    return {GIVEN + name: sealed_parts(text)[0] for name, text in outputs.items() if is_sealed(text)}
 
 
 def task_name(stack: str, step: str) -> str:

@@ -16,7 +16,7 @@ from reconvene.domain import messages as m
 from reconvene.domain.features import FEATURES
 from reconvene.domain.version import VERSION
 from reconvene.domain.wire import Token
-from reconvene.domain.work import Signal
+from reconvene.domain.work import Signal, outputs_problem
 from reconvene.reconciler.agent.attempt import UNREPEATABLE_SUFFIX, Attempt
 from reconvene.reconciler.agent.context import AgentContext, Handler
 from reconvene.reconciler.agent.drift import DriftWatcher
@@ -28,6 +28,7 @@ from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT
 from reconvene.reconciler.pacing import Alarm, monotonic
 from reconvene.reconciler.ports import Cipher, Host, Journal, QuorumDriver, Sources, Transport
+from reconvene.reconciler.sealing import Sealer
 from reconvene.reconciler.tasks import plain_errors
 
 TIDY_SECONDS = 5.0
@@ -90,6 +91,7 @@ class Session:
         self._supervisor = Supervisor(self._agent)
         self._watcher = DriftWatcher(self._agent, self._supervisor, tasks)
         self._health = HealthReporter(self._agent, self._supervisor)
+        self._wire = Sealer(loop.cipher, loop.token.sealing_key)
         self._facts = FactsReporter(loop.host.machine)
         self._attempts: dict[str, Attempt] = {}
         self._relayed: dict[str, tuple[Signal, int]] = {}
@@ -198,7 +200,8 @@ class Session:
                 self.records.cursors.drop(name)
             else:
                 attempt.halt("stop" if attempt.order.work.repeatable else "hold")
-        for order in assignment.orders:
+        for sent in assignment.orders:
+            order = replace(sent, signals=self._agent.sealer.take_signals(sent.signals, self._wire))
             if known := self._attempts.get(order.attempt):
                 known.halt(order.halt)
                 for signal in order.signals:
@@ -233,7 +236,8 @@ class Session:
             if attempt.result and attempt.reported is None:
                 attempt.reported = self._sequence
         facts = self._facts.report(self._reporter.nonce, self._sequence)
-        return m.Report(
+        relayed = tuple(signal for signal, _ in self._relayed.values())
+        report = m.Report(
             self.id,
             self._sequence,
             identity.incarnation,
@@ -244,7 +248,7 @@ class Session:
             self._reporter.heartbeat,
             tuple(attempt.progress() for attempt in self._attempts.values()),
             tuple(self._watcher.drift.values()),
-            tuple(signal for signal, _ in self._relayed.values()),
+            self._wire.take_signals(relayed, self._agent.sealer),
             self.records.trouble,
             identity.damaged,
             tuple(task.kept for task in self.records.tasks.values()) if self._refused == "ahead" else None,
@@ -253,16 +257,24 @@ class Session:
             features=FEATURES,
             services=self._health.report({each.task for each in self._attempts.values() if not each.result}),
         )
+        return self._wire.take_results(report, self._agent.sealer)
 
     async def _collect_signals(self) -> None:
         """A signal for an attempt that is here counts at once. The controller judges any other."""
         mailbox = self._loop.host.mailbox
         while True:
-            for signal in await mailbox.collect():
-                if self._agent.masker().reveals(signal.outputs):
-                    await mailbox.answer(signal, SECRET_IN_OUTPUT)
+            for left in await mailbox.collect():
+                attempt = self._attempts.get(left.attempt)
+                secret = attempt.order.work.secret_outputs if attempt else ()
+                reveals = self._agent.masker().reveals(
+                    {n: v for n, v in left.outputs.items() if n not in secret}
+                )
+                if problem := SECRET_IN_OUTPUT if reveals else outputs_problem(left.outputs, ()):
+                    await mailbox.answer(left, problem)
                     continue
-                attempt = self._attempts.get(signal.attempt)
+                # Without the order, any of its outputs may be secret.
+                sealed = self._agent.sealer.seal(left.outputs, secret if attempt else left.outputs)
+                signal = replace(left, outputs=sealed)
                 self._relayed[signal.id] = (signal, self._sequence + 1)
                 if attempt and (attempt.wants_signal or signal.id in attempt.signals):
                     await attempt.keep_signal(signal)

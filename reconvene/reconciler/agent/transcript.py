@@ -6,20 +6,23 @@ from collections.abc import Collection, Mapping
 
 from reconvene.domain.limits import LAST_WORDS_CHARS, OUTPUT_TAIL_BYTES
 from reconvene.domain.values import overlap, without_colours
-from reconvene.domain.work import TRUNCATED
+from reconvene.domain.work import MASK, TRUNCATED
 from reconvene.reconciler.pacing import Alarm
 
-MASK = "***"
 SHORTEST_PIECE = 4
 """Lines and quoted stretches of a secret are masked on their own if they have this many characters."""
 SHORTEST_TELLING_LINE = 8
 LAST_WORDS_LINES = 3
+WITHHELD = "withheld, since it may hold a secret output that the step had not given yet"
 SECRET_IN_OUTPUT = "an output holds a secret, and outputs are kept in the log in clear"
 
 
 class Masker:
-    def __init__(self, secrets: Collection[str], former: Collection[str] = ()) -> None:
-        """`former` secrets are masked too, but an output may hold one."""
+    def __init__(
+        self, secrets: Collection[str], former: Collection[str] = (), withholds: bool = False
+    ) -> None:
+        """`former` secrets are masked too, but an output may hold one. It `withholds` while one is unknown."""
+        self.withholds = withholds
         pieces = set()
         for secret in filter(None, {*secrets, *former}):
             # A shell that traces its commands breaks a value up at its quotes, and may escape the rest.
@@ -68,6 +71,10 @@ class Transcript:
 
     def take(self, total: int, tail: bytes, final: bool = False) -> None:
         """Add what is new in `tail`, the last bytes of the `total` that the script has printed."""
+        if self.mask.withholds:
+            if final and total:
+                self.remark(f"{total:,} bytes of output {WITHHELD}")
+            return
         new, self._read = total - self._read, total
         if new > len(tail):
             self._decoder.reset()

@@ -10,6 +10,7 @@ from reconvene.projections.render.want import Want
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.verdicts import Failed, Held
 from reconvene.reconciler.commands.lookup import check_step, node_named, stack_named
+from reconvene.reconciler.sealing import Seal
 
 
 def cancel(state: State, stack: str, *, force: bool = False) -> list[e.Event]:
@@ -70,6 +71,7 @@ def resolve(
     done: bool,
     outputs: Mapping[str, str] | None = None,
     cache: Cache | None = None,
+    seal: Seal | None = None,
 ) -> list[e.Event]:
     """The operator's word on a task that is held or failed, or whose node cannot give its own."""
     for bracket in state.brackets.get(node, {}).values():
@@ -95,8 +97,11 @@ def resolve(
     if want is None:
         return [e.TaskForgotten(stack, step, issued.node, once)]
     # Outputs of an earlier run say nothing of one that failed or was cut short.
-    given = ({} if task.open or task.failure else task.outputs) | as_outputs(outputs)
-    if problem := outputs_problem(given, surveyed.steps[step].spec.outputs):
+    spec, given = surveyed.steps[step].spec, as_outputs(outputs)
+    if seal and not given.keys().isdisjoint(spec.secret_outputs):
+        given = seal(given, spec.secret_outputs)
+    given = ({} if task.open or task.failure else task.outputs) | given
+    if problem := outputs_problem(given, spec.all_outputs, spec.secret_outputs):
         raise InputError(f"{step} cannot be called done: {problem}; pass each as --output NAME=VALUE")
     # What was cut short or failed is done as it was issued; anything else is taken to be as it is now wanted.
     as_issued = task.open or task.failure or not isinstance(want, Want)

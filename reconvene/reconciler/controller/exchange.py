@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from math import inf
 
+from msgspec.structs import replace
+
 from reconvene.domain import events as e
 from reconvene.domain import messages as m
 from reconvene.domain import wire
@@ -22,7 +24,8 @@ from reconvene.reconciler.controller.tails import Tails
 from reconvene.reconciler.notes import Question, exec_note, output_note
 from reconvene.reconciler.pacing import back_off, resend_seconds
 from reconvene.reconciler.ports import Cipher, Sources
-from reconvene.reconciler.reports import events_from, refusal
+from reconvene.reconciler.reports import events_from, refusal, sealed_signal
+from reconvene.reconciler.sealing import Sealer
 
 HEARTBEATS_PER_SECOND = 200
 """From the whole fleet: a large one is asked to beat more slowly."""
@@ -41,6 +44,7 @@ log = logging.getLogger("reconvene")
 class Exchange:
     def __init__(self, state: State, fleet_key: bytes, sources: Sources, cipher: Cipher) -> None:
         self._state, self._key, self._sources, self._cipher = state, fleet_key, sources, cipher
+        self._sealer = Sealer(cipher, wire.sealing_key(fleet_key), tags=True)
         self.peers: dict[str, Peer] = {}
         self.notes: dict[str, bytes] = {}
         self.dropped = 0
@@ -97,6 +101,8 @@ class Exchange:
                 and now >= peer.challenged_at + CHALLENGE_GAP_SECONDS
                 and self.challenge(peer, now)
             )
+        if message.attempts or message.signals or message.kept:
+            message = self._for_the_log(peer, message)
         if not peer.hear(message, now, self._listened):
             return False
         if peer.contest_ends is not None:
@@ -108,6 +114,13 @@ class Exchange:
             return False
         self._news[node] = None
         return True
+
+    def _for_the_log(self, peer: Peer, report: m.Report) -> m.Report:
+        """The report with its secret outputs under the fleet's key."""
+        theirs = Sealer(self._cipher, peer.token.sealing_key)
+        opened = (replace(each, outputs=theirs.open(each.outputs)) for each in report.signals)
+        signals = tuple(sealed_signal(self._state, each, self._sealer.seal) for each in opened)
+        return replace(self._sealer.take_results(report, theirs), signals=signals)
 
     def _is_heartbeat(self, peer: Peer, report: m.Report) -> bool:
         """Whether the report tells nothing and needs no answer, and so need not wake the loop."""
@@ -294,6 +307,12 @@ class Exchange:
                 peer.token.sealing_key, self._cipher.unseal(wire.sealing_key(self._key), stored)
             )
 
+        def for_node(order: m.Order) -> m.Order:
+            if not order.signals:
+                return order
+            theirs = Sealer(self._cipher, peer.token.sealing_key)
+            return replace(order, signals=theirs.take_signals(order.signals, self._sealer))
+
         return m.Assignment(
             report.session,
             state.position,
@@ -301,7 +320,7 @@ class Exchange:
             self._is_behind(node, report),
             report.sequence,
             self.heartbeat,
-            orders(state, node, seal, self._sources.now() - (now - peer.heard_at)),
+            tuple(map(for_node, orders(state, node, seal, self._sources.now() - (now - peer.heard_at)))),
             keeps(state, node),
             {
                 signal.id: presence.rejected[signal.id]

@@ -1,11 +1,22 @@
 """What each message must satisfy, and what the log owes to the messages."""
 
+import re
+
 from reconvene.domain import events as e
 from reconvene.domain.messages import Assignment, Report
 from reconvene.domain.wire import DOWN, UP
 from reconvene.domain.work import Result
 from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
 from reconvene.replay.invariants.execs import ExecWatch
+
+
+def _gist(result: Result) -> object:
+    """The simulator's cipher writes a text in hex after a dot, whatever the key."""
+    outputs = {
+        name: ("sealed", re.split("[.:]", text)[1:2]) if text.startswith("\0") else text
+        for name, text in result.outputs.items()
+    }
+    return result.outcome, outputs
 
 
 class WireWatch:
@@ -62,5 +73,5 @@ class WireWatch:
 
     def closed(self, event: e.AttemptClosed) -> None:
         said = self.results.get((event.node, event.attempt))
-        if said is None or (said.outcome, said.outputs) != (event.result.outcome, event.result.outputs):
+        if said is None or _gist(said) != _gist(event.result):
             self._fail(6, f"attempt {event.attempt} closed as {event.result.outcome} without its node's word")
