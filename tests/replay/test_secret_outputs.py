@@ -59,3 +59,19 @@ def test_an_old_agent_is_not_asked_for_one():
     table.happen(NodeOnline("a", "s", "i"))
     table.plan()
     assert "lacks secret_outputs" in table.task("make", "a").reason
+
+
+def test_what_a_node_kept_is_logged_once_and_sealed():
+    with Simulation() as sim:
+        sim.apply(read("{stack: other, nodes: {a: {}}, steps: {one: {group: all, run: x}}}"))
+        sim.settle()
+        kept = list(sim.events)
+        sim.apply(read(STACK.replace(", b: {}", "")))
+        sim.wait("s")
+        log = sim.rig.log
+        log.on_commit = lambda events: None  # the invariants know of one history only
+        log.replace(kept)
+        sim.rig.loop.run(lambda: False, 20)
+        [ahead] = [event for event in log.events if event.kind == "node_ahead"]
+        assert [list(each.result.outputs) for each in ahead.kept if each.step == "make"] == [["token"]]
+        assert b"token-of-make" not in encode_event(ahead)
