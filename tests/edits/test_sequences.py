@@ -96,6 +96,11 @@ TestEditing.settings = settings(
         pytest.param(101307, id="the first zone's reboot waits for an undo that waits for the other zone"),
         pytest.param(101862, id="a service crashes while its old step only keeps it for its heir"),
         pytest.param(111004, id="a leave is owed for a service that was stopped while in doubt"),
+        pytest.param(111676, id="a node that is rebooting would enter before another has left"),
+        pytest.param(
+            111910, id="a revision drops a service while its stop is open, and a paused rollback follows"
+        ),
+        pytest.param(112225, id="a named canary has yet to leave, and so to soak"),
         pytest.param(110071, id="a leave is run again on a node while another is in flight"),
         pytest.param(110241, id="a once step is open on a silent node that a new limit leaves out"),
         pytest.param(19199, id="a zone is finished after its node without the service has gone first"),

@@ -78,6 +78,8 @@ def close(state: State, key: TaskKey, result: Result) -> None:
     put_task(state, key, after)
     if state.brackets:
         brackets.closed(state, key, issued, result)
+    if issued.holds and issued.position < state.stacks[key.stack].current.position:
+        services.forget_stopped(state, only=issued.node)
     if after.closed != issued.attempt:
         remember(state, issued.node, issued.attempt)
     if after.last is not issued:

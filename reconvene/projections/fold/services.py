@@ -119,7 +119,7 @@ def reincarnated(state: State, node: str, damaged: bool) -> None:
     _put(state, node, {name: replace(each, in_visit=False, **gone) for name, each in known.items()})
 
 
-def forget_stopped(state: State, ended: str | None = None) -> None:
+def forget_stopped(state: State, ended: str | None = None, only: str = "") -> None:
     """Forget the stops that no restart is to follow: as no stack names the service, or its rollout has `ended`.
 
     What a task has let go of is kept until it takes over again.
@@ -137,7 +137,7 @@ def forget_stopped(state: State, ended: str | None = None) -> None:
         elsewhere = ended not in (None, each.owner.stack)
         return bool(elsewhere or unknown or name in named or state.task(each.owner).borrower)
 
-    for node, known in list(state.services.items()):
+    for node, known in [(only, state.services.get(only, {}))] if only else list(state.services.items()):
         if any(each.stopped for each in known.values()):
             _put(
                 state, node, {n: each for n, each in known.items() if not each.stopped or is_awaited(n, each)}

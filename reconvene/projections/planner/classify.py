@@ -53,9 +53,12 @@ def _bracketed(state: State, step: PlannedStep, bracket: Bracket, found: TaskCla
             marks += ("bad_canary",)
         node = "" if found.is_done else found.node
         return _settled("failed", Failed(bracket.failed(bracket.failure)), *marks, node=node, wanted=wanted)
-    if found.is_done and not bracket.since and (who := state.awaited(bracket)):
-        return TaskClass("current", Wait(leave_owed(bracket, who)), ("pending", "in_flight"), found.node)
-    return found
+    if bracket.since or not (who := state.awaited(bracket)):
+        return found
+    if not found.is_done:
+        return replace(found, marks=tuple(dict.fromkeys((*found.marks, "in_flight"))))
+    away: tuple[Mark, ...] = ("canary_away",) if found.kind == "soaking" else ()
+    return TaskClass("current", Wait(leave_owed(bracket, who)), ("pending", "in_flight", *away), found.node)
 
 
 def leave_owed(bracket: Bracket, who: str) -> Reason:

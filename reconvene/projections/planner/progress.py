@@ -25,7 +25,7 @@ Mark = (
         "lost",  # failed, or silent
         "run_failed",
         "bad_canary",
-        "canary_away",  # silent, or lent out in mid-soak
+        "canary_away",  # silent, lent out in mid-soak, or yet to leave
         "undo_failed",
         "joining",  # its node waits to join or leave a cluster
         "limited",  # only the stack's limit keeps it from being made or undone

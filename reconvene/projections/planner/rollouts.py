@@ -96,7 +96,7 @@ def canary_places(step: PlannedStep) -> int | None:
     count = step.progress.count
     if isinstance(step.rollout.canary, tuple):
         named = named_canaries(step)
-        return len(named) if named or count["soaking"] else None
+        return len(named) if named or count["soaking"] or count["canary_away"] else None
     if count["proven"] >= wanted and not count["soaking"]:
         return None
     return wanted - count["proven"] - count["soaking"] - count["canary_away"]
