@@ -1,7 +1,7 @@
 """A fleet's log, and the commands that are appended to it. All of them work while no controller runs."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -20,13 +20,15 @@ from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Node, Stack
 from reconvene.domain.work import make_signal
 from reconvene.projections.selectors import select
+from reconvene.projections.slips import shared_nodes, slips_in
 from reconvene.projections.state import State
 from reconvene.reconciler import execs
 from reconvene.reconciler.commands import apply, nodes, secrets, steer
 from reconvene.reconciler.commands.lookup import node_named
 from reconvene.reconciler.ledger import Decider, Ledger
 from reconvene.reconciler.ports import Store
-from reconvene.reconciler.reports import judge_signal
+from reconvene.reconciler.reports import judge_signal, sealed_signal
+from reconvene.reconciler.sealing import Sealer
 
 
 class Fleet(Reader):
@@ -119,7 +121,7 @@ class Fleet(Reader):
         """Say that a held or failed task, or one on a silent node, is `done`, or else is to run again."""
         await self._decide_and_commit(
             lambda state: steer.resolve(
-                state, stack, step, node, done=done, outputs=outputs, cache=self._cache
+                state, stack, step, node, done=done, outputs=outputs, cache=self._cache, seal=self._seal
             )
         )
 
@@ -129,10 +131,13 @@ class Fleet(Reader):
         """End an attempt's `wait`. A rejection is recorded, and raised as `RejectedError`."""
         signal = make_signal(SystemSources().new_id(), attempt, fail, outputs)
         for event in await self._decide_and_commit(
-            lambda state: [judge_signal(state, signal, cache=self._cache)]
+            lambda state: [judge_signal(state, sealed_signal(state, signal, self._seal), cache=self._cache)]
         ):
             if isinstance(event, e.SignalRejected):
                 raise RejectedError(f"the signal was rejected: {event.reason}")
+
+    def _seal(self, outputs: Mapping[str, str], secret: Collection[str]) -> dict[str, str]:
+        return Sealer(AeadCipher(), wire.sealing_key(self._key()), tags=True).seal(outputs, secret)
 
     # Nodes
 
@@ -251,10 +256,19 @@ class Fleet(Reader):
         return checked
 
     async def _revise(self, stack: Stack | str, decide: Decider) -> views.Applied:
-        events = await self._decide_and_commit(decide)
+        warnings: tuple[views.StackWarning, ...] = ()
+
+        def decide_and_warn(state: State) -> Sequence[e.Event]:
+            nonlocal warnings
+            events = decide(state)
+            if not isinstance(stack, str):
+                warnings = (*slips_in(stack), *shared_nodes(state, stack, events))
+            return events
+
+        events = await self._decide_and_commit(decide_and_warn)
         state, name = self._ledger.state, stack if isinstance(stack, str) else stack.name
         changed = any(isinstance(event, e.RevisionApplied) for event in events)
-        return views.Applied(name, state.stacks[name].current.revision, changed, state.position)
+        return views.Applied(name, state.stacks[name].current.revision, changed, state.position, warnings)
 
     def _key(self) -> bytes:
         if not self._home.exists():

@@ -69,8 +69,9 @@ def say(*lines: Line, err: bool = False) -> None:
             screen.print(rich_text(line), soft_wrap=True)
 
 
-def warn(text: str) -> None:
-    say([Styled("warning: ", "bold yellow"), text], err=True)
+def warn(*warnings: object) -> None:
+    for each in warnings:
+        say([Styled("warning: ", "bold yellow"), str(each)], err=True)
 
 
 def say_error(error: BaseException) -> None:

@@ -166,6 +166,15 @@ class Step(Value, kw_only=True, frozen=True):
     rollout: Rollout = Rollout()
     was: tuple[str, ...] = ()
     around: Around | None = None
+    secret_outputs: tuple[str, ...] = ()
+
+    @property
+    def all_outputs(self) -> tuple[str, ...]:
+        return (
+            tuple(dict.fromkeys((*self.outputs, *self.secret_outputs)))
+            if self.secret_outputs
+            else self.outputs
+        )
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -235,6 +244,12 @@ class Origin:
         """For the steps that loops and recipes made, and the keys that those took from elsewhere."""
         self.empty_inventory = False
         """It names an inventory that has no hosts, which is more likely a mishap than an empty fleet."""
+        self.added: dict[str, Origin] = {}
+        """The variables that the stack file does not declare, each with the vars file that brought it."""
+        self.attached: dict[str, str] = {}
+        """The path of each template and script, by its text."""
+        self.silenced: set[tuple[str, int]] = set()
+        """The files and lines that ask for no warnings."""
 
     def locate(self, error: InputError) -> None:
         """Give `error` the file, and the line of the nearest known part around `error.where`."""

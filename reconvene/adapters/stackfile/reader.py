@@ -1,14 +1,13 @@
 """From a file to a `Stack`: its keys, its inventories and the variables that override its own."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from reconvene.adapters.documents.syntax import parse
 from reconvene.adapters.documents.text import read_text
 from reconvene.adapters.documents.tree import Item, Table, is_null
 from reconvene.adapters.inventory import read_inventory
@@ -16,6 +15,7 @@ from reconvene.adapters.stackfile.attachments import Attachments
 from reconvene.adapters.stackfile.expansion import Expansion
 from reconvene.adapters.stackfile.layout import STACK_FILE, note_stored_paths, without_ignored_keys
 from reconvene.adapters.stackfile.shapes import Reading
+from reconvene.adapters.stackfile.variables import read_variables
 from reconvene.domain.errors import InputError, unknown
 from reconvene.domain.spec import File, Group, Node, Origin, Stack
 from reconvene.domain.values import map_text
@@ -25,21 +25,33 @@ from reconvene.projections.render.ansible.variables import named_in, names_in
 _VARIABLE = re.compile(r"""(?<![\w.])vars(?:(?:\[|\.get\()\s*["']([^"'\n]+)["']|\.(\w[\w-]*))""")
 
 
-def read_stack(file: str | PathLike[str], vars: Mapping[str, Any] | None = None) -> Stack:
-    """The stack in a file, with `vars` laid over its own. Its shape is checked here, but not its meaning."""
+def read_stack(
+    file: str | PathLike[str],
+    vars: Mapping[str, Any] | None = None,
+    *,
+    vars_files: Sequence[Path] = (),
+    inventory: Sequence[Path] = (),
+) -> Stack:
+    """The stack in a file, with `vars_files` and then `vars` laid over its variables, and `inventory` in place
+    of its own. Its shape is checked here, but not its meaning.
+    """
     path = Path(file)
-    root = _root(path)
     reading = Reading(Attachments(path.parent))
+    root = _root(path, reading.attachments)
     origin = Origin(str(path), reading.lines)
+    origin.attached, origin.silenced = reading.attachments.texts, reading.attachments.silenced
     try:
         values = STACK_FILE.read(root, (), reading)
         inventories = [reading.attachments.path(name) for name in values.pop("inventory", ())]
-        expansion = Expansion(origin, {**values.get("vars", {}), **(vars or {})})
+        declared = values.setdefault("vars", {})
+        for variables, source in map(read_variables, vars_files):
+            origin.added |= {name: source for name in variables if name not in declared}
+            declared |= variables
+        expansion = Expansion(origin, {**declared, **(vars or {})})
         values["steps"] = expansion.steps(values.get("steps", {}), reading.attachments)
         stack = Stack(values.pop("stack"), **values, origin=origin)
-        stack = _with_overrides(
-            _with_inventory(stack, inventories, reading), vars or {}, expansion.variables.read
-        )
+        stack = _with_inventory(stack, inventory or inventories, reading, given=bool(inventory))
+        stack = _with_overrides(stack, vars or {}, expansion.variables.read)
     except InputError as error:
         origin.locate(error)
         if error.file is None:
@@ -49,27 +61,28 @@ def read_stack(file: str | PathLike[str], vars: Mapping[str, Any] | None = None)
     return stack
 
 
-def _root(path: Path) -> Item:
-    root = parse(read_text(path), str(path))
+def _root(path: Path, attachments: Attachments) -> Item:
+    root = attachments.document(path, read_text(path))
     if not isinstance(root, Table):
         found = "is empty" if is_null(root) else "is not a mapping"
         raise InputError(f"{found}; a stack file begins with `stack: NAME`", file=str(path), line=root.line)
     return without_ignored_keys(root)
 
 
-def _with_inventory(stack: Stack, paths: list[Path], reading: Reading) -> Stack:
+def _with_inventory(stack: Stack, paths: Sequence[Path], reading: Reading, *, given: bool) -> Stack:
+    """`given` paths come from the caller, and so have no line in the stack file."""
     if not paths:
         return stack
     try:
         inventory = read_inventory(paths, beside=reading.attachments.folder)
     except InputError as error:
-        if error.line is not None:
+        if given or error.line is not None:
             raise
         raise InputError(f"{error.file or 'it'} {error.cause}", where=("inventory",)) from None
     if stack.origin:
         stack.origin.empty_inventory = not inventory.nodes
     for section, names in (("nodes", inventory.nodes), ("groups", inventory.groups)):
-        for name in names:
+        for name in () if given else names:
             reading.lines.setdefault((section, name), reading.lines["inventory",])
     nodes = inventory.nodes | {
         name: _over(inventory.nodes.get(name), node) for name, node in stack.nodes.items()

@@ -1,14 +1,16 @@
 """Commands that check, preview, change and await a stack."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Annotated, TypeVar
 
-from typer import Option
+from typer import Argument, Option
 
 import reconvene
 from reconvene.cli.display.words import bold, counted
 from reconvene.cli.options import (
     AllowOutage,
+    Inventories,
     Json,
     Limit,
     Now,
@@ -17,33 +19,50 @@ from reconvene.cli.options import (
     StackName,
     Timeout,
     Vars,
+    VarsFiles,
     Waiting,
     Yes,
     seconds,
     variables,
 )
 from reconvene.cli.running import Place
-from reconvene.cli.terminal import can_ask, confirm, say, say_either, say_json
-from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
+from reconvene.cli.terminal import can_ask, confirm, say, say_either, say_json, warn
+from reconvene.domain.errors import ConfirmationError, InputError, RejectedError, unknown
 
 T = TypeVar("T")
 
 
-async def validate(place: Place, file: StackFile, var: Vars = None, json: Json = False) -> None:
+async def validate(
+    place: Place,
+    file: StackFile,
+    var: Vars = None,
+    vars_file: VarsFiles = None,
+    inventory: Inventories = None,
+    json: Json = False,
+) -> None:
     """Check a stack file, against the fleet if there is one."""
     try:
-        stack = reconvene.load(file, variables(var))
+        stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
         if place.exists():
             async with place.open() as fleet:
-                await fleet.plan(stack)
+                warnings = (await fleet.plan(stack)).warnings
         else:
-            reconvene.validate(stack)
+            warnings = reconvene.validate(stack)
     except InputError as error:
         if json:
             say_json({"valid": False, "file": error.file, "line": error.line, "error": str(error)})
         raise
+    warn(*warnings)
     if json:
-        say_json({"valid": True, "stack": stack.name, "steps": len(stack.steps), "nodes": len(stack.nodes)})
+        say_json(
+            {
+                "valid": True,
+                "stack": stack.name,
+                "steps": len(stack.steps),
+                "nodes": len(stack.nodes),
+                "warnings": warnings,
+            }
+        )
     else:
         size = f"{counted(len(stack.steps), 'step')}, {counted(len(stack.nodes), 'node')}"
         say([f"{file} is valid: stack ", bold(stack.name), f", {size}"])
@@ -53,6 +72,8 @@ async def plan(
     place: Place,
     file: StackFile,
     var: Vars = None,
+    vars_file: VarsFiles = None,
+    inventory: Inventories = None,
     prune: Prune = False,
     limit: Limit = None,
     json: Json = False,
@@ -60,9 +81,10 @@ async def plan(
     """Show what applying a stack file would run, and why."""
     from reconvene.cli.display.reasons import plan_lines
 
-    stack = reconvene.load(file, variables(var))
+    stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
     async with place.open() as fleet:
         planned = await fleet.plan(stack, prune=prune, limit=limit)
+    warn(*planned.warnings)
     say_either(planned, plan_lines(planned), json=json)
 
 
@@ -71,6 +93,8 @@ async def apply(
     waiting: Waiting,
     file: StackFile,
     var: Vars = None,
+    vars_file: VarsFiles = None,
+    inventory: Inventories = None,
     prune: Prune = False,
     limit: Limit = None,
     if_revision: Annotated[
@@ -81,7 +105,7 @@ async def apply(
     now: Now = False,
 ) -> None:
     """Make a stack file what is wanted."""
-    stack = reconvene.load(file, variables(var))
+    stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
     async with place.open() as fleet:
         applied = await confirmed(
             lambda undo: fleet.apply(
@@ -135,6 +159,20 @@ async def schema(
     say_json(reconvene.schema(recipe=recipe))
 
 
+async def recipe(name: Annotated[str | None, Argument(help="The recipe to print.")] = None) -> None:
+    """List the built-in recipes, or print one to read or copy."""
+    from reconvene.adapters.stackfile.recipes import BUILT_IN
+
+    texts = {file.stem: file.read_text("utf-8") for file in sorted(BUILT_IN.glob("*.yaml"))}
+    if name is None:
+        for each, text in texts.items():
+            say([bold(f"{each:14}"), text.splitlines()[0].removeprefix("# ")])
+    elif name in texts:
+        sys.stdout.write(texts[name])
+    else:
+        raise unknown("built-in recipe", name, texts)
+
+
 async def confirmed(change: Callable[[bool], Awaitable[T]], yes: bool) -> T:
     """Make `change`, which is told whether it may undo things, asking first if it has to."""
     try:
@@ -152,6 +190,7 @@ async def confirmed(change: Callable[[bool], Awaitable[T]], yes: bool) -> T:
 
 
 async def announce_revision(fleet: "reconvene.Fleet", applied: "reconvene.Applied", waiting: Waiting) -> None:
+    warn(*applied.warnings)
     revision = f"revision {applied.revision}"
     what = f"{revision} applied" if applied.changed else f"unchanged at {revision}"
     await announce(fleet, applied.stack, what, waiting, applied)

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from reconvene.domain.events import ONCE, RetryDue
 from reconvene.domain.reasons import Reason, reason
-from reconvene.domain.work import Result, tighter
+from reconvene.domain.work import Result, is_sealed, tighter
 from reconvene.projections.obstacles import running, stopped
 from reconvene.projections.planner.placement import is_left_out, place
 from reconvene.projections.planner.progress import Kind, Mark, TaskClass
@@ -53,9 +53,12 @@ def _bracketed(state: State, step: PlannedStep, bracket: Bracket, found: TaskCla
             marks += ("bad_canary",)
         node = "" if found.is_done else found.node
         return _settled("failed", Failed(bracket.failed(bracket.failure)), *marks, node=node, wanted=wanted)
-    if found.is_done and not bracket.since and (who := state.awaited(bracket)):
-        return TaskClass("current", Wait(leave_owed(bracket, who)), ("pending", "in_flight"), found.node)
-    return found
+    if bracket.since or not (who := state.awaited(bracket)):
+        return found
+    if not found.is_done:
+        return replace(found, marks=tuple(dict.fromkeys((*found.marks, "in_flight"))))
+    away: tuple[Mark, ...] = ("canary_away",) if found.kind == "soaking" else ()
+    return TaskClass("current", Wait(leave_owed(bracket, who)), ("pending", "in_flight", *away), found.node)
 
 
 def leave_owed(bracket: Bracket, who: str) -> Reason:
@@ -86,7 +89,10 @@ def _classify(steps: Steps, step: PlannedStep, slot: str) -> TaskClass | None:
         isinstance(want, Want)
         and task.fingerprint == want.fingerprint
         and not (task.lost and (task.borrower or any(name in want.holds for name in task.lost)))
-        and all(name in task.outputs for name in step.spec.outputs)
+        and all(
+            name in task.outputs and is_sealed(task.outputs[name]) == (name in step.spec.secret_outputs)
+            for name in step.spec.all_outputs
+        )
     ):
         return _current(steps, step, slot, task)
     return _setback(steps, step, slot, task, want) or _due(steps, step, slot, task, want)

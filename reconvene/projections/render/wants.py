@@ -13,6 +13,7 @@ from reconvene.domain.values import digest
 from reconvene.domain.work import SECRET_MARK
 from reconvene.projections.render.ansible.scope import Hosts, NotKnownYetError
 from reconvene.projections.render.facts import NodeWithFacts, fact, facts_of_members, is_own_fact
+from reconvene.projections.render.outputs import Outputs
 from reconvene.projections.render.program import CompiledStep, Program, fill_step
 from reconvene.projections.render.roster import Roster, view
 from reconvene.projections.render.sandbox import Secret
@@ -183,7 +184,9 @@ class Renderer:
                 tasks = self._tasks.get(name, {})
                 slots = [ONCE] if source.once else self._roster.members(*source.groups)
                 done = [task for slot in slots if (task := tasks.get(slot, NO_TASK)).ever_done]
-                by_node = {task.last.node: task.outputs for task in done if task.last}
+                by_node = {
+                    task.last.node: Outputs(task.outputs, source.secret_outputs) for task in done if task.last
+                }
                 self._names["steps"].setdefault(name, {})["by_node"] = by_node
             case ("steps", name, *_):
                 self._put_outputs(name, ONCE)
@@ -198,12 +201,22 @@ class Renderer:
 
     def _put_outputs(self, step: str, slot: str) -> None:
         task = self._tasks.get(step, {}).get(slot, NO_TASK)
-        self._names["steps"].setdefault(step, {})["outputs"] = task.outputs if task.ever_done else {}
+        named = [path[3] for path in self._step.paths if path[:3] == ("steps", step, "outputs") and path[3:]]
+        self._names["steps"].setdefault(step, {})["outputs"] = Outputs(
+            task.outputs if task.ever_done else {}, self._program.steps[step].spec.secret_outputs, named
+        )
+
+    def _secrets_read(self) -> dict[str, int]:
+        """The version of each. A secret output's name changes with its value, so it needs none."""
+        outputs = [each["outputs"] for each in self._names["steps"].values() if "outputs" in each]
+        return self._secrets | {name: 0 for each in outputs for name in each.secrets.values()}
 
     def _look_up(self, path: Path) -> list[Any]:
         """The input's value in a list, which is empty if there is none."""
         value: Any = self._names
         for key in path:
+            if isinstance(value, Outputs) and key in value.secrets:
+                return [value.secrets[key]]
             if not isinstance(value, dict) or key not in value:
                 return []
             value = value[key]
@@ -297,14 +310,16 @@ class Renderer:
 
     def _secrets_in(self, filled: Step) -> Mapping[str, int]:
         """Of those that Ansible templates may print on some node, a node is sent only the ones in its own text."""
-        if not (self._step.ansible):
-            return self._secrets
+        read = self._secrets_read()
+        if not self._step.ansible:
+            return read
         used = {
             path[1] for each in self._step.templates.values() for path in each.paths if path[0] == "secrets"
         }
         texts = (action.content or "" for action in filled.do if isinstance(action, File))
         used.update(name for text in texts for name in text.split(SECRET_MARK)[1::2])
-        return {name: self._hosts.secret_version(name) for name in sorted(used)}
+        used.update(read.keys() - self._secrets.keys())
+        return {name: read.get(name, self._hosts.secret_version(name)) for name in sorted(used)}
 
     def _missing(self, paths: list[Path]) -> Reason | None:
         for path in paths:

@@ -22,6 +22,7 @@ from reconvene.domain.values import canonical, unpack
 from reconvene.projections.render.ansible.template import Compiled
 from reconvene.projections.render.templates import compile_template
 from reconvene.projections.render.want import work_of
+from reconvene.reconciler.formats import with_format
 from tests.support.tabletop import Tabletop
 
 FOLDER = os.environ.get("RECONVENE_TEST_TEMPLATES")
@@ -61,6 +62,7 @@ def sent(fleet, node, step="f"):
 
 def applied(stack):
     (fleet := Tabletop()).apply(stack)
+    fleet.pass_time()
     return fleet
 
 
@@ -173,7 +175,10 @@ def test_the_agent_gets_plain_text_and_the_format_rises():
     assert json.loads(canonical(sent(fleet, "b").actions)) == [
         {"action": "file", "path": "out", "content": "8080"}
     ]
-    assert any(isinstance(event, e.FormatRaised) for event in fleet.log)
+    old = fleet.state.copy()
+    old.format = 1
+    revision = next(event for event in fleet.log if isinstance(event, e.RevisionApplied))
+    assert isinstance(with_format(old, [revision])[0], e.FormatRaised)
 
 
 def test_a_node_is_sent_only_the_secret_that_its_text_has():

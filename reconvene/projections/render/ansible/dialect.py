@@ -53,6 +53,8 @@ def _walk(value: Any) -> Any:
 
 
 def _string(value: Any) -> str:
+    if type(value) is Undefined:  # what `A if B` gives without an `else`
+        return ""
     return str(paid(value if isinstance(value, str) else data(value)))
 
 
@@ -177,7 +179,7 @@ def _tojson(value: Any, indent: int | None = None) -> str:
 
 
 class Dialect(Sandbox):
-    getattr = getitem = staticmethod(look_up)  # type: ignore[assignment]
+    getattr = getitem = staticmethod(look_up)
 
     def __init__(self) -> None:
         super().__init__(statements=True)
@@ -204,7 +206,7 @@ class Dialect(Sandbox):
     def make_globals(self, _: object) -> dict[str, Any]:
         return {}
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         spend(1 + sum(cost(each) for each in arguments if isinstance(each, list | dict | str)))
         result = super().call(context, function, *arguments, **named)
         return without_omitted(result) if function is dict else result

@@ -74,7 +74,7 @@ class AnsibleFile:
         for name in names:
             if name == "group_names":
                 inputs["node", "groups"] = digest(hosts.state.nodes[node].groups, 16)
-            elif name in OF_THE_NODE:
+            elif name in OF_THE_NODE or (name == "ansible_host" and name not in own):
                 inputs["node", "name"] = digest(node, 16)
             else:
                 inputs["node", "vars", name] = digest(repr(own[name]), 16) if name in own else ""

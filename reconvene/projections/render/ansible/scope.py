@@ -180,7 +180,9 @@ class Scope:
     def _variables(self) -> Lazy:
         names = {name: None for layer in self._layers for name in paid(list(layer))}
         if self._node:
-            names |= dict.fromkeys((*OF_THE_NODE, "ansible_facts", *(f"ansible_{name}" for name in FACTS)))
+            names |= dict.fromkeys(
+                (*OF_THE_NODE, "ansible_host", "ansible_facts", *(f"ansible_{name}" for name in FACTS))
+            )
         return Lazy(f"variable of node {self._node}" if self._node else "variable", names, self.get)
 
     def _special(self, name: str, keys: tuple[Any, ...]) -> Any:
@@ -200,14 +202,14 @@ class Scope:
                 return {keys[0]: self._secret(str(keys[0]))}
             case _ if name in FUNCTIONS:
                 return FUNCTIONS[name]
-            case _ if not (name in (*OF_THE_NODE, "ansible_facts") or fact_of(name)):
+            case _ if not (name in (*OF_THE_NODE, "ansible_host", "ansible_facts") or fact_of(name)):
                 return _undefined("variable", name, self._variables)
         if node is None:
             raise TemplateRuntimeError(f"a `once` step may run on any node, so it cannot read `{name}`")
         if name == "group_names":
             return sorted(hosts.state.nodes[node].groups) or ["ungrouped"]
-        if name in OF_THE_NODE:
-            return node if name == "inventory_hostname" else node.partition(".")[0]
+        if name in (*OF_THE_NODE, "ansible_host"):
+            return node.partition(".")[0] if name == "inventory_hostname_short" else node
         if name == "ansible_facts":
             return Lazy("fact", FACTS, lambda each: self._fact(node, each))
         return self._fact(node, name.removeprefix("ansible_"))
