@@ -30,7 +30,7 @@ PUBLIC = sorted(Path(FOLDER).glob("*.j2")) if FOLDER else []
 _, *PARTS = re.split(
     r"(?m)^=== (\w+)\n", (Path(__file__).parents[2] / "fixtures/ansible/cases.txt").read_text()
 )
-CASES = dict(zip(PARTS[::2], PARTS[1::2], strict=True)) | {"unended": "{{ port }}"}
+CASES = dict(zip(PARTS[::2], PARTS[1::2], strict=True)) | {"unended": "x{{ port }}"}
 VARS = {
     "yes": True,
     "nothing": None,

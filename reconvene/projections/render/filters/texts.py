@@ -32,7 +32,8 @@ def _comment(text: str, style: str = "plain", **given: Any) -> str:
     spend(abs(before) + abs(after) + len(lines))
     newline = given.get("newline", "\n")
     check_size((abs(before) + abs(after) + len(lines)) * len(prefix + postfix + decoration + newline))
-    body = [decoration + line if line else decoration.rstrip() for line in lines]
+    body = [decoration + line if line else decoration.rstrip() for line in lines[:-1]]
+    body.append(decoration + lines[-1])
     opening, closing = given.get("beginning", beginning), given.get("end", end)
     above = ["" if prefix == newline else prefix] * before if prefix else []
     return str(
