@@ -165,6 +165,11 @@ def _():
     return before_arrival(app()).why("app", "n1")
 
 
+@story("facts", "waits for the facts of the node, which come with its first report", "start its agent")
+def _():
+    return before_arrival(app().replace("vars.v", "node.facts.arch")).why("app", "n1")
+
+
 @story("offline", "the node is offline", START_AGENT)
 def _():
     return before_arrival(app(), e.NodeOffline("n1")).why("app", "n1")
