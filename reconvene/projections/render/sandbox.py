@@ -304,7 +304,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters |= {**FILTERS, "extract": _extract, "groupby": _metered("groupby", builtin["groupby"])}
         self.filters |= {"_loop": _loop, "_literal": _literal, "_method": _method, "_made": _made}
         tests: dict[str, Any] = self.tests
-        self.tests = {name: _metered_test(name, test) for name, test in tests.items()} | TESTS
+        self.tests = {name: _metered_test(name, test) for name, test in tests.items()}
+        self.tests.update(TESTS)
 
     def make_globals(self, _: object) -> dict[str, Any]:
         """A plain dict. Jinja copies it for each rendering, and its own chain of maps is slow to copy."""
