@@ -10,6 +10,7 @@ from reconvene.domain.spec import WaitForSignal
 from reconvene.domain.views import FINAL
 from reconvene.domain.wire import sealing_key
 from reconvene.domain.work import Signal
+from reconvene.projections.render.ansible.variables import named_in
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.verdicts import Done, Held, Verdict, reason_of
 from reconvene.reconciler.commands import steer
@@ -150,6 +151,9 @@ class Operator:
                 read = [
                     path[1] for path in step.compiled.paths if path[0] == "secrets" and step.name == key.step
                 ]
+                if step.compiled.ansible and step.name == key.step:
+                    named = named_in([each.vars for each in state.nodes.values()])
+                    read += sorted(str(chain[1]) for chain in named if chain[0] == "secrets" and chain[1:])
                 for name in (*read, *step.compiled.around_secrets):
                     if name not in state.secrets:
                         yield name, partial(_set_secret, name, f"the secret {name}")
