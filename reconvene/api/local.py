@@ -15,6 +15,7 @@ from reconvene.adapters.mqtt.broker import embedded_broker
 from reconvene.api import fleet as fleets
 from reconvene.api.controller import Controller
 from reconvene.api.local_agents import LOCAL_NODES, warm_agents
+from reconvene.api.recipe_trespass import recipe_trespass
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
 from reconvene.domain.spec import Stack
 from reconvene.domain.views import Applied
@@ -90,13 +91,15 @@ def check_local(state: State, stack: Stack, *, allow_host: bool) -> None:
     surveyed = survey(future).stacks[stack.name]
     for name, step in stack.steps.items():
         wants = surveyed.steps[name].wants.slots.values()
+        found = [(0, recipe_trespass(step, list(wants)))]
         for actions in (step.do, *(want.work.actions for want in wants if isinstance(want, Want))):
-            for index, action in enumerate(actions):
-                if why := trespass(action):
-                    error = InputError(why, where=("steps", name, "do", index))
-                    if stack.origin:
-                        stack.origin.locate(error)
-                    raise error
+            found += enumerate(map(trespass, actions))
+        for index, why in found:
+            if why:
+                error = InputError(why, where=("steps", name, "do", index))
+                if stack.origin:
+                    stack.origin.locate(error)
+                raise error
 
 
 @contextmanager

@@ -10,7 +10,10 @@ import anyio
 import psutil
 import pytest
 
+import reconvene
 from reconvene.adapters.host import stop_everything
+from reconvene.api.local import check_local
+from reconvene.projections.state import State
 from tests.support.programs import free_port, is_listening
 from tests.support.waiting import until
 
@@ -218,3 +221,30 @@ def test_a_second_run_waits_for_the_services_that_it_starts_again(cli, write):
     )
     cli("up s.yaml --once")
     assert "use on b: done" in cli("up s.yaml --once --var v=2").out
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "package, with: {name: no-such-package}",
+        "account, with: {name: no-such-account}",
+        "systemd_unit, with: {name: no-such-unit}",
+        "directory, with: {path: FOLDER/out}",
+        "directory, with: {path: '../${{ node.name }}'}",
+        "link, with: {path: '${{ node.facts.os }}', target: x}",
+        "link, with: {path: ../out, target: x}",
+    ],
+)
+def test_a_recipe_that_would_change_this_machine_is_refused(write, folder, use):
+    write(f"app: {{group: web, use: {use.replace('FOLDER', str(folder))}}}", nodes=ONE)
+    with pytest.raises(reconvene.InputError, match=r"(recipe `|work folder|not known yet).*--allow-host"):
+        check_local(State(), reconvene.load("s.yaml"), allow_host=False)
+    check_local(State(), reconvene.load("s.yaml"), allow_host=True)
+
+
+@pytest.mark.parametrize(
+    "use", ["directory, with: {path: a/b}", "link, with: {path: '${{ node.name }}', target: /}"]
+)
+def test_a_recipe_may_work_in_the_work_folder(write, use):
+    write(f"app: {{group: web, use: {use}}}", nodes=ONE)
+    assert check_local(State(), reconvene.load("s.yaml"), allow_host=False) is None

@@ -10,6 +10,8 @@ from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import File, Reboot, Service
 from reconvene.reconciler.ports import Context, Host, NotReady, ServiceState, Vet
 
+ALLOW_HOST = "pass --allow-host if that is meant"
+
 
 def trespass(action: object) -> str | None:
     """Why a confined agent refuses the action, if it does."""
@@ -22,7 +24,7 @@ def trespass(action: object) -> str | None:
             what = f"{path} is outside the node's work folder"
         case _:
             return None
-    return f"{what}; pass --allow-host if that is meant"
+    return f"{what}; {ALLOW_HOST}"
 
 
 def confined(host: Host, work: Path) -> Host:
@@ -49,8 +51,7 @@ class _Guard:
             real = Path(posixpath.realpath(self._work / file.path))
             if not real.is_relative_to(self._work):
                 raise ActionError(
-                    f"{file.path} leads to {real}, outside the node's work folder;"
-                    " pass --allow-host if that is meant"
+                    f"{file.path} leads to {real}, outside the node's work folder; {ALLOW_HOST}"
                 )
         return await self._host.files.write(file, data, sync, vet)
 
