@@ -287,9 +287,11 @@ def _shape(why: Reason | None) -> Reason | None:
 
 
 def has_own_change(step: PlannedStep, slot: str, want: Want | Reason) -> bool:
-    """Whether the task is due because of its node's variables, which an approval's basis does not cover."""
+    """Whether the task is due because of what an approval's basis does not cover: its node's variables,
+    and the stack's that those name."""
     last = step.task(slot).last
     if not (last and isinstance(want, Want)) or last.fingerprint == want.fingerprint:
         return False
-    own = (name for name in want.inputs if name.partition(".")[0] == "node")
+    own = [name for name in want.inputs if name.partition(".")[0] == "node"]
+    own += (f"vars.{name}" for name in step.compiled.vars_beyond_basis(want.inputs))
     return any(last.inputs.get(name) != want.inputs[name] for name in own)

@@ -27,12 +27,20 @@ def automatic_target(
         return None
     if (target := rollback_target(state, name)) is None or target == record.good[-1]:
         return target
-    before = cache.program(state, name, target).steps
+    before = cache.program(state, name, target)
     first_tries = (step for step in failed if step.name in record.untried)
-    changed = any(
-        step.name not in before or before[step.name].basis != step.compiled.basis for step in first_tries
+    return target if any(_has_changed(step, before) for step in first_tries) else None
+
+
+def _has_changed(step: PlannedStep, before: Program) -> bool:
+    if step.name not in before.steps or before.steps[step.name].basis != step.compiled.basis:
+        return True
+    return any(
+        before.revision.vars.get(name) != step.program.revision.vars.get(name)
+        for want in step.wants.slots.values()
+        if isinstance(want, Want)
+        for name in step.compiled.vars_beyond_basis(want.inputs)
     )
-    return target if changed else None
 
 
 def misfit(state: State, cache: RenderCache, name: str, target: int) -> str:

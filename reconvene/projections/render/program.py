@@ -122,6 +122,13 @@ class CompiledStep:
         )
         self.named_canaries = rollout.canary if isinstance(rollout.canary, tuple) else ()
 
+    def vars_beyond_basis(self, inputs: Mapping[str, str]) -> list[str]:
+        """The stack's variables among a task's inputs that only the `{{ }}` of a node's variable names."""
+        if not self.ansible:
+            return []
+        names = (name.removeprefix("vars.") for name in inputs if name.startswith("vars."))
+        return [name for name in names if ("vars", name) not in self.paths]
+
     def _compile(self, source: str, mode: Mode, where: Where) -> str:
         if where not in self.ansible and is_template(source, mode):
             self.templates[where] = located(source, mode, ("steps", self.name, *where))

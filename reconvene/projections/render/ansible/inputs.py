@@ -63,6 +63,7 @@ class AnsibleFile:
             inputs |= {("secrets", name): str(hosts.secret_version(name)) for name in secrets}
         if "hostvars" in names:
             inputs["hostvars",] = hosts.digest_of_all
+            inputs |= {("vars", name): known for name, known in hosts.named_by_nodes.items()}
         if "groups" in names or "hostvars" in names:
             inputs["groups",] = hosts.digest_of_groups
         if node is None:

@@ -21,7 +21,13 @@ from reconvene.projections.render.ansible.dialect import (
 )
 from reconvene.projections.render.ansible.facts import FACTS, fact_of
 from reconvene.projections.render.ansible.parsing import refusal
-from reconvene.projections.render.ansible.variables import compile_value, is_templated
+from reconvene.projections.render.ansible.variables import (
+    compile_value,
+    is_templated,
+    named_in,
+    names_in,
+    reach,
+)
 from reconvene.projections.render.facts import fact
 from reconvene.projections.render.metering import check_size, data, paid, spend
 from reconvene.projections.render.roster import Roster
@@ -95,6 +101,13 @@ class Hosts:
         nodes, versions = self.state.nodes, {name: self.secret_version(name) for name in self.state.secrets}
         each = [(repr(nodes[name].vars), fact(self.state, name, ("node", "facts"))) for name in self.names]
         return digest([each, versions], 16)
+
+    @cached_property
+    def named_by_nodes(self) -> dict[str, str]:
+        """A digest of each variable of the stack that some node's variables name, directly or not."""
+        start = named_in([self.state.nodes[name].vars for name in self.names])
+        names = names_in(reach(start, lambda name: named_in(self.variables.get(name))))
+        return {name: digest([self.variables[name]], 16) for name in sorted(names) if name in self.variables}
 
     def secret_version(self, name: str) -> int:
         return self.state.secrets.get(name, (0, ""))[0]
