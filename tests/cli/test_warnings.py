@@ -141,3 +141,17 @@ def test_stacks_that_share_a_group_are_told_of_each_other(cli):
     assert not told("apply b.yaml")
     Path("b.ini").write_text("[web]\n[db]\nb1\n")
     assert "stack a loses b1, b2" in told("apply b.yaml --prune --yes")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("{{ port }} {{ zone }} $HOME {% if tls | bool or real %}x{% endif %}", []),
+        ("{% if tls %}x{% endif %}", ["tls"]),
+        ("{{ fast | ternary(1, 2) }}", ["fast"]),
+        ("{% for u in users %}{{ 1 if u.admin }}{% endfor %}", ["u.admin"]),
+    ],
+)
+def test_an_ansible_template_is_warned_only_of_text_that_it_tests(text, names):
+    found = warnings(f"file: {{path: f, syntax: ansible, content: '{text}'}}")
+    assert [(each.kind, each.text.split("`")[1]) for each in found] == [("truth", name) for name in names]

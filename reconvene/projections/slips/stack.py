@@ -6,11 +6,11 @@ from functools import cache, partial
 from itertools import chain, islice
 
 from reconvene.domain.errors import InputError, Where
-from reconvene.domain.spec import Origin, Stack
+from reconvene.domain.spec import File, Origin, Stack
 from reconvene.domain.views import StackWarning
 from reconvene.projections.slips.literals import Literals
 from reconvene.projections.slips.texts import Slip, Text, texts_of
-from reconvene.projections.slips.truths import false_truths, scope_of
+from reconvene.projections.slips.truths import false_truths, false_truths_in_ansible, scope_of
 
 WARNINGS_PER_TEXT = 10
 NAMES_COMPARED = 200
@@ -29,7 +29,10 @@ def slips_in(stack: Stack) -> tuple[StackWarning, ...]:
             continue
         step = stack.steps.get(str(text.where[1]))
         groups, file = step.groups if step else (), attached.get(text.source, "")
-        if (same := (text.source, text.role, text.where[-1], groups)) not in known:
+        same = (text.source, text.role, text.where[-1], groups)
+        if step and text.role == "ansible" and isinstance(action := step.do[int(text.where[3])], File):
+            known[same] = _first(false_truths_in_ansible(text.source, scopes(groups), action.vars))
+        elif same not in known:
             slips = chain(literals.braces(text, file), false_truths(text, scopes(groups)))
             known[same] = _first(slips)
         for kind, line, words in (*known[same], *_first(literals.dollars(text))):

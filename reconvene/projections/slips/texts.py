@@ -9,7 +9,7 @@ from reconvene.domain.spec import File, Reload, Run, Service, Stack, Step
 from reconvene.projections.render.program import fill_step
 from reconvene.projections.render.templates import Mode
 
-Role = Literal["content", "script", "env", "argument", "code", "setting", "value", "when", "key"]
+Role = Literal["content", "ansible", "script", "env", "argument", "code", "setting", "value", "when", "key"]
 """`code` is an argument or a variable that its program is likely to expand. A `value` goes to a handler."""
 
 _INTERPRETER = re.compile(
@@ -45,9 +45,9 @@ def _templated(step: Step) -> list[Text]:
     found: list[Text] = []
 
     def note(source: str, mode: Mode, where: Where) -> str:
-        if mode == "content" and getattr(step.do[int(where[1])], "syntax", None):
-            return source
-        if mode == "content" or mode == "value":
+        if mode == "content" and isinstance(file := step.do[int(where[1])], File) and file.syntax:
+            found.append(Text(where, source, "ansible"))
+        elif mode == "content" or mode == "value":
             found.append(Text(where, source, mode))
         elif mode == "text":
             found.append(Text(where, source, _role(step, where)))

@@ -1,12 +1,14 @@
 """Text such as `no`, tested as if it were a boolean."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
+from itertools import product
 from typing import Any
 
 from jinja2 import TemplateError, nodes
 
 from reconvene.domain.spec import Stack
+from reconvene.projections.render.ansible.parsing import with_header
 from reconvene.projections.render.sandbox import Sandbox
 from reconvene.projections.render.templates import is_template
 from reconvene.projections.slips.texts import Slip, Text
@@ -39,12 +41,31 @@ def false_truths(text: Text, scope: Scope) -> Iterator[Slip]:
         return
     try:
         tree = _sandbox(statements=text.role == "content").parse(source)
-        minded = [test.node for test in tree.find_all(nodes.Test) if test.name == "string"]
-        for node, slip in _walk(tree, dict(scope), is_when=text.role == "when"):
-            if node not in minded:  # whoever asks whether it is text knows that it may be
-                yield slip
+        yield from _unminded(tree, dict(scope), is_when=text.role == "when")
     except (TemplateError, RecursionError):
         return
+
+
+def false_truths_in_ansible(source: str, scope: Scope, bound: Mapping[str, Any]) -> Iterator[Slip]:
+    """Ansible reads `no` as false, so a template that comes from there relies on that."""
+    bare: Scope = {}
+    for stack_vars, own in product(
+        scope["vars"], [node["vars"] for node in scope["node"]] or [dict[str, Any]()]
+    ):
+        for name, value in (stack_vars | own | dict(bound)).items():
+            bare.setdefault(name, []).append(value)
+    try:
+        environment, body = with_header(source)
+        for slip in _unminded(environment.parse(body), bare, is_when=False):
+            yield slip._replace(line=slip.line + (body != source))
+    except (TemplateError, RecursionError):
+        return
+
+
+def _unminded(tree: nodes.Template, scope: Scope, *, is_when: bool) -> Iterator[Slip]:
+    """Whoever asks whether a value is text knows that it may be."""
+    minded = [test.node for test in tree.find_all(nodes.Test) if test.name == "string"]
+    return (slip for node, slip in _walk(tree, scope, is_when=is_when) if node not in minded)
 
 
 def _walk(node: nodes.Node, scope: Scope, *, is_when: bool) -> Iterator[tuple[nodes.Node, Slip]]:
