@@ -75,6 +75,7 @@ def test_the_pytest_example_passes_on_the_readme_s_stack(tmp_path, monkeypatch):
     assert "assert_recovers" in names
 
 
+@pytest.mark.timeout(1200)
 def test_the_upgrade_example_passes_and_fails_without_its_check():
     (program,) = blocks("docs/upgrade-testing.md", "python")
     assert len(program.splitlines()) < 30

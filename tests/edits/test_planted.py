@@ -286,8 +286,8 @@ def a_renamed_step_does_not_own_its_service(real, *arguments):
 
 
 @bug(services, "_started", seed=269)
-def a_service_that_failed_to_start_counts_as_up(real, before, key, issued, result, up):
-    return real(before, key, issued, result, True)
+def a_service_that_failed_to_start_counts_as_up(real, before, key, issued, result, up, *more):
+    return real(before, key, issued, result, True, *more)
 
 
 @bug(tasks, "is_on_probation", seed=2)
