@@ -41,6 +41,9 @@ class File(Value, tag="file", tag_field="action", frozen=True):
     vars: dict[str, Any] = {}
     """Variables of this file alone, which win over all others."""
 
+    def __hash__(self) -> int:
+        return hash((self.path, self.content, self.base64, self.url))
+
 
 class Ready(Value, kw_only=True, frozen=True):
     """How to tell that a service has started: one of `tcp`, `http` or `run`, which must hold for `stable`.
