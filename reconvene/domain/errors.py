@@ -67,6 +67,18 @@ class FormatError(Error):
     """A log or journal is damaged, or was written by a newer release."""
 
 
+class ContentError(FormatError):
+    """Stored content is missing or damaged."""
+
+    @classmethod
+    def missing(cls, sha256: str) -> "ContentError":
+        return cls(f"the content {sha256} is missing")
+
+    @classmethod
+    def damaged(cls, sha256: str) -> "ContentError":
+        return cls(f"the content {sha256} is damaged")
+
+
 class ConflictError(Error):
     """The log moved after the position on which an append was decided."""
 

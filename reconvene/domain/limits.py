@@ -19,6 +19,12 @@ NAME_BYTES = 200
 SELECTOR_CHARS = 64 * KIB
 SELECTOR_TERMS = 1_000
 
+# Content
+CONTENT_BYTES = 2048 * MIB
+"""All the sources of one stack."""
+CLAIM_SECONDS = 3600
+"""An upload that shows no life for this long is taken to have died."""
+
 # Rendering
 RENDERED_BYTES = 16 * MIB
 EXPRESSION_OPERATIONS = 2_000_000

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from reconvene.domain.content import Attached, Blob
 from reconvene.domain.errors import InputError, Where
 
 Amount = int | str
@@ -21,7 +22,7 @@ class Run(Value, tag="run", tag_field="action", frozen=True):
 
 
 class File(Value, tag="file", tag_field="action", frozen=True):
-    """Writes a file atomically from one of `content` (a template), `base64` (verbatim) or `url`."""
+    """Writes a file atomically from one of `content` (a template), `base64` or `blob` (verbatim) or `url`."""
 
     path: str
     content: str | None = None
@@ -40,9 +41,13 @@ class File(Value, tag="file", tag_field="action", frozen=True):
     """The templates that it includes, imports or extends, by the names that it uses."""
     vars: dict[str, Any] = {}
     """Variables of this file alone, which win over all others."""
+    blob: Blob | None = None
+    """Stored content, which a stack file's `source` gives."""
+    base64_sha256: str | None = None
+    """Goes with `blob`: the hash of its base64, by which fingerprints and older agents know it."""
 
     def __hash__(self) -> int:
-        return hash((self.path, self.content, self.base64, self.url))
+        return hash((self.path, self.content, self.base64, self.url, self.blob))
 
 
 class Ready(Value, kw_only=True, frozen=True):
@@ -285,6 +290,7 @@ class Stack(Value, frozen=True):
     rollout: Rollout = Rollout()
     on_failure: Literal["halt", "rollback"] = "halt"
     origin: Origin | None = None
+    attached: Attached | None = None
 
 
 def count_of(amount: Amount, total: int) -> int:

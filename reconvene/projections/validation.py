@@ -90,7 +90,7 @@ def as_stored(value: T, kind: type[T]) -> T:
 def _canonical(stack: Stack) -> Stack:
     if not isinstance(stack, Stack):
         raise InputError(f"expected a Stack, such as `reconvene.load` returns, not {type(stack).__name__}")
-    stored = as_stored(replace(stack, origin=None), Stack)
+    stored = as_stored(replace(stack, origin=None, attached=None), Stack)
     return replace(
         stored,
         steps={
@@ -100,6 +100,7 @@ def _canonical(stack: Stack) -> Stack:
         nodes={name: canonical_node(node) for name, node in stored.nodes.items()},
         rollout=_canonical_rollout(stored.rollout),
         origin=stack.origin,
+        attached=stack.attached,
     )
 
 

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import anyio
 
+from reconvene.adapters.store.content import StoredContent, Tables
 from reconvene.adapters.store.rows import DamageError, Row, check_stamp, damaged, to_events, to_rows
 from reconvene.domain.errors import HistoryChangedError, StoreError
 from reconvene.domain.events import Event
@@ -24,7 +25,7 @@ QUIET_POLL_SECONDS = 1.0
 _LAST_POSITION = 2**62
 
 
-class Database(Protocol):
+class Database(Tables, Protocol):
     """What a log needs of its database. Methods named like those of `Store` keep its contracts."""
 
     name: str
@@ -90,6 +91,7 @@ class Log:
     def __init__(self, database: Database, read_only: bool) -> None:
         self._database = database
         self._read_only = read_only
+        self.content = StoredContent(database, self._require_writable)
         self._bell = _bells.setdefault((asyncio.get_running_loop(), database.name), _Bell())
         self._rings_heard = self._bell.rings
         self._head = 0

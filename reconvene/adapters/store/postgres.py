@@ -7,7 +7,8 @@ from typing import Any
 
 import anyio
 
-from reconvene.adapters.store import postgres_locks, postgres_writer
+from reconvene.adapters.store import postgres_content, postgres_locks, postgres_writer
+from reconvene.adapters.store.content import Change
 from reconvene.adapters.store.postgres_session import Address, Connection, Session
 from reconvene.adapters.store.rows import NO_HEAD, DamageError, Row, check_format, note_checksum
 from reconvene.domain.errors import InputError
@@ -30,6 +31,8 @@ class Postgres:
         self._reads = Session(self._address)
         self._writes = Session(self._address, writes=True)
         self._notes = self._reads if read_only else Session(self._address)
+        self._content_reads = Session(self._address)
+        self._content_writes = Session(self._address, writes=True)
         self._writer = postgres_writer.Writer(self.name)
 
     async def open(self, create: bool) -> None:
@@ -41,7 +44,7 @@ class Postgres:
         check_format(self.name, formats[0][0] if formats else None)
 
     async def close(self) -> None:
-        for session in (self._writes, self._notes, self._reads):
+        for session in (self._content_writes, self._content_reads, self._writes, self._notes, self._reads):
             await session.close()
 
     async def head(self) -> int:
@@ -67,6 +70,12 @@ class Postgres:
 
     async def secure(self) -> None:
         await self._writes.run(postgres_writer.secure)
+
+    async def query_content(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        return await self._content_reads.run(lambda c: postgres_content.query(c, statement, values))
+
+    async def change_content(self, changes: Sequence[Change]) -> None:
+        await self._content_writes.run(lambda c: postgres_content.commit(c, changes), shield=True)
 
     async def take_turn(self, seconds: float) -> bool:
         with anyio.move_on_after(seconds + _TURN_SLACK_SECONDS):

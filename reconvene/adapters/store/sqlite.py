@@ -6,11 +6,13 @@ import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import anyio
 from eventsourcing.persistence import PersistenceError
 
 from reconvene.adapters.store import sqlite_files, sqlite_writer
+from reconvene.adapters.store.content import Change
 from reconvene.adapters.store.lane import Lane
 from reconvene.adapters.store.rows import NO_HEAD, STREAM, DamageError, Row, check_format, damaged
 from reconvene.adapters.store.sqlite_readers import Reader, TracelessReader
@@ -93,6 +95,21 @@ class Sqlite:
 
     async def secure(self) -> None:
         """A commit is synced before it can be read."""
+
+    async def query_content(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
+        with self._errors("read"):
+            await self._follow()
+            try:
+                return await self._reader.query(sqlite_writer.spelled(statement), values)
+            except sqlite3.OperationalError as error:
+                if str(error).startswith("no such table"):
+                    return []
+                raise
+
+    async def change_content(self, changes: Sequence[Change]) -> None:
+        with self._errors("write"):
+            await self._follow()
+            await self._append_lane.run(lambda: self._writer.change_content(changes), shield=True)
 
     async def _follow(self) -> None:
         """Go over to a file that has been put in the log's place. Stamps tell whether it has the same history."""

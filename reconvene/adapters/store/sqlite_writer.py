@@ -4,14 +4,15 @@ import fcntl
 import os
 import shutil
 import sqlite3
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 from eventsourcing.persistence import StoredEvent
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteCursor, SQLiteDatastore
 
+from reconvene.adapters.store.content import SCHEMA, Change
 from reconvene.adapters.store.rows import FORMAT, STREAM, Row, check_stamp
 from reconvene.adapters.store.sqlite_files import BUSY_SECONDS, Lock, beside, share_owner, uri
 from reconvene.domain.errors import ConflictError, HistoryChangedError, StoreError
@@ -37,6 +38,11 @@ def connect(database: str) -> sqlite3.Connection:
         connection.close()
         raise
     return connection
+
+
+def spelled(statement: str) -> str:
+    """A statement of the content store, as SQLite takes it."""
+    return statement.format(schema="", bytes="blob", now="CAST(strftime('%s', 'now') AS integer)")
 
 
 class _Recorder(SQLiteApplicationRecorder):
@@ -97,11 +103,23 @@ class Writer:
         self._recorder: _Recorder | None = None
 
     def insert(self, rows: Sequence[Row], stamp: float | None) -> None:
+        with self._writing() as recorder:
+            recorder.insert_events([StoredEvent(STREAM, *row) for row in rows], stamp=stamp)
+
+    def change_content(self, changes: Sequence[Change]) -> None:
+        with self._writing() as recorder, recorder.datastore.transaction(commit=True) as cursor:
+            for statement in SCHEMA:
+                cursor.execute(spelled(statement))
+            for statement, rows in changes:
+                cursor.executemany(spelled(statement), rows)
+
+    @contextmanager
+    def _writing(self) -> Iterator[_Recorder]:
         with self._lock.held(BUSY_SECONDS):
             self._require_same_file()
             self._recorder = self._recorder or _Recorder(self._path)
             try:
-                self._recorder.insert_events([StoredEvent(STREAM, *row) for row in rows], stamp=stamp)
+                yield self._recorder
             except (ConflictError, HistoryChangedError):
                 raise
             except Exception:

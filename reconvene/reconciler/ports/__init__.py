@@ -3,6 +3,7 @@
 Monotonic time is the event loop's own, and so needs no port.
 """
 
+from reconvene.reconciler.ports.content import Content
 from reconvene.reconciler.ports.host import (
     Context,
     Exit,
@@ -25,6 +26,7 @@ from reconvene.reconciler.ports.transport import Connection, Transport
 __all__ = [
     "Cipher",
     "Connection",
+    "Content",
     "Context",
     "Exit",
     "Files",

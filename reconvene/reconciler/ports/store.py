@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
 from reconvene.domain.events import Event
+from reconvene.reconciler.ports.content import Content
 
 
 class Store(Protocol):
@@ -14,6 +15,10 @@ class Store(Protocol):
     event gives that event's time as `stamp`, and gets `HistoryChangedError` if the log no longer holds it.
     Position 0 is in every history.
     """
+
+    @property
+    def content(self) -> Content:
+        """The bytes that events name, in the same database."""
 
     async def read(self, after: int, limit: int, stamp: float | None = None) -> Sequence[Event]:
         """Up to `limit` events from position `after + 1`, and fewer only at the end of the log.

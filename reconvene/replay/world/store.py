@@ -8,6 +8,7 @@ from anyio import move_on_after
 
 from reconvene.domain.errors import ConflictError, HistoryChangedError, StoreError
 from reconvene.domain.events import Event, decode_event, encode_event
+from reconvene.replay.world.content import Blobs, SimContent
 from reconvene.replay.world.process import Bell, Process
 
 TURN_WAIT_SECONDS = 2.0
@@ -61,6 +62,7 @@ class SimLog(Medium):
 
     def __init__(self, events: Sequence[Event] = ()) -> None:
         self.events = list(events)
+        self.blobs = Blobs()
         self.notes: dict[str, bytes] = {}
         self.on_commit: Callable[[Sequence[Event]], None] = lambda events: None
         self.grown = Bell()
@@ -102,6 +104,7 @@ class SimStore:
     def __init__(self, log: SimLog, process: Process | None = None) -> None:
         self._log = log
         self._process = process or Process()
+        self.content = SimContent(log.blobs, log.write, self._process)
 
     async def read(self, after: int, limit: int, stamp: float | None = None) -> Sequence[Event]:
         await self._process.pause()
