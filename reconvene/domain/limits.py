@@ -25,6 +25,13 @@ CONTENT_BYTES = 2048 * MIB
 CLAIM_SECONDS = 3600
 """An upload that shows no life for this long is taken to have died."""
 
+# Trees
+TREE_ENTRIES = 100_000
+TREE_LEVELS = 100
+MANIFEST_BYTES = 32 * MIB
+TAR_HEADER_BYTES = 32 * KIB
+"""All that describes one entry: its long name, attributes and map of holes."""
+
 # Rendering
 RENDERED_BYTES = 16 * MIB
 EXPRESSION_OPERATIONS = 2_000_000

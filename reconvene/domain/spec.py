@@ -50,6 +50,26 @@ class File(Value, tag="file", tag_field="action", frozen=True):
         return hash((self.path, self.content, self.base64, self.url, self.blob))
 
 
+class Tree(Value, tag="tree", tag_field="action", frozen=True):
+    """Builds a release beside `path`, then switches the link `path` to it. `keep` earlier releases stay.
+
+    It comes from `source`, a folder or an archive on this machine, or from the archive at `url`.
+    """
+
+    path: str
+    source: str | None = None
+    url: str | None = None
+    sha256: str | None = None
+    keep: int = 3
+    manifest: Blob | None = None
+    """The list of its entries, which takes the place of `source` once that has been read."""
+
+    @property
+    def digest(self) -> str:
+        """The hash that names its content."""
+        return self.manifest.sha256 if self.manifest else (self.sha256 or "").lower()
+
+
 class Ready(Value, kw_only=True, frozen=True):
     """How to tell that a service has started: one of `tcp`, `http` or `run`, which must hold for `stable`.
 
