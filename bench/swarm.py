@@ -56,6 +56,12 @@ class MemoryJournal:
 class BareMachine:
     """As much of every port of a host as an agent needs that runs nothing but `call`."""
 
+    async def owners(self):
+        return ()
+
+    async def sweep(self):
+        pass
+
     def boot_id(self):
         return "boot"
 
@@ -95,7 +101,7 @@ class Tally:
 
 async def main(broker, tokens, folder=None):
     tally, transport = Tally(), MqttTransport(broker)
-    handlers, host = {"count": tally.count}, Host(*[BareMachine()] * 5)
+    handlers, host = {"count": tally.count}, Host(*[BareMachine()] * 6)
     async with anyio.create_task_group() as tasks:
         for number, (name, token) in enumerate(json.loads(Path(tokens).read_text()).items(), 1):
             if folder:

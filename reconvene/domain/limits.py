@@ -78,6 +78,11 @@ CHUNK_BYTES = 128 * KIB
 MESSAGES_PER_SECOND = 2_000
 """From one node."""
 FETCHES_PER_SECOND = 200
+PARCEL_BYTES = 2 * MIB
+"""Content that is compressed together."""
+PARCEL_SPANS = 64
+PIECE_BYTES = 120 * KIB
+"""With its topic and signature, a piece of a parcel fits a packet of 128 KiB."""
 CHANGES_PER_SECOND = 10
 """Reports from one node that change its trouble, its facts or its incarnation, each of which is logged."""
 REJECTIONS_PER_NODE = 50

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from reconvene.domain.facts import Facts
 from reconvene.domain.features import FIRST_FEATURES
-from reconvene.domain.limits import NAME_BYTES
+from reconvene.domain.limits import NAME_BYTES, PARCEL_SPANS
 from reconvene.domain.spec import Value
 from reconvene.domain.work import Guard, Halt, Kept, Result, Signal, Work
 
@@ -31,6 +31,8 @@ class Challenge(Message, frozen=True):
 
     nonce: str
     heartbeat: float = HEARTBEAT_SECONDS
+    pulls: bool = False
+    """This controller answers `Pull`."""
 
 
 class Refusal(Message, frozen=True):
@@ -105,6 +107,19 @@ class Chunk(Message, frozen=True):
     offset: int
     size: int
     data: bytes
+
+
+class Piece(Message, frozen=True):
+    """Answers a `Pull` with bytes of a parcel, which has `size` in all. `data` travels raw, after the JSON."""
+
+    serial: int
+    parcel: int
+    offset: int = 0
+    size: int = 0
+    edition: str = ""
+    """Differs if the same spans were wrapped into other bytes."""
+    refusal: Literal["", "undescribed", "unordered", "missing"] = ""
+    data: bytes = b""
 
 
 class Tail(Message, frozen=True):
@@ -184,6 +199,37 @@ class Fetch(Message, frozen=True):
     offset: int = 0
 
 
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class Span(Value, frozen=True, array_like=True):
+    """Up to `length` bytes of a blob or a large text. `base` is a blob that the node has, and thinks alike."""
+
+    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+    offset: Count
+    length: Count
+    base: Annotated[str, Meta(pattern="^([0-9a-f]{64})?$")] = ""
+
+
+class Arrival(Value, frozen=True, array_like=True):
+    """How many bytes have arrived, of those that an attempt waits for."""
+
+    attempt: Id
+    done: Count
+    total: Count
+
+
+class Pull(Message, frozen=True):
+    """Asks for bytes of a parcel. The first for each `parcel` describes it by its `spans`."""
+
+    serial: Count
+    parcel: Count
+    offset: Count = 0
+    length: Count = 0
+    spans: Annotated[tuple[Span, ...], Meta(max_length=PARCEL_SPANS)] = ()
+    progress: Arrival | None = None
+
+
 class Output(Message, frozen=True):
     """The latest output of a running attempt. `end` counts the characters written so far."""
 
@@ -199,5 +245,5 @@ class Tailed(Message, frozen=True):
     services: dict[Id, str] = {}
 
 
-Down = Challenge | Refusal | Assignment | Chunk | Tail
-Up = Report | Fetch | Output | Tailed
+Down = Challenge | Refusal | Assignment | Chunk | Piece | Tail
+Up = Report | Fetch | Pull | Output | Tailed

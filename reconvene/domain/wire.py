@@ -2,6 +2,7 @@
 
 A payload is 64 hex digits, a newline and JSON. The digits are the HMAC-SHA256, under the node's key, of
 the topic, a newline and that JSON; so a message means nothing on another topic or in the other direction.
+A piece of content has another newline and raw bytes after its JSON, which are signed with it.
 """
 
 import hmac
@@ -9,10 +10,11 @@ import re
 from typing import Literal, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from reconvene.domain.errors import InputError
 from reconvene.domain.limits import MESSAGE_BYTES
-from reconvene.domain.messages import Down, Message, Up
+from reconvene.domain.messages import Down, Message, Piece, Up
 from reconvene.domain.spec import Value
 
 M = TypeVar("M")
@@ -76,8 +78,19 @@ def _signature(key: bytes, on_topic: str, body: bytes) -> bytes:
 
 
 def sign(key: bytes, on_topic: str, message: Message) -> bytes:
-    body = msgspec.json.encode(message)
+    if isinstance(message, Piece):
+        body = msgspec.json.encode(replace(message, data=b"")) + b"\n" + message.data
+    else:
+        body = msgspec.json.encode(message)
     return _signature(key, on_topic, body) + b"\n" + body
+
+
+def decode(body: bytes, decoder: "msgspec.json.Decoder[M]") -> M:
+    if not body.startswith(b'{"type":"piece",'):
+        return decoder.decode(body)
+    json, _, data = body.partition(b"\n")
+    message = decoder.decode(json)
+    return replace(message, data=data) if isinstance(message, Piece) else message
 
 
 def verify(key: bytes, on_topic: str, payload: bytes, decoder: "msgspec.json.Decoder[M]") -> M | None:
@@ -88,6 +101,6 @@ def verify(key: bytes, on_topic: str, payload: bytes, decoder: "msgspec.json.Dec
     if not hmac.compare_digest(payload[:64], _signature(key, on_topic, body)):
         return None
     try:
-        return decoder.decode(body)
+        return decode(body, decoder)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None

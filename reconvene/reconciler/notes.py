@@ -7,6 +7,9 @@ from reconvene.projections.state import TaskKey
 LAST_SEEN = "last-seen"
 """A JSON object: when each node last spoke, in seconds since 1970."""
 
+ARRIVALS = "arrivals"
+"""A JSON list: an `Arrival` for each attempt whose content is on its way."""
+
 LOSS = "loss"
 """A `Loss`, from the last process that found the log replaced."""
 

@@ -19,6 +19,7 @@ class Layout:
         self.services = self.root / "services"
         self.service_notes = self.root / "service-notes"
         self.signals = self.root / "signals"
+        self.content = self.root / "content"
         self.warm = self.root / "warm"
         """Made by each agent once the services that it started again are ready."""
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, asynccontextmanager, closing, suppress
 import anyio
 
 from reconvene.adapters.host import probes
+from reconvene.adapters.host.blobs import LocalBlobs
 from reconvene.adapters.host.disk import descriptor
 from reconvene.adapters.host.files import LocalFiles
 from reconvene.adapters.host.layout import Layout
@@ -56,12 +57,14 @@ async def open_host(dir: str | os.PathLike[str]) -> AsyncIterator[Host]:
             stack.callback(runs.detach)
         for run in await probing.runs():
             await probes.discard(run, probing)
+        blobs = LocalBlobs(layout.content)
         yield Host(
             scripts,
             LocalFiles(layout.work),
             LocalServices(layout, commands, probing),
             LinuxMachine(),
             mailbox,
+            blobs,
         )
 
 

@@ -29,7 +29,7 @@ def trespass(action: object) -> str | None:
 
 def confined(host: Host, work: Path) -> Host:
     guard = _Guard(host, work)
-    return Host(host.scripts, guard, guard, guard, host.mailbox)
+    return Host(host.scripts, guard, guard, guard, host.mailbox, host.content)
 
 
 def _permit(action: object) -> None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import Value
 from reconvene.domain.work import SECRET_MARK, is_sealed, sealed_parts, written_name
+from reconvene.reconciler.agent.content import Content
 from reconvene.reconciler.agent.reboot_lock import RebootLock
 from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.reporter import Reporter
@@ -49,6 +50,7 @@ class AgentContext:
     cipher: Cipher
     handlers: Mapping[str, Handler]
     drivers: Mapping[str, QuorumDriver]
+    content: Content
 
     def __post_init__(self) -> None:
         self.boot = self.host.machine.boot_id()

@@ -62,7 +62,11 @@ class DriftWatcher:
     async def _watch(self, task: str, keep: Keep, scope: anyio.CancelScope) -> None:
         every = min(keep.every, PROBATION_SECONDS) if keep.probation else keep.every
         with scope:
-            check = await self._agent.reporter.unpacked(keep.check)
+            try:
+                check = await self._agent.content.unpacked(keep.check)
+            except ActionError as error:
+                self._found(task, keep, f"its check could not be fetched: {error}")
+                return
             await anyio.sleep(0 if keep.probation else min(every, FIRST_LOOK_SECONDS))
             while (
                 task not in self.drift

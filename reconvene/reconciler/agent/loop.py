@@ -18,6 +18,7 @@ from reconvene.domain.version import VERSION
 from reconvene.domain.wire import Token
 from reconvene.domain.work import Signal, outputs_problem
 from reconvene.reconciler.agent.attempt import UNREPEATABLE_SUFFIX, Attempt
+from reconvene.reconciler.agent.content import Content
 from reconvene.reconciler.agent.context import AgentContext, Handler
 from reconvene.reconciler.agent.drift import DriftWatcher
 from reconvene.reconciler.agent.facts import FactsReporter
@@ -87,7 +88,9 @@ class Session:
             loop.cipher,
             loop.handlers,
             loop.drivers,
+            Content(loop.host.content, self.records, self._reporter, loop.sources),
         )
+        self._reporter.on_connection = self._agent.content.puller.reconnected
         self._supervisor = Supervisor(self._agent)
         self._watcher = DriftWatcher(self._agent, self._supervisor, tasks)
         self._health = HealthReporter(self._agent, self._supervisor)
@@ -148,6 +151,8 @@ class Session:
     def _hear(self, message: m.Down) -> None:
         if isinstance(message, m.Assignment) and message.session == self.id:
             self._follow(message)
+        elif isinstance(message, m.Piece):
+            self._agent.content.puller.hear(message)
         elif isinstance(message, m.Tail):
             self._health.asked(message)
         elif isinstance(message, m.Refusal) and message.session == self.id:

@@ -36,11 +36,13 @@ class Reporter:
         self._up = wire.topic(token.fleet, "up", token.node)
         down = wire.topic(token.fleet, "down", token.node)
         self._access = AgentAccess(down)
-        self.link = BrokerLink(transport, down, sources, self._greet, self._deliver, self._access)
+        self.link = BrokerLink(transport, down, sources, self._connected, self._deliver, self._access)
         self._proven = False
         """Whether a report has been answered since the last connection or challenge."""
         self.heartbeat = m.HEARTBEAT_SECONDS
         self.nonce = ""
+        self.can_pull = False
+        self.on_connection: Callable[[], object] = tuple
         self._tries = 0
         self._warned = False
         self._alarm = Alarm()
@@ -52,6 +54,10 @@ class Reporter:
     def news(self) -> None:
         self._tries = 0
         self._alarm.ring()
+
+    def _connected(self) -> None:
+        self.on_connection()
+        self._greet()
 
     def _greet(self) -> None:
         self._proven = False
@@ -87,7 +93,7 @@ class Reporter:
         await self.link.send(signed)
 
     async def unpacked(self, value: T) -> T:
-        """`value`, with the texts that travel by hash put in."""
+        """`value`, with the texts that travel by hash put in, from a controller that answers no `Pull`."""
         texts = {ref: await self._fetch(ref) for ref in dict.fromkeys(references(value))}
         return unpack(value, texts) if texts else value
 
@@ -125,8 +131,10 @@ class Reporter:
             if (message.ref, message.offset) == self._awaited:
                 self._chunks.append(message)
                 self._chunked.ring()
+        elif isinstance(message, m.Piece):
+            self._hear(message)
         elif isinstance(message, m.Challenge):
-            self.nonce = message.nonce
+            self.nonce, self.can_pull = message.nonce, message.pulls
             self.pace(message.heartbeat)
             self._greet()
         elif message:

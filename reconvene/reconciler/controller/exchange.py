@@ -6,7 +6,7 @@ committed state, and acknowledges only a report whose events are committed.
 
 import heapq
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import inf
 
@@ -57,6 +57,7 @@ class Exchange:
         self._agenda: list[tuple[float, str]] = []
         self._outbox: list[tuple[str, bytes]] = []
         self._tails = Tails()
+        self.on_pull: Callable[[str, m.Pull], None] = lambda node, pull: None
 
     @property
     def heartbeat(self) -> float:
@@ -89,6 +90,10 @@ class Exchange:
         if not isinstance(message, m.Report):
             if isinstance(message, m.Fetch):
                 return not peer.is_flooding(now, "fetch", FETCHES_PER_SECOND) and self._fetch(peer, message)
+            if isinstance(message, m.Pull):
+                if not peer.is_flooding(now, "pull"):
+                    self.on_pull(node, message)
+                return False
             if peer.is_flooding(now, "output"):
                 return False
             if isinstance(message, m.Tailed):
@@ -339,8 +344,12 @@ class Exchange:
 
     def challenge(self, peer: Peer, now: float) -> bool:
         peer.challenged_at = now
-        self._send(peer, m.Challenge(peer.nonce, self.heartbeat))
+        self._send(peer, m.Challenge(peer.nonce, self.heartbeat, pulls=True))
         return True
+
+    def signed(self, node: str, message: m.Message) -> list[tuple[str, bytes]]:
+        peer = self._peer(node)
+        return [(peer.down, wire.sign(peer.token.key, peer.down, message))] if peer else []
 
     def _send(self, peer: Peer, message: m.Message) -> None:
         self._outbox.append((peer.down, wire.sign(peer.token.key, peer.down, message)))

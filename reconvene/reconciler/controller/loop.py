@@ -15,6 +15,9 @@ from reconvene.domain import events as e
 from reconvene.domain import wire
 from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
 from reconvene.domain.limits import EXEC_START_SECONDS
+from reconvene.domain.messages import Arrival, Piece
+from reconvene.reconciler.controller.depot import Depot
+from reconvene.reconciler.controller.wrapping import Offload, Wrapper, inline
 from reconvene.domain.values import canonical
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
@@ -23,7 +26,7 @@ from reconvene.reconciler.controller.exchange import Exchange
 from reconvene.reconciler.controller.timers import Timers
 from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
 from reconvene.reconciler.link import BrokerLink
-from reconvene.reconciler.notes import LAST_SEEN, QUESTIONS, questions_in
+from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, QUESTIONS, questions_in
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
 from reconvene.reconciler.plan import plan
 from reconvene.reconciler.ports import Cipher, Sources, Store, Transport
@@ -43,10 +46,11 @@ log = logging.getLogger("reconvene")
 
 class ControllerLoop:
     def __init__(
-        self, store: Store, transport: Transport, fleet_key: bytes, sources: Sources, cipher: Cipher
+        self, store: Store, transport: Transport, fleet_key: bytes, sources: Sources, cipher: Cipher, offload: Offload = inline
     ) -> None:
         self._store, self._key, self._sources, self._cipher = store, fleet_key, sources, cipher
         self.ledger = Ledger(store, sources, e.CONTROLLER)
+        self._offload = offload
         self.term = sources.new_id()
         self._loss = self.ledger.loss
         self._lost_terms: set[str] = set()
@@ -99,13 +103,19 @@ class ControllerLoop:
     async def _lead(self) -> None:
         log.info("leading, from position %d", self.ledger.state.position)
         self.leading = True
+        depot = Depot(self.ledger.state, Wrapper(self._store.content, self._offload), self._send)
+        self.exchange.on_pull = depot.hear
         try:
             async with plain_errors(), anyio.create_task_group() as tasks:
-                for job in (self.link.run, self._watch_log, self._tick, self._keep_notes):
+                for job in (self.link.run, self._watch_log, self._tick, depot.run):
                     tasks.start_soon(job)
+                tasks.start_soon(self._keep_notes, depot)
                 await self._loop()
         finally:
             self.leading = False
+
+    async def _send(self, node: str, piece: Piece) -> None:
+        await self.link.send(self.exchange.signed(node, piece))
 
     async def _begin_term(self) -> None:
         tries = 0
@@ -248,13 +258,16 @@ class ControllerLoop:
                 self._planned_at = -1
                 self._alarm.ring()
 
-    async def _keep_notes(self) -> None:
+    async def _keep_notes(self, depot: Depot) -> None:
+        shown: list[Arrival] = []
         seen_at, setbacks = -inf, Setbacks("keeping snapshots and live output")
         while True:
             await anyio.sleep(TICK_SECONDS)
             notes, self.exchange.notes = self.exchange.notes, {}
             if snapshot := self.ledger.snapshot():
                 notes[SNAPSHOT] = snapshot
+            if (arrivals := depot.arrivals()) != shown:
+                notes[ARRIVALS] = canonical(shown := arrivals)
             if monotonic() >= seen_at + self.exchange.heartbeat:
                 seen_at = monotonic()
                 notes[LAST_SEEN] = canonical(

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from reconvene.domain.facts import Facts
 from reconvene.domain.spec import File, Service, Value
 from reconvene.domain.work import Signal
+from reconvene.reconciler.ports.blobs import Blobs
 
 
 class Context(Value, frozen=True):
@@ -153,3 +154,4 @@ class Host(Value, frozen=True):
     services: Services
     machine: Machine
     mailbox: Mailbox
+    content: Blobs

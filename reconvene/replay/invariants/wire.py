@@ -4,7 +4,7 @@ import re
 
 from reconvene.domain import events as e
 from reconvene.domain.messages import Assignment, Report
-from reconvene.domain.wire import DOWN, UP
+from reconvene.domain.wire import DOWN, UP, decode
 from reconvene.domain.work import Result
 from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
 from reconvene.replay.invariants.execs import ExecWatch
@@ -33,7 +33,8 @@ class WireWatch:
     def published(self, topic: str, payload: bytes) -> Report | None:
         self.sent.append((topic, payload))
         _, direction, node = topic.rsplit("/", 2)
-        message = (UP if direction == "up" else DOWN).decode(payload.partition(b"\n")[2])
+        body = payload.partition(b"\n")[2]
+        message = decode(body, UP) if direction == "up" else decode(body, DOWN)
         if isinstance(message, Assignment):
             self._assigned(node, message)
         elif isinstance(message, Report):

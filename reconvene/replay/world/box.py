@@ -10,6 +10,7 @@ from reconvene.domain.facts import Facts
 from reconvene.domain.spec import File, Service
 from reconvene.domain.work import Signal
 from reconvene.reconciler.ports import Context, Exit
+from reconvene.replay.world.blobs import BlobFolder
 from reconvene.replay.world.process import Bell, Fate, Process
 from reconvene.replay.world.store import JournalFile
 
@@ -84,6 +85,7 @@ class Box:
         self.due_back: set[str] = set()
         """The services that a cut took down, and that have neither come back nor been given up."""
         self.disk = Disk()
+        self.content = BlobFolder()
         self.journal = JournalFile()
         self.scripts: dict[str, Script] = {}
         self.daemons: dict[str, Daemon] = {}
@@ -141,6 +143,7 @@ class Box:
         self.boots += 1
         self.disk.lose_power()
         self.journal.lose_power()
+        self.content.lose_power(self.fate.random)
         self.daemons.clear()
         for script in list(self.scripts.values()):
             luck = self.fate.random.randrange(3)

@@ -9,6 +9,7 @@ from reconvene.domain.facts import Facts
 from reconvene.domain.spec import File, Service, Stop, Value
 from reconvene.domain.work import Signal
 from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceState, Vet
+from reconvene.replay.world.blobs import SimBlobs
 from reconvene.replay.world.box import Box, Daemon, Script
 from reconvene.replay.world.process import Process
 
@@ -239,4 +240,4 @@ class _Mailbox(_Port):
 
 def host_of(box: Box, process: Process, stage: Stage) -> Host:
     parts = (box, process, stage)
-    return Host(_Scripts(*parts), _Files(*parts), _Services(*parts), _Machine(*parts), _Mailbox(*parts))
+    return Host(_Scripts(*parts), _Files(*parts), _Services(*parts), _Machine(*parts), _Mailbox(*parts), SimBlobs(box.content, process))
