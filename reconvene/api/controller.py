@@ -51,7 +51,9 @@ class Controller:
             log.warning("another controller leads; standing by to take over")
         async with AsyncExitStack() as stack:
             transport = self._transport or await self._start_broker(stack, standby)
-            loop = ControllerLoop(store, transport, key, SystemSources(), AeadCipher(), anyio.to_thread.run_sync)
+            loop = ControllerLoop(
+                store, transport, key, SystemSources(), AeadCipher(), anyio.to_thread.run_sync
+            )
             if self._metrics:
                 from reconvene.adapters.metrics import serve_metrics
 

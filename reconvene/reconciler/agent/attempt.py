@@ -205,7 +205,9 @@ class Attempt:
         """Gather what the attempt needs, and say whether it may start."""
         if self._halt != "go":
             return False
-        self.order = replace(self.order, work=await self._agent.content.unpacked(self.order.work, self.order.attempt))
+        self.order = replace(
+            self.order, work=await self._agent.content.unpacked(self.order.work, self.order.attempt)
+        )
         self._observed = await self._guards.at_risk(begun=False)
         self._records.orders.put(self.order.attempt, self.order)
         return not self._observed

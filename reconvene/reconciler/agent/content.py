@@ -188,7 +188,9 @@ class _Transfer:
             if (data := parcel.take()) or parcel.is_whole:
                 return data
             if parcel.refusal == "missing":
-                raise ActionError("the controller's store lacks content that the step needs; apply the stack again")
+                raise ActionError(
+                    "the controller's store lacks content that the step needs; apply the stack again"
+                )
             if parcel.refusal or parcel.probes > 2:
                 self._setbacks.note("the controller does not send it")
             await self._changed.wait()
@@ -206,7 +208,9 @@ class _Transfer:
             prefix = [await self._blobs.read(parcel.spans[i].base, *where) for i, *where in label.prefix]
             unwrapper = Unwrapper(b"".join(prefix))
             del prefix
-            due = deque((span, span.offset, size) for span, size in zip(parcel.spans, label.sizes, strict=True))
+            due = deque(
+                (span, span.offset, size) for span, size in zip(parcel.spans, label.sizes, strict=True)
+            )
             if self._text:
                 self._total = label.sizes[0]
             while True:

@@ -166,5 +166,9 @@ class Puller:
                 parcel.outdated |= parcel.edition not in ("", piece.edition)
                 parcel.size, parcel.edition = piece.size, piece.edition
         fresh = piece.offset + len(piece.data) > parcel.taken
-        if fresh and piece.edition == parcel.edition and len(piece.data) > len(parcel.pieces.get(piece.offset, b"")):
+        if (
+            fresh
+            and piece.edition == parcel.edition
+            and len(piece.data) > len(parcel.pieces.get(piece.offset, b""))
+        ):
             parcel.pieces[piece.offset] = piece.data

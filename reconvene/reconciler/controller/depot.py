@@ -36,7 +36,9 @@ class _Counter:
 
 
 class Depot:
-    def __init__(self, state: State, wrapper: Wrapper, send: Callable[[str, m.Piece], Awaitable[None]]) -> None:
+    def __init__(
+        self, state: State, wrapper: Wrapper, send: Callable[[str, m.Piece], Awaitable[None]]
+    ) -> None:
         self._state, self._wrapper, self._send = state, wrapper, send
         self._counters: dict[str, dict[int, _Counter]] = {}
         self._woken: list[tuple[str, _Counter]] = []
@@ -50,7 +52,8 @@ class Depot:
         if pull.progress and pull.progress.done >= pull.progress.total:
             return
         counters = self._counters.setdefault(node, {})
-        counter = counters[pull.parcel] = counters.pop(pull.parcel, None) or _Counter()
+        counter = counters.pop(pull.parcel, _Counter())
+        counters[pull.parcel] = counter
         counter.used_at = monotonic()
         if len(counters) > PARCELS_PER_NODE:
             idle = next(name for name, each in counters.items() if not each.waiting or each is counter)
@@ -89,7 +92,11 @@ class Depot:
             self._counters = {
                 node: recent
                 for node, counters in self._counters.items()
-                if (recent := {n: each for n, each in counters.items() if each.waiting or each.used_at > since})
+                if (
+                    recent := {
+                        n: each for n, each in counters.items() if each.waiting or each.used_at > since
+                    }
+                )
             }
 
     async def _serve(self, node: str, counter: _Counter) -> None:
@@ -121,7 +128,9 @@ class Depot:
         if node not in self._state.nodes or sum(span.length for span in spans) > PARCEL_BYTES:
             return False
         ordered, asked = orders(self._state, node, str), {span.sha256 for span in spans}
-        named = [(action, blob) for order in ordered for action in order.work.actions for blob in blobs_of(action)]
+        named = [
+            (action, blob) for order in ordered for action in order.work.actions for blob in blobs_of(action)
+        ]
         asked -= {blob.sha256 for _, blob in named}
         asked -= {ref.removeprefix(PREFIX) for ref in references(ordered)}
         for action, blob in named:

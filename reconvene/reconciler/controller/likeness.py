@@ -26,7 +26,9 @@ def index_of(data: bytes, offset: int) -> dict[bytes, int]:
     return {digest: offset + at for at, _, digest in chunks(data)}
 
 
-def alike(data: bytes, offset: int, index: Mapping[bytes, int], size: int, most: int) -> list[tuple[int, int]]:
+def alike(
+    data: bytes, offset: int, index: Mapping[bytes, int], size: int, most: int
+) -> list[tuple[int, int]]:
     """Offsets and lengths, of `most` bytes in all, in a base of `size`. `data` begins at `offset` of its blob."""
     cut = list(chunks(data))
     shift = next((index[digest] - at for at, _, digest in cut if digest in index), offset)

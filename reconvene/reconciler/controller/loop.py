@@ -16,14 +16,14 @@ from reconvene.domain import wire
 from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
 from reconvene.domain.limits import EXEC_START_SECONDS
 from reconvene.domain.messages import Arrival, Piece
-from reconvene.reconciler.controller.depot import Depot
-from reconvene.reconciler.controller.wrapping import Offload, Wrapper, inline
 from reconvene.domain.values import canonical
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
 from reconvene.reconciler import execs
+from reconvene.reconciler.controller.depot import Depot
 from reconvene.reconciler.controller.exchange import Exchange
 from reconvene.reconciler.controller.timers import Timers
+from reconvene.reconciler.controller.wrapping import Offload, Wrapper, inline
 from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
 from reconvene.reconciler.link import BrokerLink
 from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, QUESTIONS, questions_in
@@ -46,7 +46,13 @@ log = logging.getLogger("reconvene")
 
 class ControllerLoop:
     def __init__(
-        self, store: Store, transport: Transport, fleet_key: bytes, sources: Sources, cipher: Cipher, offload: Offload = inline
+        self,
+        store: Store,
+        transport: Transport,
+        fleet_key: bytes,
+        sources: Sources,
+        cipher: Cipher,
+        offload: Offload = inline,
     ) -> None:
         self._store, self._key, self._sources, self._cipher = store, fleet_key, sources, cipher
         self.ledger = Ledger(store, sources, e.CONTROLLER)

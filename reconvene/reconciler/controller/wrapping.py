@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from reconvene.domain.errors import ContentError
-from reconvene.domain.limits import MIB, PARCEL_BYTES
+from reconvene.domain.limits import MIB
 from reconvene.domain.manifest import blobs_in
 from reconvene.domain.messages import Span
 from reconvene.domain.values import PREFIX
@@ -87,7 +87,9 @@ class Wrapper:
         return await self._parcels.get(spans, partial(self._wrap, spans, texts))
 
     async def _wrap(self, spans: tuple[Span, ...], texts: Mapping[str, str]) -> Wrapped:
-        sizes = await self._content.sizes({name for span in spans for name in (span.sha256, span.base) if name})
+        sizes = await self._content.sizes(
+            {name for span in spans for name in (span.sha256, span.base) if name}
+        )
         based = [span for span in spans if span.base in sizes and span.length]
         # How many bytes of its base each byte of a span may have in the prefix.
         share = PREFIX_BYTES / max(sum(span.length for span in based), 1)
@@ -107,7 +109,9 @@ class Wrapper:
                 ranges = [(0, sizes[span.base])]
                 if (index := indexes.get(span.base)) is not None:
                     most = int(span.length * share)
-                    ranges = await self._offload(partial(likeness.alike, data, span.offset, index, sizes[span.base], most))
+                    ranges = await self._offload(
+                        partial(likeness.alike, data, span.offset, index, sizes[span.base], most)
+                    )
                 for offset, length in ranges:
                     label.prefix.append((number, offset, length))
                     prefix += await self._content.read(span.base, offset, length)
@@ -119,7 +123,9 @@ class Wrapper:
             wrapped: Wrapped = await self._offload(finish)
             return wrapped
 
-    async def _read(self, span: Span, sizes: Mapping[str, int], texts: Mapping[str, str]) -> tuple[int, bytes]:
+    async def _read(
+        self, span: Span, sizes: Mapping[str, int], texts: Mapping[str, str]
+    ) -> tuple[int, bytes]:
         if (size := sizes.get(span.sha256)) is not None:
             length = min(span.length, size - span.offset)
             return size, await self._content.read(span.sha256, span.offset, length) if length > 0 else b""

@@ -240,4 +240,11 @@ class _Mailbox(_Port):
 
 def host_of(box: Box, process: Process, stage: Stage) -> Host:
     parts = (box, process, stage)
-    return Host(_Scripts(*parts), _Files(*parts), _Services(*parts), _Machine(*parts), _Mailbox(*parts), SimBlobs(box.content, process))
+    return Host(
+        _Scripts(*parts),
+        _Files(*parts),
+        _Services(*parts),
+        _Machine(*parts),
+        _Mailbox(*parts),
+        SimBlobs(box.content, process),
+    )
