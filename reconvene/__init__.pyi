@@ -8,6 +8,9 @@ from reconvene.api.controller import Controller as Controller
 from reconvene.api.dashboard import dashboard as dashboard
 from reconvene.api.fleet import Fleet as Fleet
 from reconvene.api.fleet import open as open
+from reconvene.api.joining import Joined as Joined
+from reconvene.api.joining import join as join
+from reconvene.api.joining import joined as joined
 from reconvene.api.local import LocalFleet as LocalFleet
 from reconvene.api.local import up as up
 from reconvene.api.replay import read_log as read_log
@@ -28,6 +31,7 @@ from reconvene.domain.errors import StoreError as StoreError
 from reconvene.domain.errors import SupersededError as SupersededError
 from reconvene.domain.errors import WaitTimeoutError as WaitTimeoutError
 from reconvene.domain.events import Event as Event
+from reconvene.domain.invitations import Invitation as Invitation
 from reconvene.domain.quorum import Change as Change
 from reconvene.domain.quorum import Cluster as Cluster
 from reconvene.domain.quorum import Endpoint as Endpoint

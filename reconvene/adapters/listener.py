@@ -1,5 +1,6 @@
 """Opens the socket on which a server listens."""
 
+import ipaddress
 import socket
 
 from reconvene.domain.errors import InputError
@@ -11,3 +12,10 @@ def listen(server: str, host: str, port: int) -> socket.socket:
     except (OSError, OverflowError, TypeError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise InputError(f"{server} cannot listen on {host}:{port}: {cause}") from error
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

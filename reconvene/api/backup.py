@@ -18,6 +18,7 @@ from reconvene.domain.errors import FormatError, InputError, RejectedError
 from reconvene.domain.wire import fleet_id
 from reconvene.projections.fold import fold
 from reconvene.projections.state import State
+from reconvene.reconciler.commands.invitations import kept_by_restore
 from reconvene.reconciler.history import events_after, fold_until
 from reconvene.reconciler.ledger import stamped
 from reconvene.reconciler.ports import Store
@@ -63,7 +64,7 @@ async def restore(
         key = _key_for(source, state.fleet, place)
         present = await _what_is_readable(store or place.log)
         _check_fleets(place, present, state.fleet, force)
-        sequel = [*_revocations(state, present), e.LogRestored()]
+        sequel = [*_revocations(state, present), *kept_by_restore(state, present), e.LogRestored()]
         place.create_folder()
         with backups.workplace(place.path, f"restore into {place.path}") as folder:
             draft = folder / "log.db"

@@ -1,18 +1,24 @@
 """The controller."""
 
-import ipaddress
 import logging
 from contextlib import AsyncExitStack, suppress
 
 import anyio
 
 from reconvene.adapters.cipher import AeadCipher
+from reconvene.adapters.joining.authority import FleetAuthority
+from reconvene.adapters.joining.files import url_holding
+from reconvene.adapters.listener import is_loopback
 from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.adapters.sources import SystemSources
 from reconvene.api.addresses import host_and_port
 from reconvene.api.fleet import Fleet
 from reconvene.domain.errors import InputError, StoreError
+from reconvene.domain.events import CONTROLLER
+from reconvene.domain.names import CONTROLLER_USER
+from reconvene.reconciler.controller.joins import Joins
 from reconvene.reconciler.controller.loop import ControllerLoop
+from reconvene.reconciler.ledger import Ledger
 from reconvene.reconciler.ports import Transport
 
 DEFAULT_LISTEN = "127.0.0.1:1883"
@@ -25,6 +31,8 @@ log = logging.getLogger("reconvene")
 
 class Controller:
     """Drives a fleet through the broker at `broker`, or else through one of its own at `listen`.
+
+    Given neither, it uses the broker of `Fleet.init_broker`, if there is one.
 
     With `metrics`, a `HOST:PORT`, it serves `/metrics` for Prometheus and `/health` there.
     """
@@ -41,6 +49,7 @@ class Controller:
             raise InputError("give either a broker to use or an address to listen on, not both")
         self._fleet = fleet
         self._transport = MqttTransport(broker) if broker else None
+        self._may_choose = not (broker or listen)
         self._listen = host_and_port(listen or DEFAULT_LISTEN)
         self._metrics = host_and_port(metrics) if metrics else None
 
@@ -50,8 +59,14 @@ class Controller:
         if standby := await self._is_led():
             log.warning("another controller leads; standing by to take over")
         async with AsyncExitStack() as stack:
-            transport = self._transport or await self._start_broker(stack, standby)
+            authority = FleetAuthority(key)
+            transport = (
+                self._transport
+                or await self._chosen_broker(authority)
+                or await self._start_broker(stack, standby)
+            )
             loop = ControllerLoop(store, transport, key, SystemSources(), AeadCipher())
+            loop.joins = Joins(key, authority, SystemSources())
             if self._metrics:
                 from reconvene.adapters.metrics import serve_metrics
 
@@ -62,6 +77,13 @@ class Controller:
         with suppress(StoreError):
             return await self._fleet._store.has_leader()
         return False
+
+    async def _chosen_broker(self, authority: FleetAuthority) -> Transport | None:
+        ledger = Ledger(self._fleet._store, SystemSources(), CONTROLLER)
+        if not (self._may_choose and (broker := (await ledger.refresh()).broker)):
+            return None
+        with url_holding(broker, authority.certificate, authority.for_client(CONTROLLER_USER)) as url:
+            return MqttTransport(url)
 
     async def _start_broker(self, stack: AsyncExitStack, standby: bool) -> Transport:
         """A standby waits for the port, which may be the leader's."""
@@ -78,17 +100,10 @@ class Controller:
                 if anyio.current_time() >= give_up:
                     raise
             await anyio.sleep(_STANDBY_POLL_SECONDS)
-        if not _is_loopback(self._listen[0]):
+        if not is_loopback(self._listen[0]):
             log.warning(
                 "the embedded broker listens on %s, without TLS and for anyone: messages cannot be forged, "
                 "but all in them except secrets can be read; use Mosquitto on a network that you do not trust",
                 self._listen[0],
             )
         return MqttTransport(url)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

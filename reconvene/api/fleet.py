@@ -17,13 +17,14 @@ from reconvene.api.reader import Reader
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
 from reconvene.domain.errors import InputError, RejectedError
+from reconvene.domain.invitations import Invitation
 from reconvene.domain.spec import Node, Stack
 from reconvene.domain.work import make_signal
 from reconvene.projections.selectors import select
 from reconvene.projections.slips import shared_nodes, slips_in
 from reconvene.projections.state import State
 from reconvene.reconciler import execs
-from reconvene.reconciler.commands import apply, nodes, secrets, steer
+from reconvene.reconciler.commands import apply, invitations, nodes, secrets, steer
 from reconvene.reconciler.commands.lookup import node_named
 from reconvene.reconciler.ledger import Decider, Ledger
 from reconvene.reconciler.ports import Store
@@ -186,6 +187,40 @@ class Fleet(Reader):
         if rotate:
             await self._command(lambda state: nodes.rotate(state, chosen))
         return {name: wire.Token.issue(key, name, state.generations.get(name, 0)).text for name in chosen}
+
+    # Joining
+
+    async def init_broker(self, dir: str | os.PathLike[str], *, host: str, port: int = 8883) -> Path:
+        """Write Mosquitto's files to `dir`, and make that broker the fleet's. Returns its configuration file."""
+        from reconvene.adapters.joining.authority import FleetAuthority
+        from reconvene.adapters.joining.mosquitto import broker_url, write_broker
+
+        url = broker_url(host, port)
+        configuration = write_broker(Path(dir).resolve(), FleetAuthority(self._key()), host, port)
+        await self._command(lambda state: invitations.choose_broker(state, url))
+        return configuration
+
+    async def invite(
+        self,
+        groups: Iterable[str],
+        *,
+        uses: int | None = None,
+        expires: float | None = None,
+        approve: bool = False,
+    ) -> Invitation:
+        """Let `uses` machines join these groups within `expires` seconds. With `approve`, each starts locked."""
+        from reconvene.adapters.joining.authority import FleetAuthority
+
+        authority, sources = FleetAuthority(self._key()), SystemSources()
+        id, names = sources.new_id(), (groups,) if isinstance(groups, str) else tuple(groups)
+        await self._command(
+            lambda state: invitations.invite(state, id, names, uses, expires, approve, sources.now())
+        )
+        return authority.invitation(id, self._ledger.state.broker)
+
+    async def revoke_invitation(self, id: str) -> None:
+        """The machines that have joined with it stay."""
+        await self._command(lambda state: invitations.revoke(state, id))
 
     # Operations
 

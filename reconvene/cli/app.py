@@ -7,7 +7,18 @@ import typer
 from typer.core import TyperGroup, TyperOption
 
 from reconvene import __version__
-from reconvene.cli.commands import execs, local, looking, nodes, operations, replay, servers, stacks, steering
+from reconvene.cli.commands import (
+    execs,
+    joining,
+    local,
+    looking,
+    nodes,
+    operations,
+    replay,
+    servers,
+    stacks,
+    steering,
+)
 from reconvene.cli.options import Home, Store
 from reconvene.cli.running import Command, runnable
 from reconvene.cli.terminal import is_terminal, say
@@ -39,9 +50,19 @@ PANELS: dict[str, tuple[Command, ...]] = {
 }
 GROUPS: dict[str, tuple[str, tuple[Command, ...]]] = {
     "node": (
-        "List, add, lock and remove nodes, and give out their tokens.",
-        (nodes.list_, nodes.add, nodes.lock, nodes.unlock, nodes.accept, nodes.token, nodes.remove),
+        "List, add, invite, lock and remove nodes, and give out their tokens.",
+        (
+            nodes.list_,
+            nodes.add,
+            joining.invite,
+            nodes.lock,
+            nodes.unlock,
+            nodes.accept,
+            nodes.token,
+            nodes.remove,
+        ),
     ),
+    "broker": ("Set up a Mosquitto that machines can join at.", (joining.init,)),
     "secret": ("Keep values that steps read as secrets.NAME.", (operations.set_,)),
 }
 

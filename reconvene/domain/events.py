@@ -26,7 +26,7 @@ ONCE = ""
 
 _UNSAID = re.compile(
     "kind|position|time|actor|cause|text|sealed|output|end|work|fingerprint|incarnation|guards|kept|nodes|admissions"
-    "|features|lineage"
+    "|features|key|lineage"
 )
 
 
@@ -426,6 +426,46 @@ class NodeAhead(NodeEvent, frozen=True):
 
 class NodeAccepted(NodeEvent, frozen=True):
     pass
+
+
+# Joining
+
+
+class JoiningEvent(Event, frozen=True):
+    pass
+
+
+class BrokerChosen(JoiningEvent, frozen=True):
+    url: str
+
+
+class InvitationIssued(JoiningEvent, frozen=True):
+    """Its secret derives from the fleet's key and this id, and is stored nowhere."""
+
+    invitation: str
+    groups: tuple[str, ...] = ()
+    uses: int | None = None
+    expires_at: float | None = None
+    approve: bool = False
+
+
+class InvitationRevoked(JoiningEvent, frozen=True):
+    invitation: str
+
+
+class InvitationUsed(JoiningEvent, frozen=True):
+    """`key` is the machine's public key, and `generation` that of the token which it is given."""
+
+    invitation: str
+    node: str
+    key: str
+    generation: int = 0
+
+
+class NameSeen(JoiningEvent, frozen=True):
+    """A machine had this name in the history that a restore has replaced."""
+
+    node: str
 
 
 # Ad-hoc commands

@@ -5,6 +5,9 @@ import re
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.limits import NAME_BYTES
 
+CONTROLLER_USER = "reconvene~controller"
+"""At the broker. No node can have this name, and the ACL lets the controller read and write its `up` topic."""
+
 _NAME = re.compile(r"\w[\w.@-]*")
 _NODE = re.compile(r"[\w:][\w.@:-]*")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

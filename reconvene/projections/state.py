@@ -16,6 +16,8 @@ from reconvene.domain.events import (
     ExecCancelled,
     ExecIssued,
     ExecRequested,
+    InvitationIssued,
+    InvitationUsed,
     NodeAhead,
     RevisionApplied,
 )
@@ -307,6 +309,13 @@ class State(Struct):
     presence: dict[str, Presence] = {}
     generations: dict[str, int] = {}
     """How often each name's token has been revoked."""
+    seen_names: dict[str, int] = {}
+    """Each name that a machine has had, with the position of its node's removal, or 0."""
+    broker: str = ""
+    invitations: dict[str, InvitationIssued] = {}
+    revoked_invitations: dict[str, None] = {}
+    joins: dict[str, InvitationUsed] = {}
+    """By `node/key`."""
     ahead: dict[str, NodeAhead] = {}
     unconfirmed: dict[str, int] = {}
     """Nodes that have not reported since the log was restored."""

@@ -12,6 +12,7 @@ from math import inf
 import anyio
 
 from reconvene.domain.limits import KIB
+from reconvene.domain.names import CONTROLLER_USER
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
 from reconvene.reconciler.ports.transport import Receipt
 
@@ -21,8 +22,6 @@ PATIENCE_SECONDS = 5.0
 """A shorter silence needs no explanation."""
 LINGER_SECONDS = 60.0
 """By then a broker has dropped a client that died without a word."""
-_CONTROLLER = "reconvene~controller"
-"""No node can have this name, and the shipped ACL lets the controller read and write its `up` topic."""
 _SAMPLES = 16
 _SAMPLE_BYTES = 16 * KIB
 """A larger message is not repeated, since it may be the very one that a slow link is busy with."""
@@ -37,8 +36,8 @@ class ControllerAccess:
 
     def __init__(self, subscription: str) -> None:
         self._subscription = subscription
-        self._echo_topic = subscription.removesuffix("+") + _CONTROLLER
-        self._vacant_topic = f"{subscription.removesuffix('up/+')}down/{_CONTROLLER}"
+        self._echo_topic = subscription.removesuffix("+") + CONTROLLER_USER
+        self._vacant_topic = f"{subscription.removesuffix('up/+')}down/{CONTROLLER_USER}"
         self._samples: dict[str, tuple[bytes, float]] = {}
         """The last message on each of the latest topics, and when it was sent."""
         self._sent_at = self._heard_at = -inf
@@ -86,11 +85,11 @@ class ControllerAccess:
         fates = {topic: receipt for (topic, _), receipt in zip(samples, receipts, strict=True)}
         if denied := [topic for topic, fate in fates.items() if fate == "denied"]:
             everywhere = vacant == "denied" and len(denied) == len(fates)
-            return _denied(self._vacant_topic.replace(_CONTROLLER, "+") if everywhere else denied[0])
+            return _denied(self._vacant_topic.replace(CONTROLLER_USER, "+") if everywhere else denied[0])
         if not silent:
             return ""
         if vacant == "denied" and not fates:
-            return _denied(self._vacant_topic.replace(_CONTROLLER, "+"))
+            return _denied(self._vacant_topic.replace(CONTROLLER_USER, "+"))
         if echo == "accepted":
             with anyio.move_on_after(PATIENCE_SECONDS):
                 await self._echoed.wait()

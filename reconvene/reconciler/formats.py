@@ -53,6 +53,6 @@ def _has_new_keys(event: e.Event) -> bool:
             )
         case e.AttemptIssued():
             return event.stops is not None or bool(event.defined_as or event.lapses_at)
-        case e.ExecRequested():
+        case e.JoiningEvent() | e.ExecRequested():
             return True
     return False

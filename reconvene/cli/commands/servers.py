@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Annotated
 
 import anyio
-from typer import Option
+from typer import Argument, Option
 
 import reconvene
 from reconvene.api.addresses import host_and_port
+from reconvene.cli.commands.joining import identity
 from reconvene.cli.logs import LogFormat, LogLevel, start_logging
-from reconvene.cli.options import NodeName
 from reconvene.cli.running import Place, until_stopped
 from reconvene.cli.terminal import say
 from reconvene.domain.errors import InputError
@@ -58,13 +58,18 @@ async def controller(
 
 
 async def agent(
-    node: NodeName,
     dir: Annotated[
         Path, Option("--dir", metavar="DIR", readable=False, help="For its journal and its work folder.")
     ],
+    node: Annotated[
+        str | None, Argument(metavar="[NODE]", help="Its name (default, when it joins: the host's).")
+    ] = None,
+    join: Annotated[
+        Path | None, Option(metavar="FILE", readable=False, help="Holds what `node invite` printed.")
+    ] = None,
     token_file: Annotated[
-        Path, Option(metavar="FILE", readable=False, help="Holds what `node token` printed.")
-    ],
+        Path | None, Option(metavar="FILE", readable=False, help="Holds what `node token` printed.")
+    ] = None,
     broker: Broker = None,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
@@ -74,11 +79,7 @@ async def agent(
     """Run a node's agent. Its scripts and services outlive it."""
     log = start_logging(log_format, log_level)
     async with until_stopped(lifeline=lifeline):
-        from reconvene.adapters.tokens import read_token
-
-        if not (broker := broker or os.environ.get("RECONVENE_BROKER")):
-            raise InputError("an agent needs --broker URL, or RECONVENE_BROKER")
-        token = read_token(token_file)
+        node, broker, token = await identity(node, dir, join, token_file, broker)
         await reconvene.Agent(node, broker=broker, dir=dir, token=token, allow_host=not confine).run()
     log.info("stopped")
 

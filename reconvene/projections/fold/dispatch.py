@@ -7,6 +7,7 @@ from reconvene.domain.errors import FormatError
 from reconvene.projections.fold.attempts import fold_attempt, fold_rejection
 from reconvene.projections.fold.clusters import fold_cluster
 from reconvene.projections.fold.execs import fold_exec
+from reconvene.projections.fold.invitations import fold_joining
 from reconvene.projections.fold.nodes import fold_node
 from reconvene.projections.fold.stacks import fold_stack
 from reconvene.projections.fold.tasks import fold_task
@@ -50,6 +51,8 @@ def _dispatch(state: State, event: e.Event) -> None:
             fold_cluster(state, event)
         case e.ExecEvent():
             fold_exec(state, event)
+        case e.JoiningEvent():
+            fold_joining(state, event)
         case e.GroupSettled():
             state.unsettled.pop(event.group, None)
         case e.WindowsMoved():

@@ -18,6 +18,8 @@ from reconvene.projections.state import NO_TASK, NodeRecord, Open, Presence, Sta
 
 def fold_node(state: State, event: e.NodeEvent) -> None:
     node = event.node
+    if isinstance(event, e.NodeOnline | e.NodeAhead | e.NodeConflicted):
+        state.seen_names[node] = 0
     match event:
         case e.NodeOnline():
             _online(state, event)
@@ -79,6 +81,8 @@ def _membership(state: State, event: e.NodeEvent) -> None:
             for key, _ in list(state.slots_of(node)):
                 put_task(state, key, NO_TASK)
             _revoke(state, node)
+            if node in state.seen_names:
+                state.seen_names[node] = event.position
             indexes = (state.ahead, state.unconfirmed, state.ordered_at, state.changed_at, state.offline)
             for index in (state.nodes, state.presence, state.services, *indexes):
                 index.pop(node, None)

@@ -20,6 +20,7 @@ from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
 from reconvene.reconciler import execs
 from reconvene.reconciler.controller.exchange import Exchange
+from reconvene.reconciler.controller.joins import Joins
 from reconvene.reconciler.controller.timers import Timers
 from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
 from reconvene.reconciler.link import BrokerLink
@@ -63,6 +64,8 @@ class ControllerLoop:
             self._connected,
             self._deliver,
         )
+        self.joins: Joins | None = None
+        """Without it, no machine can join."""
         self._timers = Timers(self.exchange)
         self._alarm = Alarm()
         self._stale = False
@@ -148,6 +151,10 @@ class ControllerLoop:
         if self._stale:
             self._stale = False
             self._check_term(await self.ledger.refresh())
+        if self.joins and self.joins.waiting:
+            self._check_term(await self.ledger.refresh())  # an invitation may be newer than the last look
+            await self.link.send(await self.joins.answer(self._commit, self.cache))
+            self._alarm.ring()
         news = self.exchange.take_news(monotonic())
         try:
             await self._commit(lambda state: list(self.exchange.events_from(state, news)))
@@ -224,7 +231,9 @@ class ControllerLoop:
         self._alarm.ring()
 
     def _deliver(self, topic: str, payload: bytes) -> None:
-        if self.exchange.receive(topic, payload, monotonic()):
+        if (self.joins and self.joins.receive(topic, payload)) or self.exchange.receive(
+            topic, payload, monotonic()
+        ):
             self._alarm.ring()
 
     async def _watch_log(self) -> None:
@@ -270,4 +279,11 @@ class ControllerLoop:
                 setbacks.note(error)
 
 
-_NOTABLE = (e.NodeEvent, e.RevisionApplied, e.RevisionConverged, e.Rejection, e.DriftDetected)
+_NOTABLE = (
+    e.NodeEvent,
+    e.InvitationUsed,
+    e.RevisionApplied,
+    e.RevisionConverged,
+    e.Rejection,
+    e.DriftDetected,
+)
