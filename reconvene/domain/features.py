@@ -19,12 +19,14 @@ LAPSES = "order.lapses"
 EXEC = "order.exec"
 FACTS = "node.facts"
 SECRET_OUTPUTS = "secret_outputs"
+CONTENT = "content"
 FEATURES = (
     *FIRST_FEATURES,
     "service.stop",
     "ready.stable",
     "service.reload",
     "file.validate",
+    CONTENT,
     HEALTH,
     OUTPUT,
     STOPS,

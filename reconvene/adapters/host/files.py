@@ -14,6 +14,8 @@ from reconvene.adapters.host import targets
 from reconvene.adapters.host.access import Access, wanted
 from reconvene.adapters.host.disk import Draft, as_action_error, sync_path, write_all
 from reconvene.adapters.host.paths import Place, reach
+from reconvene.adapters.host.blobs import LocalBlobs
+from reconvene.domain.content import Blob
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import File
 from reconvene.reconciler.ports import Vet
@@ -38,8 +40,8 @@ def _remove(path: Path) -> None:
 
 
 class LocalFiles:
-    def __init__(self, work: Path) -> None:
-        self._work = work
+    def __init__(self, work: Path, blobs: LocalBlobs) -> None:
+        self._work, self._blobs = work, blobs
         self._digests: dict[Path, tuple[tuple[int, ...], str]] = {}
 
     async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
@@ -48,6 +50,8 @@ class LocalFiles:
                 return await self._put_slowly(file, data, sha256(data).hexdigest(), sync, vet)
             if data is not None:
                 return await run_sync(self._put, file, data, sync)
+            if file.blob:
+                return await self._put_slowly(file, file.blob, file.blob.sha256, sync, vet)
             if not (file.url and file.sha256):
                 raise ActionError(f"cannot write {file.path}: it needs content, or a url and a sha256")
             return await self._put_slowly(file, file.url, file.sha256.lower(), sync, vet)
@@ -63,9 +67,9 @@ class LocalFiles:
                 return self._finish(file, place, draft, renames, digest, sync)
 
     async def _put_slowly(
-        self, file: File, source: bytes | str, digest: str, sync: bool, vet: Vet | None
+        self, file: File, source: bytes | Blob | str, digest: str, sync: bool, vet: Vet | None
     ) -> str:
-        """For content that has to be downloaded from the URL `source`, or vetted."""
+        """For content that has to be copied, downloaded from the URL `source`, or vetted."""
         with ExitStack() as opened:
             find = partial(reach, self._work, file.path, sync=sync)
             place = await run_sync(opened.enter_context, find())
@@ -80,6 +84,8 @@ class LocalFiles:
             opened.callback(draft.close)
             if isinstance(source, bytes):
                 await run_sync(write_all, draft.fd, source)
+            elif isinstance(source, Blob):
+                await run_sync(self._blobs.copy, source.sha256, draft.fd)
             else:
                 from reconvene.adapters.host.download import download
 

@@ -14,6 +14,7 @@ from reconvene.domain.limits import LAST_OUTPUT_BYTES, OUTPUT_TAIL_BYTES, OUTPUT
 from reconvene.domain.messages import Order
 from reconvene.domain.spec import Call, File, Ready, Reload, Service
 from reconvene.domain.work import as_outputs
+from reconvene.reconciler.agent import attachments
 from reconvene.reconciler.agent.context import AgentContext, Invocation, task_name
 from reconvene.reconciler.agent.records import Supervised
 from reconvene.reconciler.agent.services import Supervisor
@@ -108,6 +109,7 @@ class Actions:
             data = self._agent.fill(file.content, self._order.secrets).encode()
         elif file.base64 is not None:
             data = b64decode(file.base64)
+        await attachments.fetch(self._agent, self._task, [file], self._order.attempt)
         tasks = self._agent.records.tasks
         for name, other in list(tasks.items()):
             if file.path in other.files:
@@ -123,6 +125,7 @@ class Actions:
             lambda: self._agent.host.files.write(file, data, self._work.sync, vet if file.validate else None)
         )
         tasks.put(self._task, replace(tasks[self._task], files={**tasks[self._task].files, file.path: stamp}))
+        await attachments.keep(self._agent, self._task, file)
 
     def _supervised(self, service: Service) -> Supervised:
         position = self._agent.records.identity.position

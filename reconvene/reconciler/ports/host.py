@@ -59,9 +59,9 @@ class Files(Protocol):
     """Relative paths start from the work folder. A stamp changes with content, mode or owner."""
 
     async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
-        """Put `data`, or else the verified download of `file.url`, at `file.path`: atomically, if a rename can.
+        """Put `data`, or else `file.blob` or the verified download of `file.url`, at `file.path`.
 
-        Returns the stamp. Raises `ActionError`.
+        It is atomic, if a rename can be. Returns the stamp. Raises `ActionError`.
         """
 
     async def stamp(self, path: str) -> str | None:

@@ -1,0 +1,42 @@
+"""The blobs of `file` actions. A node keeps each path's present and previous one: to go back, and as a base."""
+
+from collections.abc import Iterable
+
+from reconvene.domain.spec import File
+from reconvene.domain.work import Job
+from reconvene.reconciler.agent.content import Need
+from reconvene.reconciler.agent.context import AgentContext
+from reconvene.reconciler.agent.records import Records
+
+_OWNER = "attached\0"
+
+
+def _owner(task: str, file: File) -> str:
+    return f"{_OWNER}{task}\0{file.path}"
+
+
+async def fetch(agent: AgentContext, task: str, actions: Iterable[Job], attempt: str) -> None:
+    """The disk must also have room for the copies that the actions make."""
+    needs = [
+        Need(action.blob, next(iter(await agent.host.content.kept(_owner(task, action))), None))
+        for action in actions
+        if isinstance(action, File) and action.blob
+    ]
+    if needs:
+        await agent.content.fetch(needs, attempt, spare=sum(need.blob.size for need in needs))
+
+
+async def keep(agent: AgentContext, task: str, file: File) -> None:
+    if file.blob:
+        earlier = await agent.host.content.kept(_owner(task, file))
+        latest = list(dict.fromkeys([file.blob.sha256, *earlier]))
+        await agent.content.keep(_owner(task, file), latest[:2])
+
+
+def is_wanted(records: Records, owner: str) -> bool:
+    """False once the owner's task is gone, or has succeeded without writing that path."""
+    if not owner.startswith(_OWNER):
+        return True
+    _, task, path = owner.split("\0", 2)
+    installed = records.tasks.get(task)
+    return installed is not None and (installed.kept.result.outcome != "succeeded" or path in installed.files)
