@@ -17,6 +17,7 @@ from bench.rig import ROOT
 from bench.rows.durable import crash, durable, latency
 from bench.rows.failover import failover
 from bench.rows.history import history
+from bench.rows.links import delta, large, slow
 from bench.rows.passes import passes
 from bench.rows.scale import scale
 from bench.rows.shell import shell
@@ -24,7 +25,7 @@ from bench.rows.small import agent, replay
 
 ROWS = {
     row.__name__: row
-    for row in (durable, latency, crash, failover, shell, agent, replay, history, passes, scale)
+    for row in (durable, latency, crash, failover, shell, agent, replay, history, passes, scale, delta, slow, large)
 }
 RESULTS = ROOT / "build" / "bench"
 

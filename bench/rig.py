@@ -112,14 +112,14 @@ class Rig:
         )
         await self.until_online()
 
-    async def start_agents(self):
-        """A process for each node."""
+    async def start_agents(self, broker=None):
+        """A process for each node. `broker` is the URL of a relay, if they are behind one."""
         agents = []
         for name, token in (await self.fleet.tokens()).items():
             (file := self.folder / f"{name}.token").write_text(token)
             options = [
                 "--broker",
-                self.broker.url,
+                broker or self.broker.url,
                 "--dir",
                 self.folder / "nodes" / name,
                 "--token-file",

@@ -59,21 +59,14 @@ class Controller:
         if standby := await self._is_led():
             log.warning("another controller leads; standing by to take over")
         async with AsyncExitStack() as stack:
-<<<<<<< HEAD
-            transport = self._transport or await self._start_broker(stack, standby)
-            loop = ControllerLoop(
-                store, transport, key, SystemSources(), AeadCipher(), anyio.to_thread.run_sync
-            )
-=======
             authority = FleetAuthority(key)
             transport = (
                 self._transport
                 or await self._chosen_broker(authority)
                 or await self._start_broker(stack, standby)
             )
-            loop = ControllerLoop(store, transport, key, SystemSources(), AeadCipher())
+            loop = ControllerLoop(store, transport, key, SystemSources(), AeadCipher(), anyio.to_thread.run_sync)
             loop.joins = Joins(key, authority, SystemSources())
->>>>>>> main
             if self._metrics:
                 from reconvene.adapters.metrics import serve_metrics
 

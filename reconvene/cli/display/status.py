@@ -17,6 +17,7 @@ from reconvene.cli.display.words import (
     table,
 )
 from reconvene.cli.terminal import Line, Styled
+from reconvene.projections.views.arrivals import RECEIVING
 from reconvene.domain.views import FleetStatus, NodeStatus, StackStatus, TaskState, TaskStatus, Why
 
 GROUPS_SHOWN = 4
@@ -80,8 +81,9 @@ def tally(counts: Mapping[TaskState, int]) -> list[str | Styled]:
 
 
 def attention_lines(stack: StackStatus, tail: int) -> Iterator[Line]:
-    """What has failed or needs something from outside, and who is left behind."""
+    """What has failed or needs something from outside, what waits for content, and who is left behind."""
     yield from trouble_lines(stack.name, (task for task in stack.tasks if task.attention), tail)
+    yield from trouble_lines(stack.name, filter(_is_receiving, stack.tasks), tail)
     if stack.locked:
         yield ["  ", state("locked"), f", so left as they are: {some(stack.locked)}"]
     if stack.deferred:
@@ -92,6 +94,10 @@ def attention_lines(stack: StackStatus, tail: int) -> Iterator[Line]:
         yield remedy("reconvene apply FILE, without --limit", "  ")
     if stack.state in ("paused", "cancelled"):
         yield remedy(f"reconvene resume {stack.name}", "  ")
+
+
+def _is_receiving(task: TaskStatus) -> bool:
+    return not task.attention and (task.reason or "").startswith(RECEIVING)
 
 
 def trouble_lines(stack: str, tasks: Iterable[TaskStatus], tail: int) -> Iterator[Line]:
