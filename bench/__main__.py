@@ -25,7 +25,21 @@ from bench.rows.small import agent, replay
 
 ROWS = {
     row.__name__: row
-    for row in (durable, latency, crash, failover, shell, agent, replay, history, passes, scale, delta, slow, large)
+    for row in (
+        durable,
+        latency,
+        crash,
+        failover,
+        shell,
+        agent,
+        replay,
+        history,
+        passes,
+        scale,
+        delta,
+        slow,
+        large,
+    )
 }
 RESULTS = ROOT / "build" / "bench"
 

@@ -80,7 +80,9 @@ async def by_rsync(old, new):
                 await anyio.sleep(0.05)
         with SlowLink(port) as link:
             source = f"{new}/" if new.is_dir() else new
-            await anyio.run_process(["rsync", "-rcz", "--delete", source, f"rsync://127.0.0.1:{link.port}/m/copy"])
+            await anyio.run_process(
+                ["rsync", "-rcz", "--delete", source, f"rsync://127.0.0.1:{link.port}/m/copy"]
+            )
         await expect_same(new, copy)
         return link.total
 
@@ -142,5 +144,7 @@ async def large(mib=1024, nodes=20):
         await fleet.start_controller()
         agents = await fleet.start_agents()
         yield Figure(f"{mib:,} MiB to {nodes} nodes", [await ship(fleet, "tree", tree)], "s")
-        yield Figure("the largest agent", [max(memory_mib(each, "VmHWM") for each in agents)], "MiB", at_most=100)
+        yield Figure(
+            "the largest agent", [max(memory_mib(each, "VmHWM") for each in agents)], "MiB", at_most=100
+        )
         yield Figure("the controller", [memory_mib(fleet.controller, "VmHWM")], "MiB", at_most=300)

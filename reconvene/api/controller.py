@@ -65,7 +65,9 @@ class Controller:
                 or await self._chosen_broker(authority)
                 or await self._start_broker(stack, standby)
             )
-            loop = ControllerLoop(store, transport, key, SystemSources(), AeadCipher(), anyio.to_thread.run_sync)
+            loop = ControllerLoop(
+                store, transport, key, SystemSources(), AeadCipher(), anyio.to_thread.run_sync
+            )
             loop.joins = Joins(key, authority, SystemSources())
             if self._metrics:
                 from reconvene.adapters.metrics import serve_metrics

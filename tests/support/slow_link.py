@@ -66,7 +66,10 @@ class SlowLink:
                 from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target)
                 ends.append(to_server)
                 async with asyncio.TaskGroup() as tasks:
-                    for way, source, sink in (("up", from_client, to_server), ("down", from_server, to_client)):
+                    for way, source, sink in (
+                        ("up", from_client, to_server),
+                        ("down", from_server, to_client),
+                    ):
                         line = asyncio.Queue(256)
                         tasks.create_task(self._put_on(line, source, way))
                         tasks.create_task(self._take_off(line, sink))

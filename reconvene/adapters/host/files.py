@@ -12,9 +12,9 @@ from anyio.to_thread import run_sync
 
 from reconvene.adapters.host import targets
 from reconvene.adapters.host.access import Access, wanted
+from reconvene.adapters.host.blobs import LocalBlobs
 from reconvene.adapters.host.disk import Draft, as_action_error, sync_path, write_all
 from reconvene.adapters.host.paths import Place, reach
-from reconvene.adapters.host.blobs import LocalBlobs
 from reconvene.domain.content import Blob
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import File

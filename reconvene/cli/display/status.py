@@ -17,8 +17,8 @@ from reconvene.cli.display.words import (
     table,
 )
 from reconvene.cli.terminal import Line, Styled
-from reconvene.projections.views.arrivals import RECEIVING
 from reconvene.domain.views import FleetStatus, NodeStatus, StackStatus, TaskState, TaskStatus, Why
+from reconvene.projections.views.arrivals import RECEIVING
 
 GROUPS_SHOWN = 4
 GLANCE_OUTPUT_LINES = 3

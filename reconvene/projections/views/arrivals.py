@@ -36,5 +36,7 @@ def explanation_with(told: Explanation, stack: str, state: State, arrivals: Iter
         for node in told.nodes:
             key = state.attempts.get(node, {}).get(arrival.attempt)
             if key and (key.stack, key.step) == (stack, told.step):
-                return replace(told, chain=(Cause(stack, told.step, node, "running", RECEIVING, _words(arrival)),))
+                return replace(
+                    told, chain=(Cause(stack, told.step, node, "running", RECEIVING, _words(arrival)),)
+                )
     return told

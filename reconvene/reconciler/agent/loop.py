@@ -16,11 +16,11 @@ from msgspec.structs import replace
 
 from reconvene.domain import messages as m
 from reconvene.domain.errors import ActionError
-from reconvene.reconciler.agent import attachments
 from reconvene.domain.features import FEATURES
 from reconvene.domain.version import VERSION
 from reconvene.domain.wire import Token
 from reconvene.domain.work import Signal, outputs_problem
+from reconvene.reconciler.agent import attachments
 from reconvene.reconciler.agent.attempt import UNREPEATABLE_SUFFIX, Attempt
 from reconvene.reconciler.agent.content import Content
 from reconvene.reconciler.agent.context import AgentContext, Handler
