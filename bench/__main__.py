@@ -18,13 +18,14 @@ from bench.rows.durable import crash, durable, latency
 from bench.rows.failover import failover
 from bench.rows.history import history
 from bench.rows.passes import passes
+from bench.rows.rest import rest
 from bench.rows.scale import scale
 from bench.rows.shell import shell
 from bench.rows.small import agent, replay
 
 ROWS = {
     row.__name__: row
-    for row in (durable, latency, crash, failover, shell, agent, replay, history, passes, scale)
+    for row in (durable, latency, crash, failover, shell, agent, replay, history, passes, scale, rest)
 }
 RESULTS = ROOT / "build" / "bench"
 

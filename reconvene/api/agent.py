@@ -15,10 +15,12 @@ from reconvene.adapters.local.confinement import confined
 from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.adapters.sources import SystemSources
 from reconvene.domain.errors import InputError, RejectedError
+from reconvene.domain.limits import REST_SECONDS
 from reconvene.domain.wire import Token
 from reconvene.domain.work import make_signal
 from reconvene.reconciler.agent.context import Handler
 from reconvene.reconciler.agent.loop import AgentLoop
+from reconvene.reconciler.parts import checked_size
 from reconvene.reconciler.ports import QuorumDriver
 
 
@@ -29,6 +31,8 @@ class Agent:
     if it has a parameter named `call`. It may return a mapping of outputs; an exception fails the task.
 
     Without `allow_host` it refuses reboots, systemd units, and files outside the work folder.
+
+    With `heartbeat` it reports at rest only every so many seconds. `max_message` is the broker's largest packet.
     """
 
     def __init__(
@@ -41,11 +45,16 @@ class Agent:
         handlers: Mapping[str, Handler] | None = None,
         drivers: Mapping[str, QuorumDriver] | None = None,
         allow_host: bool = True,
+        heartbeat: float | None = None,
+        max_message: int | None = None,
     ) -> None:
         self._token = Token.parse(token)
         if self._token.node != name:
             raise InputError(f"this token is for node {self._token.node}, not {name}")
-        self._transport = MqttTransport(broker)
+        if heartbeat is not None and not 0 < heartbeat <= REST_SECONDS:
+            raise InputError(f"--heartbeat must be above 0 and at most {REST_SECONDS} s, not {heartbeat:g}")
+        self._rest, self._max_message = heartbeat or 0, checked_size(max_message)
+        self._transport = MqttTransport(broker, self._rest)
         self._dir = Path(dir).absolute()
         self._allow_host = allow_host
         self._handlers = dict(handlers or {})
@@ -64,6 +73,8 @@ class Agent:
                 self._handlers,
                 self._drivers,
                 self._note_warm,
+                max_message=self._max_message,
+                rest=self._rest,
             ).run()
 
     def _note_warm(self) -> None:

@@ -13,6 +13,7 @@ from reconvene.api.addresses import host_and_port
 from reconvene.api.fleet import Fleet
 from reconvene.domain.errors import InputError, StoreError
 from reconvene.reconciler.controller.loop import ControllerLoop
+from reconvene.reconciler.parts import checked_size
 from reconvene.reconciler.ports import Transport
 
 DEFAULT_LISTEN = "127.0.0.1:1883"
@@ -27,6 +28,7 @@ class Controller:
     """Drives a fleet through the broker at `broker`, or else through one of its own at `listen`.
 
     With `metrics`, a `HOST:PORT`, it serves `/metrics` for Prometheus and `/health` there.
+    `max_message` is the broker's largest packet, in bytes.
     """
 
     def __init__(
@@ -36,10 +38,11 @@ class Controller:
         broker: str | None = None,
         listen: str | None = None,
         metrics: str | None = None,
+        max_message: int | None = None,
     ) -> None:
         if broker and listen:
             raise InputError("give either a broker to use or an address to listen on, not both")
-        self._fleet = fleet
+        self._fleet, self._max_message = fleet, checked_size(max_message)
         self._transport = MqttTransport(broker) if broker else None
         self._listen = host_and_port(listen or DEFAULT_LISTEN)
         self._metrics = host_and_port(metrics) if metrics else None
@@ -51,7 +54,7 @@ class Controller:
             log.warning("another controller leads; standing by to take over")
         async with AsyncExitStack() as stack:
             transport = self._transport or await self._start_broker(stack, standby)
-            loop = ControllerLoop(store, transport, key, SystemSources(), AeadCipher())
+            loop = ControllerLoop(store, transport, key, SystemSources(), AeadCipher(), self._max_message)
             if self._metrics:
                 from reconvene.adapters.metrics import serve_metrics
 

@@ -94,10 +94,10 @@ def variables(given: Iterable[str] | None) -> dict[str, Any]:
     return {name: scalar(value) for name, value in pairs("--var", given).items()}
 
 
-def seconds(timeout: str | None) -> float | None:
+def seconds(text: str | None, flag: str = "--timeout") -> float | None:
     from reconvene.adapters.documents.scalars import duration
 
     try:
-        return None if timeout is None else duration(timeout)
+        return None if text is None else duration(text)
     except InputError as error:
-        raise InputError(f"--timeout: {error}") from None
+        raise InputError(f"{flag}: {error}") from None

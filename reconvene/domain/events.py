@@ -383,6 +383,8 @@ class NodeOnline(NodeEvent, frozen=True):
     features: tuple[str, ...] = FIRST_FEATURES
     facts: Facts | None = None
     """If they are new. A change of them alone is this event too, which an older release can pass over."""
+    rest: float = 0
+    """The `--heartbeat` of a quiet node."""
 
 
 class NodeOffline(NodeEvent, frozen=True):

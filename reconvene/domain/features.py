@@ -19,6 +19,8 @@ LAPSES = "order.lapses"
 EXEC = "order.exec"
 FACTS = "node.facts"
 SECRET_OUTPUTS = "secret_outputs"
+PARTS = "message.parts"
+DIFFERENCES = "keep.difference"
 FEATURES = (
     *FIRST_FEATURES,
     "service.stop",
@@ -33,6 +35,8 @@ FEATURES = (
     EXEC,
     FACTS,
     SECRET_OUTPUTS,
+    PARTS,
+    DIFFERENCES,
 )
 """Those of this release's agent."""
 

@@ -74,6 +74,13 @@ OPEN_EXECS = 16
 # Messages
 FACT_ADDRESSES = 64
 MESSAGE_BYTES = 8 * MIB
+DEFAULT_PACKET_BYTES = 128_000
+"""Unless `--max-message` says otherwise."""
+SMALLEST_PACKET_BYTES = 2 * KIB
+JOINING_BYTES = 32 * MIB
+"""Parts that wait for the rest of their messages, in one process."""
+REST_SECONDS = 24 * 3600
+"""The longest `--heartbeat`."""
 CHUNK_BYTES = 128 * KIB
 MESSAGES_PER_SECOND = 2_000
 """From one node."""

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from reconvene.domain.facts import Facts
 from reconvene.domain.features import FIRST_FEATURES
-from reconvene.domain.limits import NAME_BYTES
+from reconvene.domain.limits import DEFAULT_PACKET_BYTES, NAME_BYTES, REST_SECONDS, SMALLEST_PACKET_BYTES
 from reconvene.domain.spec import Value
 from reconvene.domain.work import Guard, Halt, Kept, Result, Signal, Work
 
@@ -15,12 +15,34 @@ Id = Annotated[str, Meta(max_length=NAME_BYTES)]
 HEARTBEAT_SECONDS = 2.0
 """In a small fleet. The controller asks a large one for fewer."""
 
+LONGEST_ROUND_TRIP_SECONDS = 10.0
+
 EXEC_STEP = "exec:"
 """Begins the `step` of an ad-hoc command, which no stack's step can."""
 
 
 class Message(Value, tag_field="type", tag=str.lower, frozen=True):
     pass
+
+
+# In either direction
+
+
+class Part(Message, frozen=True):
+    """One of `count` pieces of a signed payload that is too large for a packet."""
+
+    id: Id
+    index: int
+    count: int
+    data: bytes
+
+
+class Difference(Value, frozen=True):
+    """The list beside it is version `id`: its items, over those of version `base` that are not `gone`."""
+
+    id: Id
+    base: Id = ""
+    gone: tuple[str, ...] = ()
 
 
 # From the controller
@@ -31,6 +53,9 @@ class Challenge(Message, frozen=True):
 
     nonce: str
     heartbeat: float = HEARTBEAT_SECONDS
+    max_message: int = 0
+    """Its largest packet; or 0 from a controller that neither joins parts nor lets a node rest."""
+    services_held: str = ""
 
 
 class Refusal(Message, frozen=True):
@@ -96,6 +121,9 @@ class Assignment(Message, frozen=True):
     """Why relayed signals were refused, by their ids."""
     replaces: str = ""
     """A node that holds this mark is to take `position` as its own, though it may be lower."""
+    keep_difference: Difference | None = None
+    services_held: str = ""
+    """The version of the node's `services` that a report may build on."""
 
 
 class Chunk(Message, frozen=True):
@@ -175,6 +203,13 @@ class Report(Message, frozen=True):
     """All of them; or `None` from a node that does not say."""
     facts: Facts | None = None
     """Only after a challenge or a change, until that is acknowledged."""
+    max_message: Annotated[int, Meta(ge=SMALLEST_PACKET_BYTES)] = DEFAULT_PACKET_BYTES
+    keep_held: Id = ""
+    """The version of `keep` that an assignment may build on."""
+    services_difference: Difference | None = None
+    rest: Annotated[float, Meta(ge=0, le=REST_SECONDS)] = 0
+    """A quiet node's seconds between reports while it has no attempts. With it, no `features` means the same."""
+    round_trip: Annotated[float, Meta(ge=0, le=LONGEST_ROUND_TRIP_SECONDS)] = 0
 
 
 class Fetch(Message, frozen=True):
@@ -199,5 +234,5 @@ class Tailed(Message, frozen=True):
     services: dict[Id, str] = {}
 
 
-Down = Challenge | Refusal | Assignment | Chunk | Tail
-Up = Report | Fetch | Output | Tailed
+Down = Part | Challenge | Refusal | Assignment | Chunk | Tail
+Up = Part | Report | Fetch | Output | Tailed

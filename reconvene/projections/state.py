@@ -55,6 +55,8 @@ class Presence(Value, frozen=True):
     version: str = ""
     features: tuple[str, ...] = FIRST_FEATURES
     facts: Facts | None = None
+    rest: float = 0
+    """The `--heartbeat` of a quiet node."""
     heard: bool = False
     """Since it was added or unlocked."""
     lost: tuple[str, ...] = ()

@@ -35,8 +35,8 @@ def _denied(topic: str) -> str:
 class ControllerAccess:
     """Asks while the controller is sending or hears nothing. A fleet at rest costs no question."""
 
-    def __init__(self, subscription: str) -> None:
-        self._subscription = subscription
+    def __init__(self, subscription: str, has_quiet_nodes: Callable[[], bool]) -> None:
+        self._subscription, self._has_quiet_nodes = subscription, has_quiet_nodes
         self._echo_topic = subscription.removesuffix("+") + _CONTROLLER
         self._vacant_topic = f"{subscription.removesuffix('up/+')}down/{_CONTROLLER}"
         self._samples: dict[str, tuple[bytes, float]] = {}
@@ -65,7 +65,7 @@ class ControllerAccess:
         await anyio.sleep(PATIENCE_SECONDS / 5)
         while True:
             now = monotonic()
-            silent = now > self._heard_at + PATIENCE_SECONDS
+            silent = now > self._heard_at + PATIENCE_SECONDS and not self._has_quiet_nodes()
             # Agents that were heard may have died since, and still be subscribed.
             overdue = now > max(began + PATIENCE_SECONDS, self._heard_at + LINGER_SECONDS)
             if trouble or silent or self._sent_at >= asked_at:

@@ -11,6 +11,7 @@ from reconvene.domain.errors import LinkError
 from reconvene.domain.limits import MESSAGE_BYTES
 from reconvene.reconciler.access import AgentAccess, ControllerAccess
 from reconvene.reconciler.pacing import back_off, monotonic
+from reconvene.reconciler.parts import PacketSize
 from reconvene.reconciler.ports import Connection, Sources, Transport
 from reconvene.reconciler.ports.transport import Receipt
 from reconvene.reconciler.tasks import plain_errors
@@ -22,10 +23,7 @@ log = logging.getLogger("reconvene")
 
 
 class BrokerLink:
-    """`connected` is called at each connection, and `deliver` for each message. Neither may block.
-
-    Without an agent's `access`, it is the controller's link.
-    """
+    """`connected` is called at each connection, and `deliver` for each message. Neither may block."""
 
     def __init__(
         self,
@@ -34,12 +32,14 @@ class BrokerLink:
         sources: Sources,
         connected: Callable[[], None],
         deliver: Callable[[str, bytes], None],
-        access: AgentAccess | None = None,
+        access: AgentAccess | ControllerAccess,
+        packets: PacketSize,
     ) -> None:
         self._transport, self._subscription, self._sources = transport, subscription, sources
         self._connected, self._deliver = connected, deliver
         self._connection: Connection | None = None
-        self._access = access or ControllerAccess(subscription)
+        self._access = access
+        self.packets = packets
         self._inquiring = False
         self._abstain_until = -inf
         self.trouble = ""
@@ -55,6 +55,8 @@ class BrokerLink:
         """Without a connection the messages are dropped, as the broker might have dropped them."""
         for topic, payload in messages:
             self._access.sent(topic, payload)
+            if self._connection:
+                self.packets.sent(topic, payload, monotonic())
             if len(payload) > MESSAGE_BYTES:
                 log.error(
                     "a message on %s has more than %d bytes, so it will not be read", topic, MESSAGE_BYTES
@@ -107,6 +109,9 @@ class BrokerLink:
         except anyio.get_cancelled_exc_class():
             with anyio.move_on_after(0.5, shield=True):
                 await self.send(self.goodbye())
+            raise
+        except LinkError:
+            self.packets.lost(monotonic())
             raise
         finally:
             self._connection = None

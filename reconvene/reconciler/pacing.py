@@ -42,6 +42,6 @@ def back_off(tries: int, first: float, longest: float, chance: float) -> float:
     return float(min(first * 2 ** min(tries, 20), longest) * (1 - chance / 4))
 
 
-def resend_seconds(heartbeat: float) -> float:
+def resend_seconds(heartbeat: float, round_trip: float = 0.0) -> float:
     """How long either side first waits for an answer. A large fleet, with its long heartbeat, is more patient."""
-    return max(1.0, heartbeat / 5)
+    return max(1.0, heartbeat / 5, 2 * round_trip)

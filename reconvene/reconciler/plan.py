@@ -1,6 +1,6 @@
 """Turns verdicts into events. It decides nothing that the survey has not."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -26,10 +26,11 @@ def plan(
     new_id: Callable[[], str],
     is_live: Callable[[str], bool],
     now: float = 0.0,
+    held: Container[TaskKey] = (),
 ) -> list[e.Event]:
     """A node that this controller has not heard from yet keeps its place, but is given nothing.
 
-    Nor is an order issued that would have lapsed by `now`.
+    Nor is an order issued that would have lapsed by `now`, or one that is `held`.
     """
     if events := list(_exclusive_events(state, surveyed)):
         return events
@@ -38,6 +39,8 @@ def plan(
     for key, verdict in surveyed.acts():
         current = state.task(key).open
         match verdict:
+            case Start() if key in held:
+                pass
             case Start() if starts < most and is_live(verdict.node) and not 0 < verdict.lapses_at <= now:
                 starts += 1
                 events += _issue(state, key, verdict, new_id(), stored)

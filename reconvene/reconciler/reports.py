@@ -49,8 +49,8 @@ def events_from(state: State, node: str, report: Report) -> list[e.Event]:
     had = presence.facts if report.incarnation == presence.incarnation else None
     facts = report.facts and report.facts.steadied(had)
     facts = None if facts == had else facts
-    if facts or not (same_agent and presence.features == report.features):
-        agent = (report.version, report.damaged[:TEXT_CHARS], report.features, facts)
+    if facts or not (same_agent and (presence.features, presence.rest) == (report.features, report.rest)):
+        agent = (report.version, report.damaged[:TEXT_CHARS], report.features, facts, report.rest)
         events.append(e.NodeOnline(node, report.session, report.incarnation, *agent))
     if (trouble := report.trouble[:TEXT_CHARS]) != presence.trouble:
         events.append(e.NodeTroubled(node, trouble))

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from reconvene.domain import events as e
+from reconvene.domain.limits import DEFAULT_PACKET_BYTES
 from reconvene.domain.wire import Token
 from reconvene.projections.fold import fold, fold_all
 from reconvene.projections.planner.survey import Cache, Survey, survey
@@ -75,6 +76,10 @@ class Rig:
         """Nodes that were off before the run began, and stay off."""
         self.start_up = START_SECONDS
         """That of each machine."""
+        self.heartbeats: dict[str, float] = {}
+        """The `--heartbeat` with which each of these nodes' agents starts."""
+        self.max_message = DEFAULT_PACKET_BYTES
+        """With which the controller and the agents start."""
         self.diary: list[tuple[float, str | e.Event]] = []
         """The events, and the faults in words, each with its time."""
         self.checks_every_commit = False
@@ -218,7 +223,7 @@ class Rig:
 
     async def _control(self, process: Process) -> None:
         store, transport = SimStore(self.log, process), SimTransport(self.broker, process)
-        self.controller = ControllerLoop(store, transport, FLEET_KEY, self.sources, CIPHER)
+        self.controller = ControllerLoop(store, transport, FLEET_KEY, self.sources, CIPHER, self.max_message)
         self.controller.ledger = self._ledger = EagerLedger(store, self.sources, e.CONTROLLER)
         await self.controller.run()
 
@@ -232,6 +237,8 @@ class Rig:
             CIPHER,
             self.conduct.handlers(box, process),
             EveryName(SimDriver(self.conduct.clusters, process)),
+            max_message=self.max_message,
+            rest=self.heartbeats.get(box.name, 0),
         ).run()
 
     # Looking on

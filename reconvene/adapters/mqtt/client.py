@@ -23,6 +23,8 @@ INBOX_BYTES = 64 * MIB
 """What arrives beyond either bound, before the next `receive`, is dropped."""
 HANDSHAKE_SECONDS = 10.0
 KEEPALIVE_SECONDS = 30
+QUIET_KEEPALIVE_SECONDS = 235
+"""A ping may be 5 s late, and carriers forget a connection that is idle for much over 4 minutes."""
 _RECEIPTS: dict[int, Receipt] = {0x00: "accepted", 0x10: "unheard", 0x87: "denied"}
 """By the reason code of MQTT 5's PUBACK."""
 _NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "EOF occurred", "reset by peer")
@@ -31,7 +33,8 @@ _NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "EOF occurred", "rese
 class MqttTransport:
     """Raises `InputError` for a bad URL, or a file that it names and that cannot be used."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, rest: float = 0.0) -> None:
+        self._keepalive = int(min(max(rest, KEEPALIVE_SECONDS), QUIET_KEEPALIVE_SECONDS))
         self._address = parse_url(url)
 
     def __str__(self) -> str:
@@ -39,7 +42,7 @@ class MqttTransport:
 
     @asynccontextmanager
     async def connect(self, subscription: str) -> AsyncIterator[Connection]:
-        connection = _Connection(self._address)
+        connection = _Connection(self._address, self._keepalive)
         try:
             await connection.join(subscription)
             yield connection
@@ -60,7 +63,7 @@ class MqttTransport:
         return receipts
 
 
-def _client(address: BrokerAddress, **options: Any) -> MendedClient:
+def _client(address: BrokerAddress, keepalive: int = KEEPALIVE_SECONDS, **options: Any) -> MendedClient:
     """In either version of MQTT, a session is clean unless it is asked to be kept."""
     return MendedClient(
         address.host,
@@ -69,7 +72,7 @@ def _client(address: BrokerAddress, **options: Any) -> MendedClient:
         password=address.password,
         tls_context=address.tls,
         identifier="reconvene" + secrets.token_hex(7),  # every broker must accept 23 characters
-        keepalive=KEEPALIVE_SECONDS,
+        keepalive=keepalive,
         timeout=HANDSHAKE_SECONDS,
         socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         **options,
@@ -89,10 +92,10 @@ class _Inbox(asyncio.Queue[aiomqtt.Message]):
 
 
 class _Connection:
-    def __init__(self, address: BrokerAddress) -> None:
-        self._address = address
+    def __init__(self, address: BrokerAddress, keepalive: int) -> None:
+        self._address, self._keepalive = address, keepalive
         self._inbox = _Inbox()
-        self._client = _client(address, queue_type=lambda maxsize: self._inbox)
+        self._client = _client(address, keepalive, queue_type=lambda maxsize: self._inbox)
         self._collecting: asyncio.Task[None] | None = None
         self._collected: list[aiomqtt.Message] = []
         self._changed = asyncio.Event()
@@ -158,7 +161,7 @@ class _Connection:
 
     def _explain(self, text: str, accepted: bool) -> str:
         if "identifier not valid" in text:  # how Mosquitto refuses a keep-alive in MQTT 3.1.1
-            return f"{text} (Mosquitto says so if its max_keepalive is below {KEEPALIVE_SECONDS})"
+            return f"{text} (Mosquitto says so if its max_keepalive is below {self._keepalive})"
         # A refused certificate or a wrong scheme arrives as an alert, a reset or an end of file, by chance.
         if self._client.broken and not accepted and not text.startswith("[code:"):
             check = (

@@ -10,13 +10,16 @@ from typer import Option
 import reconvene
 from reconvene.api.addresses import host_and_port
 from reconvene.cli.logs import LogFormat, LogLevel, start_logging
-from reconvene.cli.options import NodeName
+from reconvene.cli.options import NodeName, seconds
 from reconvene.cli.running import Place, until_stopped
 from reconvene.cli.terminal import say
 from reconvene.domain.errors import InputError
 
 Broker = Annotated[
     str | None, Option(metavar="URL", help="mqtt://HOST:PORT or mqtts://... (default: $RECONVENE_BROKER).")
+]
+MaxMessage = Annotated[
+    int | None, Option(metavar="BYTES", help="The broker's largest packet (the default fits 128 KiB).")
 ]
 # These two are how `up` runs its children.
 Lifeline = Annotated[bool, Option("--lifeline", hidden=True)]
@@ -33,6 +36,7 @@ async def controller(
     metrics: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Serve /metrics and /health here.")
     ] = None,
+    max_message: MaxMessage = None,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
     lifeline: Lifeline = False,
@@ -41,19 +45,23 @@ async def controller(
     log = start_logging(log_format, log_level)
     async with until_stopped(lifeline=lifeline):
         from reconvene.adapters.mqtt.client import MqttTransport
+        from reconvene.reconciler.parts import checked_size
 
         if broker is not None and listen is not None:
             raise InputError("give either --broker or --listen, not both")
         if broker is None and listen is None:
             broker = os.environ.get("RECONVENE_BROKER") or None
         # Bad input must leave no home behind.
+        checked_size(max_message)
         if broker is not None:
             MqttTransport(broker)
         for address in (listen, metrics):
             if address is not None:
                 host_and_port(address)
         async with place.open(create=True) as fleet:
-            await reconvene.Controller(fleet, broker=broker, listen=listen, metrics=metrics).run()
+            await reconvene.Controller(
+                fleet, broker=broker, listen=listen, metrics=metrics, max_message=max_message
+            ).run()
     log.info("stopped")
 
 
@@ -66,6 +74,10 @@ async def agent(
         Path, Option(metavar="FILE", readable=False, help="Holds what `node token` printed.")
     ],
     broker: Broker = None,
+    heartbeat: Annotated[
+        str | None, Option(metavar="T", help="At rest, report only this often, such as 15m.")
+    ] = None,
+    max_message: MaxMessage = None,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
     lifeline: Lifeline = False,
@@ -79,7 +91,15 @@ async def agent(
         if not (broker := broker or os.environ.get("RECONVENE_BROKER")):
             raise InputError("an agent needs --broker URL, or RECONVENE_BROKER")
         token = read_token(token_file)
-        await reconvene.Agent(node, broker=broker, dir=dir, token=token, allow_host=not confine).run()
+        await reconvene.Agent(
+            node,
+            broker=broker,
+            dir=dir,
+            token=token,
+            allow_host=not confine,
+            heartbeat=seconds(heartbeat, "--heartbeat"),
+            max_message=max_message,
+        ).run()
     log.info("stopped")
 
 

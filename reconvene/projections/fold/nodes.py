@@ -112,7 +112,12 @@ def _online(state: State, event: e.NodeOnline) -> None:
     state.unconfirmed.pop(event.node, None)
     state.ahead.pop(event.node, None)
     facts = event.facts or state.presence[event.node].facts
-    agent = {"session": event.session, "version": event.version, "features": event.features}
+    agent = {
+        "session": event.session,
+        "version": event.version,
+        "features": event.features,
+        "rest": event.rest,
+    }
     _link(state, event.node, link="online", heard=True, lost=(), facts=facts, **agent)
     notify(state, event.node)
 

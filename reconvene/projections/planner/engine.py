@@ -14,7 +14,7 @@ from reconvene.domain.reasons import Reason, reason
 from reconvene.projections.obstacles import stopped
 from reconvene.projections.planner.barriers import Barriers
 from reconvene.projections.planner.budgets import Budgets, Refusal
-from reconvene.projections.planner.demands import Demand, Request
+from reconvene.projections.planner.demands import Claims, Demand, Request
 from reconvene.projections.planner.lending import lent, releasing
 from reconvene.projections.planner.moves import Move, common, in_use
 from reconvene.projections.planner.queues import Queues
@@ -39,13 +39,15 @@ class Engine:
         self._decided: dict[Ref, Verdict] = {}
         self._refusals: dict[Demand, Refusal | None] = {}
         self.starts: list[tuple[Ref, Start]] = []
+        self.claims: dict[Ref, Claims] = {}
+        """What each of the starts takes of the budgets of services and groups."""
         self.starting: set[str] = set()
         """The stacks that start something, or that others start something for."""
         self.budgets = Budgets(steps, self._totals, Barriers(steps, {}), (), {}, Windows(self._state.time))
 
     def advance(self, quorums: Sequence[QuorumPlanner]) -> None:
         self._totals.give_back()
-        self._decided, self._refusals, self.starts = {}, {}, []
+        self._decided, self._refusals, self.starts, self.claims = {}, {}, [], {}
         dirty, twins = self._tracker.advance(), Twins(self.steps, self._tracker.active)
         for node in dirty:
             self._withdraw(node)
@@ -326,6 +328,7 @@ class Engine:
         for move, start in starts:
             self._decided[move.ref] = start
             self.starts.append((move.ref, start))
+            self.claims[move.ref] = demand.claims
             for cluster in quorums:
                 if any(guard.cluster.group == cluster.group for guard in start.guards):
                     cluster.busy = move.step.link(move.slot)

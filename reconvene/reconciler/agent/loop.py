@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import messages as m
 from reconvene.domain.features import FEATURES
+from reconvene.domain.limits import DEFAULT_PACKET_BYTES
 from reconvene.domain.version import VERSION
 from reconvene.domain.wire import Token
 from reconvene.domain.work import Signal, outputs_problem
@@ -26,6 +27,7 @@ from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.reporter import Reporter
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT
+from reconvene.reconciler.listings import keep_listing
 from reconvene.reconciler.pacing import Alarm, monotonic
 from reconvene.reconciler.ports import Cipher, Host, Journal, QuorumDriver, Sources, Transport
 from reconvene.reconciler.sealing import Sealer
@@ -57,6 +59,9 @@ class AgentLoop:
     drivers: Mapping[str, QuorumDriver]
     on_warm: Callable[[], None] | None = None
     """Called when the services that were started again at the beginning are ready."""
+    max_message: int = DEFAULT_PACKET_BYTES
+    rest: float = 0
+    """The seconds between reports at rest, if it is a quiet node."""
 
     async def run(self) -> None:
         """Run until cancelled. Scripts and services that are running then are left to run."""
@@ -77,7 +82,10 @@ class Session:
         self._loop, self._tasks = loop, tasks
         self.id = loop.sources.new_id()
         self.outdated = False
-        self._reporter = Reporter(loop.token, loop.transport, loop.sources, self._hear)
+        self._reporter = Reporter(
+            loop.token, loop.transport, loop.sources, self._hear, loop.max_message, loop.rest
+        )
+        self._keeps = keep_listing()
         self.records = Records(loop.journal, loop.sources, self._reporter.news)
         self._agent = AgentContext(
             loop.token.node,
@@ -119,7 +127,7 @@ class Session:
                 self._tasks.start_soon(attempt.run)
         self._reporter.link.goodbye = lambda: self._reporter.signed(replace(self._report(), goodbye=True))
         self._tasks.start_soon(self._reporter.link.run)
-        self._tasks.start_soon(self._reporter.keep_reporting, self._report, self._wants_answer)
+        self._tasks.start_soon(self._reporter.keep_reporting, self._report, self._wants_answer, self._is_idle)
         self._tasks.start_soon(self._supervisor.run, self._watcher.look_at_services)
         self._tasks.start_soon(self._collect_signals)
         self._tasks.start_soon(self._health.keep_answering)
@@ -170,13 +178,17 @@ class Session:
             return
         if assignment.position < identity.position:
             return
+        if (keep := self._keeps.unpack(assignment.keep, assignment.keep_difference)) is None:
+            self._reporter.confirm()  # the report says which version to build on
+            return
         self._assigned, self._refused = True, ""
+        self._reporter.rest.heard(assignment.heard)
         self._reporter.pace(assignment.heartbeat)
         self._facts.heard(assignment.heard)
         if assignment.position > identity.position:
             self.records.follow(assignment.position, assignment.mark)
         self._take_orders(assignment)
-        self._watcher.keep(assignment.keep)
+        self._watcher.keep(keep)
         for name, (signal, first) in list(self._relayed.items()):
             if assignment.heard >= first:
                 del self._relayed[name]
@@ -225,10 +237,26 @@ class Session:
 
     def _wants_answer(self) -> bool:
         results = any(attempt.result for attempt in self._attempts.values())
-        return results or not self._assigned or bool(self._relayed or self._watcher.drift)
+        return (
+            results or not self._assigned or bool(self._relayed or self._watcher.drift) or self._has_changed()
+        )
+
+    def _has_changed(self) -> bool:
+        """Whether a quiet node has something to say that others leave to their heartbeats."""
+        if not self._loop.rest:
+            return False
+        facts = self._facts.report(self._reporter.nonce, self._sequence + 1)
+        condition = (self._services(), self.records.trouble, bool(self._attempts))
+        return self._reporter.rest.is_unheard(condition, self._sequence + 1) or facts is not None
+
+    def _is_idle(self) -> bool:
+        return self._assigned and not (self._attempts or self._refused)
+
+    def _services(self) -> tuple[m.ServiceHealth, ...]:
+        return self._health.report({each.task for each in self._attempts.values() if not each.result})
 
     def _report(self) -> m.Report:
-        identity = self.records.identity
+        identity, wants_answer = self.records.identity, self._wants_answer()
         self._sequence += 1
         self._sent_at[self._sequence] = monotonic()
         self._sent_at.pop(self._sequence - REPORTS_TIMED, None)
@@ -252,10 +280,14 @@ class Session:
             self.records.trouble,
             identity.damaged,
             tuple(task.kept for task in self.records.tasks.values()) if self._refused == "ahead" else None,
-            self._wants_answer() or facts is not None,
+            wants_answer or facts is not None,
             facts=facts,
             features=FEATURES,
-            services=self._health.report({each.task for each in self._attempts.values() if not each.result}),
+            services=self._services(),
+            max_message=self._reporter.link.packets.limit,
+            keep_held=self._keeps.held,
+            rest=self._loop.rest,
+            round_trip=self._reporter.rest.round_trip or 0,
         )
         return self._wire.take_results(report, self._agent.sealer)
 

@@ -15,14 +15,16 @@ from msgspec.structs import replace
 from reconvene.domain import events as e
 from reconvene.domain import messages as m
 from reconvene.domain import wire
+from reconvene.domain.features import DIFFERENCES
 from reconvene.domain.limits import CHUNK_BYTES, FETCHES_PER_SECOND, OUTPUT_TAIL_BYTES
 from reconvene.domain.values import canonical, references
 from reconvene.projections.assignment import keeps, mark, orders
 from reconvene.projections.state import State
-from reconvene.reconciler.controller.peer import Peer, patience
+from reconvene.reconciler.controller.peer import Peer
 from reconvene.reconciler.controller.tails import Tails
 from reconvene.reconciler.notes import Question, exec_note, output_note
 from reconvene.reconciler.pacing import back_off, resend_seconds
+from reconvene.reconciler.parts import Joiner, PacketSize, data_room, payload_room, split
 from reconvene.reconciler.ports import Cipher, Sources
 from reconvene.reconciler.reports import events_from, refusal, sealed_signal
 from reconvene.reconciler.sealing import Sealer
@@ -35,14 +37,24 @@ MESSAGES_PER_SEND = 32
 OUTBOX_MESSAGES = 500
 """While this many wait to be sent, no more chunks join them."""
 WARNING_GAP_SECONDS = 60.0
+QUIET_CHALLENGE_SECONDS = 60.0
+"""The longest pause between greetings of a quiet node, which may not speak by itself for hours."""
 ANSWER_DELAY_SECONDS = 0.3
 """An acknowledgement waits this long for new work to travel with."""
+
+_OVERSIZE = (
+    "its assignment is too large for the broker, and its agent cannot take one in parts; "
+    "upgrade the agent and set --max-message, or raise the broker's maximum packet size"
+)
 
 log = logging.getLogger("reconvene")
 
 
 class Exchange:
-    def __init__(self, state: State, fleet_key: bytes, sources: Sources, cipher: Cipher) -> None:
+    def __init__(
+        self, state: State, fleet_key: bytes, sources: Sources, cipher: Cipher, packets: PacketSize
+    ) -> None:
+        self._packets, self._joiner = packets, Joiner()
         self._state, self._key, self._sources, self._cipher = state, fleet_key, sources, cipher
         self._sealer = Sealer(cipher, wire.sealing_key(fleet_key), tags=True)
         self.peers: dict[str, Peer] = {}
@@ -67,6 +79,29 @@ class Exchange:
         logged = peer.logged if peer and peer.report else None
         return logged is not None and logged.session == self._state.presence[node].session
 
+    def has_quiet_nodes(self) -> bool:
+        """Whether a long silence is to be expected."""
+        return any(peer.is_resting for peer in self.peers.values())
+
+    def has_answered(self, node: str, since: float, now: float) -> bool:
+        """Whether the log has the node's answer, given after `since`, to a new challenge. If not, it is asked."""
+        if not (peer := self._peer(node)):
+            return False
+        if peer.answered_at > since and self.is_live(node):
+            return peer.logged is peer.report
+        peer.ask_afresh()
+        self.expect_answer(peer)
+        if now >= peer.challenged_at + resend_seconds(self.heartbeat, peer.round_trip):
+            self.challenge(peer, now)
+        return False
+
+    def expect_answer(self, peer: Peer) -> None:
+        peer.expect_answer(self._listened, self.heartbeat)
+
+    def room(self, peer: Peer) -> int:
+        """The bytes of payload that both sides allow in one packet."""
+        return payload_room(min(self._packets.limit, peer.max_message), peer.down)
+
     def next_due(self) -> float:
         contests = (peer.contest_ends or inf for peer in self._contests.values())
         return min(self._agenda[0][0] if self._agenda else inf, min(contests, default=inf))
@@ -86,6 +121,9 @@ class Exchange:
                     node[:80],
                 )
             return False
+        if isinstance(message, m.Part):
+            whole = self._joiner.join(topic, message, now)
+            return whole is not None and self.receive(topic, whole, now)
         if not isinstance(message, m.Report):
             if isinstance(message, m.Fetch):
                 return not peer.is_flooding(now, "fetch", FETCHES_PER_SECOND) and self._fetch(peer, message)
@@ -95,12 +133,13 @@ class Exchange:
                 self.notes |= self._tails.answered(node, message)
                 return False
             return self._output(peer, message)
-        if message.nonce != peer.nonce:
+        if message.nonce != peer.nonce or (filled := self._filled_in(peer, message)) is None:
             return (
                 not message.goodbye
                 and now >= peer.challenged_at + CHALLENGE_GAP_SECONDS
                 and self.challenge(peer, now)
             )
+        message = filled
         if message.attempts or message.signals or message.kept:
             message = self._for_the_log(peer, message)
         if not peer.hear(message, now, self._listened):
@@ -114,6 +153,24 @@ class Exchange:
             return False
         self._news[node] = None
         return True
+
+    def _filled_in(self, peer: Peer, report: m.Report) -> m.Report | None:
+        """The report with what it left out as known, or `None` if that is not known here."""
+        if report.rest and not report.features:
+            if report.session not in peer.sessions:
+                return None
+            report = replace(report, features=peer.sessions[report.session][0].features)
+        if report.services_difference:
+            services = peer.services.unpack(report.services or (), report.services_difference)
+            if services is None:
+                peer.services.held = ""
+                return None
+            report = replace(report, services=services)
+        if peer.oversize and report.position >= self._state.ordered_at[peer.token.node]:
+            peer.oversize = 0
+        if 0 < self._packets.refused <= peer.oversize and not report.trouble:
+            return replace(report, trouble=_OVERSIZE)
+        return report
 
     def _for_the_log(self, peer: Peer, report: m.Report) -> m.Report:
         """The report with its secret outputs under the fleet's key."""
@@ -143,9 +200,8 @@ class Exchange:
         if fetch.ref not in references([orders(self._state, node, str), keeps(self._state, node)]):
             return False
         data = _encoded(self._state.values[fetch.ref])
-        self._send(
-            peer, m.Chunk(fetch.ref, fetch.offset, len(data), data[fetch.offset : fetch.offset + CHUNK_BYTES])
-        )
+        end = fetch.offset + min(CHUNK_BYTES, data_room(self.room(peer)))
+        self._send(peer, m.Chunk(fetch.ref, fetch.offset, len(data), data[fetch.offset : end]))
         return True
 
     def _output(self, peer: Peer, output: m.Output) -> bool:
@@ -172,7 +228,9 @@ class Exchange:
                     self._news[node] = None
                 if listened >= peer.silent_after:
                     self._news[node] = None
-                    peer.silent_after = inf
+                    peer.silent_after, peer.is_resting = inf, False
+                    if peer.rest:
+                        self._schedule(peer, now)
         return bool(self._news)
 
     def reconnected(self, now: float) -> None:
@@ -180,7 +238,7 @@ class Exchange:
         for index, peer in enumerate(self.peers.values()):
             peer.sessions = {name: (report, self._listened) for name, (report, _) in peer.sessions.items()}
             if peer.silent_after != inf:
-                peer.silent_after = self._listened + patience(self.heartbeat)
+                peer.wait_anew(self._listened, self.heartbeat)
             peer.tries = 0
             self._schedule(peer, now + index / GREETINGS_PER_SECOND)
 
@@ -253,7 +311,9 @@ class Exchange:
                 presence = self._state.presence[node]
                 expected = presence.session if presence.link == "online" and node not in self.peers else ""
                 peer = self.peers[node] = Peer(token, generation, self._sources, expected)
-                peer.silent_after = self._listened + patience(self.heartbeat)
+                peer.rest = presence.rest
+                peer.is_resting = bool(peer.rest and expected) and node not in self._state.attempts
+                peer.wait_anew(self._listened, self.heartbeat)
             peer.tries = 0
             greeted += not peer.sessions
             self._schedule(peer, now if peer.sessions else now + (greeted - 1) / GREETINGS_PER_SECOND)
@@ -269,8 +329,10 @@ class Exchange:
             if (peer := self._peer(node)) and peer.send_at == at:
                 peer.send_at = None
                 if self._attend(peer, now):
+                    first = resend_seconds(self.heartbeat, peer.round_trip)
+                    longest = QUIET_CHALLENGE_SECONDS if peer.rest and not peer.sessions else first
                     pause = back_off(
-                        peer.tries, resend_seconds(self.heartbeat), 2 * self.heartbeat, self._sources.random()
+                        peer.tries, first, max(longest, 2 * self.heartbeat), self._sources.random()
                     )
                     peer.tries += 1
                     self._schedule(peer, now + pause)
@@ -284,10 +346,12 @@ class Exchange:
         """Send what the node needs, and say whether to come back to it."""
         node = peer.token.node
         if not peer.sessions:
-            return self.challenge(peer, now) and peer.silent_after != inf
+            return self.challenge(peer, now) and (peer.silent_after != inf or bool(peer.rest))
         if not (self.is_live(node) and peer.logged):
             return False
         behind = self._is_behind(node, peer.logged)
+        if behind:
+            self.expect_answer(peer)
         if behind or peer.wants_answer:
             peer.wants_answer = False
             self._send(peer, self._assignment(peer, peer.logged, now))
@@ -313,6 +377,10 @@ class Exchange:
             theirs = Sealer(self._cipher, peer.token.sealing_key)
             return replace(order, signals=theirs.take_signals(order.signals, self._sealer))
 
+        keep, difference = keeps(state, node), None
+        if DIFFERENCES in report.features:
+            peer.keeps.held = report.keep_held
+            keep, difference = peer.keeps.pack(keep)
         return m.Assignment(
             report.session,
             state.position,
@@ -321,13 +389,15 @@ class Exchange:
             report.sequence,
             self.heartbeat,
             tuple(map(for_node, orders(state, node, seal, self._sources.now() - (now - peer.heard_at)))),
-            keeps(state, node),
+            keep,
             {
                 signal.id: presence.rejected[signal.id]
                 for signal in report.signals
                 if signal.id in presence.rejected
             },
             presence.accepted if report.mark == presence.accepted else "",
+            difference,
+            peer.services.held,
         )
 
     def ask(self, questions: list[Question]) -> bool:
@@ -339,11 +409,17 @@ class Exchange:
 
     def challenge(self, peer: Peer, now: float) -> bool:
         peer.challenged_at = now
-        self._send(peer, m.Challenge(peer.nonce, self.heartbeat))
+        self._send(peer, m.Challenge(peer.nonce, self.heartbeat, self._packets.limit, peer.services.held))
         return True
 
     def _send(self, peer: Peer, message: m.Message) -> None:
-        self._outbox.append((peer.down, wire.sign(peer.token.key, peer.down, message)))
+        payload = wire.sign(peer.token.key, peer.down, message)
+        if peer.joins:
+            self._outbox += split(peer.token.key, peer.down, payload, self.room(peer))
+            return
+        if isinstance(message, m.Assignment):
+            peer.oversize = len(payload) - payload_room(0, peer.down)
+        self._outbox.append((peer.down, payload))
 
     def _schedule(self, peer: Peer, at: float) -> None:
         if peer.send_at is None or at < peer.send_at:

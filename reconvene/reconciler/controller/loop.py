@@ -14,17 +14,20 @@ import anyio
 from reconvene.domain import events as e
 from reconvene.domain import wire
 from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
-from reconvene.domain.limits import EXEC_START_SECONDS
+from reconvene.domain.limits import DEFAULT_PACKET_BYTES, EXEC_START_SECONDS
 from reconvene.domain.values import canonical
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
 from reconvene.reconciler import execs
+from reconvene.reconciler.access import ControllerAccess
 from reconvene.reconciler.controller.exchange import Exchange
+from reconvene.reconciler.controller.roll_call import RollCall
 from reconvene.reconciler.controller.timers import Timers
 from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
 from reconvene.reconciler.link import BrokerLink
 from reconvene.reconciler.notes import LAST_SEEN, QUESTIONS, questions_in
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
+from reconvene.reconciler.parts import PacketSize
 from reconvene.reconciler.plan import plan
 from reconvene.reconciler.ports import Cipher, Sources, Store, Transport
 from reconvene.reconciler.setbacks import Setbacks
@@ -43,8 +46,15 @@ log = logging.getLogger("reconvene")
 
 class ControllerLoop:
     def __init__(
-        self, store: Store, transport: Transport, fleet_key: bytes, sources: Sources, cipher: Cipher
+        self,
+        store: Store,
+        transport: Transport,
+        fleet_key: bytes,
+        sources: Sources,
+        cipher: Cipher,
+        max_message: int = DEFAULT_PACKET_BYTES,
     ) -> None:
+        self._packets = PacketSize(max_message)
         self._store, self._key, self._sources, self._cipher = store, fleet_key, sources, cipher
         self.ledger = Ledger(store, sources, e.CONTROLLER)
         self.term = sources.new_id()
@@ -55,15 +65,19 @@ class ControllerLoop:
         self.trouble = ""
         """Why the last pass could not use the store."""
         self.surveyed: Survey | None = None
-        self.exchange = Exchange(self.ledger.state, fleet_key, sources, cipher)
+        self.exchange = Exchange(self.ledger.state, fleet_key, sources, cipher, self._packets)
+        subscription = wire.topic(wire.fleet_id(fleet_key), "up", "+")
         self.link = BrokerLink(
             transport,
-            wire.topic(wire.fleet_id(fleet_key), "up", "+"),
+            subscription,
             sources,
             self._connected,
             self._deliver,
+            ControllerAccess(subscription, lambda: self.exchange.has_quiet_nodes()),
+            self._packets,
         )
         self._timers = Timers(self.exchange)
+        self._roll_call = RollCall(self.exchange)
         self._alarm = Alarm()
         self._stale = False
         self._planned_at = -1
@@ -116,8 +130,8 @@ class ControllerLoop:
             except StoreError as error:
                 await self._wait_for_store(error, tries := tries + 1)
         self._check_term(self.ledger.state)
-        self.exchange = Exchange(self.ledger.state, self._key, self._sources, self._cipher)
-        self._timers = Timers(self.exchange)
+        self.exchange = Exchange(self.ledger.state, self._key, self._sources, self._cipher, self._packets)
+        self._timers, self._roll_call = Timers(self.exchange), RollCall(self.exchange)
         self.exchange.follow(monotonic())
 
     def _opening(self, state: State) -> Sequence[e.Event]:
@@ -171,18 +185,19 @@ class ControllerLoop:
         await anyio.lowlevel.checkpoint()
 
     def _next_plan(self) -> float:
-        return max(min(self._plan_due, self._timers.next_due), self._rested)
+        return max(min(self._plan_due, self._timers.next_due, self._roll_call.next_due), self._rested)
 
     def _plan(self, state: State) -> Sequence[e.Event]:
         began = monotonic()
         self.surveyed = survey(state, self.cache)
         self._rested = monotonic() + min(monotonic() - began, LONGEST_REST_SECONDS)
+        held = self._roll_call.held(state, self.surveyed, monotonic())
         if self._windows_have_moved():
             return [e.WindowsMoved()]
         wanted = self.surveyed.timers if self.link.is_up else []
         elapsed = self._timers.elapsed(wanted, monotonic())
         return elapsed or plan(
-            state, self.surveyed, self._sources.new_id, self.exchange.is_live, self._sources.now()
+            state, self.surveyed, self._sources.new_id, self.exchange.is_live, self._sources.now(), held
         )
 
     def _advance_execs(self, state: State) -> Sequence[e.Event]:

@@ -7,10 +7,13 @@ takes over. Two that answer twice running are a conflict.
 """
 
 from collections import Counter
+from math import inf
 
-from reconvene.domain.limits import CHANGES_PER_SECOND, MESSAGES_PER_SECOND
+from reconvene.domain.features import PARTS
+from reconvene.domain.limits import CHANGES_PER_SECOND, DEFAULT_PACKET_BYTES, MESSAGES_PER_SECOND
 from reconvene.domain.messages import HEARTBEAT_SECONDS, Report
 from reconvene.domain.wire import Token, topic
+from reconvene.reconciler.listings import keep_listing, service_listing
 from reconvene.reconciler.ports import Sources
 
 CONTEST_SECONDS = 1.0
@@ -38,6 +41,15 @@ class Peer:
         self.challenged_at = -LONGEST_HEARTBEAT_SECONDS
         self.tries = 0
         self.output_ends: dict[str, int] = {}
+        self.keeps, self.services = keep_listing(), service_listing()
+        self.max_message, self.joins = DEFAULT_PACKET_BYTES, False
+        self.oversize = 0
+        """The bytes of an assignment that is not yet confirmed, and that this node can only take whole."""
+        self.rest = self.round_trip = 0.0
+        self.is_resting = False
+        """Whether it is a quiet node of which nothing is expected but its heartbeats."""
+        self.is_asked = False
+        self.answered_at = -inf
         self._expected = expected
         self._contests = 0
         self._second, self._messages = 0, Counter[str]()
@@ -74,7 +86,10 @@ class Peer:
         ):
             return False
         self.heard_at, self.seen = now, self._sources.now()
-        self.silent_after = listened + patience(report.heartbeat)
+        self.max_message, self.joins = report.max_message, PARTS in report.features
+        self.rest, self.round_trip = report.rest, report.round_trip
+        if self.is_asked:
+            self.is_asked, self.answered_at = False, now
         rivalled = self.sessions or self._expected not in ("", report.session)
         self._expected = ""
         if report.goodbye:
@@ -84,7 +99,25 @@ class Peer:
             self._contest(now)
         else:
             self.sessions[report.session] = (report, listened)
+        self.is_resting = bool(report.rest) and not report.attempts and self.report is report
+        self.wait_anew(listened, report.heartbeat)
         return True
+
+    def wait_anew(self, listened: float, heartbeat: float) -> None:
+        self.silent_after = listened + max(
+            patience(heartbeat), MISSED_HEARTBEATS * self.rest * self.is_resting
+        )
+
+    def expect_answer(self, listened: float, heartbeat: float) -> None:
+        """A quiet node that has been spoken to has no longer to answer than any other."""
+        if self.is_resting:
+            self.is_resting = False
+            self.silent_after = min(self.silent_after, listened + patience(heartbeat) + 2 * self.round_trip)
+
+    def ask_afresh(self) -> None:
+        """With a new challenge, no report that is already on its way can pass for the answer."""
+        if not self.is_asked:
+            self.is_asked, self.nonce, self.challenged_at = True, self._sources.new_id(), -inf
 
     def end_contest(self, now: float) -> None:
         self.contest_ends = None
@@ -93,10 +126,11 @@ class Peer:
 
     def expire(self, listened: float) -> bool:
         """Forget the sessions that have gone silent, and say whether there were any."""
+        alone = len(self.sessions) == 1
         silent = [
             name
             for name, (report, at) in self.sessions.items()
-            if listened >= at + patience(report.heartbeat)
+            if listened >= (self.silent_after if report.rest and alone else at + patience(report.heartbeat))
         ]
         if silent:
             self._forget(silent)

@@ -40,5 +40,6 @@ class Timers:
             report = peer.logged if peer and peer.logged is peer.report and peer.heard_at >= end else None
             if report is None or report.position < timer.since:
                 if peer and now >= peer.challenged_at + ASK_AGAIN_SECONDS:
+                    self._exchange.expect_answer(peer)
                     self._exchange.challenge(peer, now)
                 yield node

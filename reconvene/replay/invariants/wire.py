@@ -3,7 +3,7 @@
 import re
 
 from reconvene.domain import events as e
-from reconvene.domain.messages import Assignment, Report
+from reconvene.domain.messages import Assignment, Part, Report
 from reconvene.domain.wire import DOWN, UP
 from reconvene.domain.work import Result
 from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
@@ -25,6 +25,7 @@ class WireWatch:
         self.results: dict[tuple[str, str], Result] = {}
         """What each node has said of each attempt."""
         self.sent: list[tuple[str, bytes]] = []
+        self._parts: dict[str, bytes] = {}
         self._past = past
         self._fail = fail
         self._unheard: dict[str, dict[str, int]] = {}
@@ -34,6 +35,15 @@ class WireWatch:
         self.sent.append((topic, payload))
         _, direction, node = topic.rsplit("/", 2)
         message = (UP if direction == "up" else DOWN).decode(payload.partition(b"\n")[2])
+        if isinstance(message, Part):  # a sender publishes them in order
+            self._parts[message.id] = (
+                self._parts.get(message.id, b"")[: None if message.index else 0] + message.data
+            )
+            if message.index + 1 < message.count:
+                return None
+            message = (UP if direction == "up" else DOWN).decode(
+                self._parts.pop(message.id).partition(b"\n")[2]
+            )
         if isinstance(message, Assignment):
             self._assigned(node, message)
         elif isinstance(message, Report):

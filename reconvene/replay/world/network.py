@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from math import inf
 
 from reconvene.domain.errors import LinkError
 from reconvene.reconciler.ports.transport import Receipt
@@ -17,6 +18,8 @@ class SimBroker:
         self.fate = fate or Fate()
         self.up = True
         self.losses = self.repeats = self.delays = 0.0
+        self.max_packet = inf
+        """It hangs up on whoever sends a larger one."""
         self.cut_off: set[str] = set()
         """Places whose packets vanish, while their connections seem to stand."""
         self.no_writing: set[str] = set()
@@ -78,6 +81,8 @@ class SimConnection:
         await self.process.pause()
         for topic, payload in messages:
             self.process.point("before a publish")
+            if len(topic) + len(payload) > self._broker.max_packet:
+                self.close()
             self._check()
             self._broker.on_publish(topic, payload)
             if self.process.place not in self._broker.cut_off | self._broker.no_writing:

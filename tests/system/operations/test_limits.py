@@ -17,6 +17,7 @@ from reconvene.domain import limits, wire
 from reconvene.domain import messages as m
 from reconvene.projections.fold import fold_all
 from reconvene.projections.render.templates import Template
+from reconvene.reconciler.parts import PacketSize
 from reconvene.reconciler.controller.exchange import Exchange
 from reconvene.reconciler.ledger import stamped
 
@@ -165,7 +166,9 @@ class Conversation:
             e.NodeAdded("a"),
             e.NodeAdded("b"),
         ]
-        self.exchange = Exchange(fold_all(stamped(history, 0)), key, SystemSources(), AeadCipher())
+        self.exchange = Exchange(
+            fold_all(stamped(history, 0)), key, SystemSources(), AeadCipher(), PacketSize()
+        )
         self.exchange.follow(0.0)
 
     def report(self, node, sequence, now, **fields):
