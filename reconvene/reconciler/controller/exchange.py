@@ -39,6 +39,8 @@ OUTBOX_MESSAGES = 500
 WARNING_GAP_SECONDS = 60.0
 QUIET_CHALLENGE_SECONDS = 60.0
 """The longest pause between greetings of a quiet node, which may not speak by itself for hours."""
+OVERSIZE_RETRY_SECONDS = 60.0
+"""An assignment for which the broker hangs up interrupts every node, and so is seldom tried."""
 ANSWER_DELAY_SECONDS = 0.3
 """An acknowledgement waits this long for new work to travel with."""
 
@@ -168,9 +170,12 @@ class Exchange:
             report = replace(report, services=services)
         if peer.oversize and report.position >= self._state.ordered_at[peer.token.node]:
             peer.oversize = 0
-        if 0 < self._packets.refused <= peer.oversize and not report.trouble:
+        if self._is_oversize(peer) and not report.trouble:
             return replace(report, trouble=_OVERSIZE)
         return report
+
+    def _is_oversize(self, peer: Peer) -> bool:
+        return 0 < self._packets.refused <= peer.oversize
 
     def _for_the_log(self, peer: Peer, report: m.Report) -> m.Report:
         """The report with its secret outputs under the fleet's key."""
@@ -419,6 +424,9 @@ class Exchange:
             return
         if isinstance(message, m.Assignment):
             peer.oversize = len(payload) - payload_room(0, peer.down)
+            if self._is_oversize(peer) and self._listened < peer.assigned_at + OVERSIZE_RETRY_SECONDS:
+                return
+            peer.assigned_at = self._listened
         self._outbox.append((peer.down, payload))
 
     def _schedule(self, peer: Peer, at: float) -> None:

@@ -45,6 +45,8 @@ class Peer:
         self.max_message, self.joins = DEFAULT_PACKET_BYTES, False
         self.oversize = 0
         """The bytes of an assignment that is not yet confirmed, and that this node can only take whole."""
+        self.assigned_at = -inf
+        """When it was last sent one, on the listening clock."""
         self.rest = self.round_trip = 0.0
         self.is_resting = False
         """Whether it is a quiet node of which nothing is expected but its heartbeats."""
