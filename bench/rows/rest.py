@@ -31,7 +31,9 @@ class Meter:
 
     async def serve(self, reader, writer):
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._port)
-        await asyncio.gather(self._pass_on("up", reader, far_writer), self._pass_on("down", far_reader, writer))
+        await asyncio.gather(
+            self._pass_on("up", reader, far_writer), self._pass_on("down", far_reader, writer)
+        )
 
     async def _pass_on(self, direction, reader, writer):
         with suppress(OSError):
@@ -53,7 +55,9 @@ async def rest(heartbeat=15, seconds=65):
             meter = Meter(broker.port)
             relay = await asyncio.start_server(meter.serve, "127.0.0.1")
             url = f"mqtts://127.0.0.1:{relay.sockets[0].getsockname()[1]}?ca={authority.ca}"
-            await fleet.spawn(RECONVENE, "controller", "--broker", f"{broker.url}?ca={authority.ca}", *fleet.options)
+            await fleet.spawn(
+                RECONVENE, "controller", "--broker", f"{broker.url}?ca={authority.ca}", *fleet.options
+            )
             (token := fleet.folder / "token").write_text(await fleet.fleet.token(node))
             place = ["--broker", url, "--dir", fleet.folder / node, "--token-file", token]
             await fleet.spawn(RECONVENE, "agent", node, *place, "--heartbeat", f"{heartbeat}s")
@@ -68,7 +72,9 @@ async def rest(heartbeat=15, seconds=65):
             expect(not (await fleet.kinds(0))["node_offline"], "the node was called offline")
             relay.close()
     reports = [size for way, size in passed if way == "up" and size > PING_BYTES]
-    pings, pongs = ([size for way, size in passed if way == to and size <= PING_BYTES] for to in ("up", "down"))
+    pings, pongs = (
+        [size for way, size in passed if way == to and size <= PING_BYTES] for to in ("up", "down")
+    )
     expect(reports and pings and pongs, "the run was too short to see each kind of exchange")
     expect(len(reports) <= seconds / (heartbeat - HEARTBEAT_SECONDS) + 1, f"it sent {len(reports)} reports")
     expect(len(reports) + len(pings) + len(pongs) == len(passed), "it was sent a message at rest")

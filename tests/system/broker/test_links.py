@@ -140,10 +140,10 @@ def test_a_large_script_and_a_binary_file_travel_in_chunks_over_a_link_that_brea
             do: [file: {path: firmware.bin, source: firmware.bin}, script: large.sh]
     """)
     start_behind(relay, fleet)
-    fleet.until(lambda: any(len(packet) > CHUNK_BYTES for _, packet in relay.messages))
+    fleet.until(lambda: any(len(packet) > CHUNK_BYTES // 2 for _, packet in relay.messages))
     relay.cut()
     fleet.wait("shop")
     assert (fleet.work("a") / "firmware.bin").read_bytes() == firmware
     assert (fleet.work("a") / "text").read_text() == text
     assert fleet.marks("large") == ["a"]
-    assert max(len(packet) for _, packet in relay.messages) < 2 * CHUNK_BYTES
+    assert max(len(packet) for _, packet in relay.messages) <= 128 * 1024

@@ -17,9 +17,9 @@ from reconvene.domain import limits, wire
 from reconvene.domain import messages as m
 from reconvene.projections.fold import fold_all
 from reconvene.projections.render.templates import Template
-from reconvene.reconciler.parts import PacketSize
 from reconvene.reconciler.controller.exchange import Exchange
 from reconvene.reconciler.ledger import stamped
+from reconvene.reconciler.parts import PacketSize
 
 PAGE = Path(__file__).parents[3] / "docs" / "limits.md"
 ELSEWHERE = [
