@@ -21,12 +21,14 @@ FACTS = "node.facts"
 SECRET_OUTPUTS = "secret_outputs"
 PARTS = "message.parts"
 DIFFERENCES = "keep.difference"
+CONTENT = "content"
 FEATURES = (
     *FIRST_FEATURES,
     "service.stop",
     "ready.stable",
     "service.reload",
     "file.validate",
+    CONTENT,
     HEALTH,
     OUTPUT,
     STOPS,

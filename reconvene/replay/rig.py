@@ -223,7 +223,9 @@ class Rig:
 
     async def _control(self, process: Process) -> None:
         store, transport = SimStore(self.log, process), SimTransport(self.broker, process)
-        self.controller = ControllerLoop(store, transport, FLEET_KEY, self.sources, CIPHER, self.max_message)
+        self.controller = ControllerLoop(
+            store, transport, FLEET_KEY, self.sources, CIPHER, max_message=self.max_message
+        )
         self.controller.ledger = self._ledger = EagerLedger(store, self.sources, e.CONTROLLER)
         await self.controller.run()
 

@@ -5,7 +5,9 @@ It imports no Jinja, YAML or eventsourcing.
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 import anyio
@@ -13,12 +15,15 @@ from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from reconvene.domain import messages as m
+from reconvene.domain.errors import ActionError
 from reconvene.domain.features import FEATURES
 from reconvene.domain.limits import DEFAULT_PACKET_BYTES
 from reconvene.domain.version import VERSION
 from reconvene.domain.wire import Token
 from reconvene.domain.work import Signal, outputs_problem
+from reconvene.reconciler.agent import attachments
 from reconvene.reconciler.agent.attempt import UNREPEATABLE_SUFFIX, Attempt
+from reconvene.reconciler.agent.content import Content
 from reconvene.reconciler.agent.context import AgentContext, Handler
 from reconvene.reconciler.agent.drift import DriftWatcher
 from reconvene.reconciler.agent.facts import FactsReporter
@@ -95,7 +100,9 @@ class Session:
             loop.cipher,
             loop.handlers,
             loop.drivers,
+            Content(loop.host.content, self.records, self._reporter, loop.sources),
         )
+        self._reporter.on_connection = self._agent.content.puller.reconnected
         self._supervisor = Supervisor(self._agent)
         self._watcher = DriftWatcher(self._agent, self._supervisor, tasks)
         self._health = HealthReporter(self._agent, self._supervisor)
@@ -156,6 +163,8 @@ class Session:
     def _hear(self, message: m.Down) -> None:
         if isinstance(message, m.Assignment) and message.session == self.id:
             self._follow(message)
+        elif isinstance(message, m.Piece):
+            self._agent.content.puller.hear(message)
         elif isinstance(message, m.Tail):
             self._health.asked(message)
         elif isinstance(message, m.Refusal) and message.session == self.id:
@@ -319,3 +328,7 @@ class Session:
         while True:
             await self._tidy.wait()
             await self.records.flush()
+            with suppress(ActionError):
+                await self._agent.content.sweep(
+                    partial(attachments.is_wanted, self.records), lambda: not self._attempts
+                )

@@ -6,7 +6,7 @@ committed state, and acknowledges only a report whose events are committed.
 
 import heapq
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import inf
 
@@ -71,6 +71,7 @@ class Exchange:
         self._agenda: list[tuple[float, str]] = []
         self._outbox: list[tuple[str, bytes]] = []
         self._tails = Tails()
+        self.on_pull: Callable[[str, m.Pull], None] = lambda node, pull: None
 
     @property
     def heartbeat(self) -> float:
@@ -129,6 +130,10 @@ class Exchange:
         if not isinstance(message, m.Report):
             if isinstance(message, m.Fetch):
                 return not peer.is_flooding(now, "fetch", FETCHES_PER_SECOND) and self._fetch(peer, message)
+            if isinstance(message, m.Pull):
+                if not peer.is_flooding(now, "pull"):
+                    self.on_pull(node, message)
+                return False
             if peer.is_flooding(now, "output"):
                 return False
             if isinstance(message, m.Tailed):
@@ -414,20 +419,27 @@ class Exchange:
 
     def challenge(self, peer: Peer, now: float) -> bool:
         peer.challenged_at = now
-        self._send(peer, m.Challenge(peer.nonce, self.heartbeat, self._packets.limit, peer.services.held))
+        self._send(
+            peer, m.Challenge(peer.nonce, self.heartbeat, True, self._packets.limit, peer.services.held)
+        )
         return True
 
-    def _send(self, peer: Peer, message: m.Message) -> None:
+    def signed(self, node: str, message: m.Message) -> list[tuple[str, bytes]]:
+        peer = self._peer(node)
+        return self._packed(peer, message) if peer else []
+
+    def _packed(self, peer: Peer, message: m.Message) -> list[tuple[str, bytes]]:
         payload = wire.sign(peer.token.key, peer.down, message)
-        if peer.joins:
-            self._outbox += split(peer.token.key, peer.down, payload, self.room(peer))
-            return
-        if isinstance(message, m.Assignment):
-            peer.oversize = len(payload) - payload_room(0, peer.down)
+        return split(peer.token.key, peer.down, payload, self.room(peer)) if peer.joins else [(peer.down, payload)]
+
+    def _send(self, peer: Peer, message: m.Message) -> None:
+        packets = self._packed(peer, message)
+        if isinstance(message, m.Assignment) and not peer.joins:
+            peer.oversize = len(packets[0][1]) - payload_room(0, peer.down)
             if self._is_oversize(peer) and self._listened < peer.assigned_at + OVERSIZE_RETRY_SECONDS:
                 return
             peer.assigned_at = self._listened
-        self._outbox.append((peer.down, payload))
+        self._outbox += packets
 
     def _schedule(self, peer: Peer, at: float) -> None:
         if peer.send_at is None or at < peer.send_at:

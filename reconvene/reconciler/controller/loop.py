@@ -15,17 +15,21 @@ from reconvene.domain import events as e
 from reconvene.domain import wire
 from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
 from reconvene.domain.limits import DEFAULT_PACKET_BYTES, EXEC_START_SECONDS
+from reconvene.domain.messages import Arrival, Piece
 from reconvene.domain.values import canonical
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
 from reconvene.reconciler import execs
 from reconvene.reconciler.access import ControllerAccess
+from reconvene.reconciler.controller.depot import Depot
 from reconvene.reconciler.controller.exchange import Exchange
+from reconvene.reconciler.controller.joins import Joins
 from reconvene.reconciler.controller.roll_call import RollCall
 from reconvene.reconciler.controller.timers import Timers
+from reconvene.reconciler.controller.wrapping import Offload, Wrapper, inline
 from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
 from reconvene.reconciler.link import BrokerLink
-from reconvene.reconciler.notes import LAST_SEEN, QUESTIONS, questions_in
+from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, QUESTIONS, questions_in
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
 from reconvene.reconciler.parts import PacketSize
 from reconvene.reconciler.plan import plan
@@ -52,11 +56,13 @@ class ControllerLoop:
         fleet_key: bytes,
         sources: Sources,
         cipher: Cipher,
+        offload: Offload = inline,
         max_message: int = DEFAULT_PACKET_BYTES,
     ) -> None:
         self._packets = PacketSize(max_message)
         self._store, self._key, self._sources, self._cipher = store, fleet_key, sources, cipher
         self.ledger = Ledger(store, sources, e.CONTROLLER)
+        self._offload = offload
         self.term = sources.new_id()
         self._loss = self.ledger.loss
         self._lost_terms: set[str] = set()
@@ -76,6 +82,8 @@ class ControllerLoop:
             ControllerAccess(subscription, lambda: self.exchange.has_quiet_nodes()),
             self._packets,
         )
+        self.joins: Joins | None = None
+        """Without it, no machine can join."""
         self._timers = Timers(self.exchange)
         self._roll_call = RollCall(self.exchange)
         self._alarm = Alarm()
@@ -113,13 +121,19 @@ class ControllerLoop:
     async def _lead(self) -> None:
         log.info("leading, from position %d", self.ledger.state.position)
         self.leading = True
+        depot = Depot(self.ledger.state, Wrapper(self._store.content, self._offload), self._send)
+        self.exchange.on_pull = depot.hear
         try:
             async with plain_errors(), anyio.create_task_group() as tasks:
-                for job in (self.link.run, self._watch_log, self._tick, self._keep_notes):
+                for job in (self.link.run, self._watch_log, self._tick, depot.run):
                     tasks.start_soon(job)
+                tasks.start_soon(self._keep_notes, depot)
                 await self._loop()
         finally:
             self.leading = False
+
+    async def _send(self, node: str, piece: Piece) -> None:
+        await self.link.send(self.exchange.signed(node, piece))
 
     async def _begin_term(self) -> None:
         tries = 0
@@ -162,6 +176,10 @@ class ControllerLoop:
         if self._stale:
             self._stale = False
             self._check_term(await self.ledger.refresh())
+        if self.joins and self.joins.waiting:
+            self._check_term(await self.ledger.refresh())  # an invitation may be newer than the last look
+            await self.link.send(await self.joins.answer(self._commit, self.cache))
+            self._alarm.ring()
         news = self.exchange.take_news(monotonic())
         try:
             await self._commit(lambda state: list(self.exchange.events_from(state, news)))
@@ -239,7 +257,9 @@ class ControllerLoop:
         self._alarm.ring()
 
     def _deliver(self, topic: str, payload: bytes) -> None:
-        if self.exchange.receive(topic, payload, monotonic()):
+        if (self.joins and self.joins.receive(topic, payload)) or self.exchange.receive(
+            topic, payload, monotonic()
+        ):
             self._alarm.ring()
 
     async def _watch_log(self) -> None:
@@ -263,13 +283,16 @@ class ControllerLoop:
                 self._planned_at = -1
                 self._alarm.ring()
 
-    async def _keep_notes(self) -> None:
+    async def _keep_notes(self, depot: Depot) -> None:
+        shown: list[Arrival] = []
         seen_at, setbacks = -inf, Setbacks("keeping snapshots and live output")
         while True:
             await anyio.sleep(TICK_SECONDS)
             notes, self.exchange.notes = self.exchange.notes, {}
             if snapshot := self.ledger.snapshot():
                 notes[SNAPSHOT] = snapshot
+            if (arrivals := depot.arrivals()) != shown:
+                notes[ARRIVALS] = canonical(shown := arrivals)
             if monotonic() >= seen_at + self.exchange.heartbeat:
                 seen_at = monotonic()
                 notes[LAST_SEEN] = canonical(
@@ -285,4 +308,11 @@ class ControllerLoop:
                 setbacks.note(error)
 
 
-_NOTABLE = (e.NodeEvent, e.RevisionApplied, e.RevisionConverged, e.Rejection, e.DriftDetected)
+_NOTABLE = (
+    e.NodeEvent,
+    e.InvitationUsed,
+    e.RevisionApplied,
+    e.RevisionConverged,
+    e.Rejection,
+    e.DriftDetected,
+)

@@ -4,7 +4,7 @@ import re
 
 from reconvene.domain import events as e
 from reconvene.domain.messages import Assignment, Part, Report
-from reconvene.domain.wire import DOWN, UP
+from reconvene.domain.wire import DOWN, UP, decode
 from reconvene.domain.work import Result
 from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
 from reconvene.replay.invariants.execs import ExecWatch
@@ -17,6 +17,11 @@ def _gist(result: Result) -> object:
         for name, text in result.outputs.items()
     }
     return result.outcome, outputs
+
+
+def _read(direction: str, payload: bytes) -> object:
+    body = payload.partition(b"\n")[2]
+    return decode(body, UP) if direction == "up" else decode(body, DOWN)
 
 
 class WireWatch:
@@ -34,16 +39,13 @@ class WireWatch:
     def published(self, topic: str, payload: bytes) -> Report | None:
         self.sent.append((topic, payload))
         _, direction, node = topic.rsplit("/", 2)
-        message = (UP if direction == "up" else DOWN).decode(payload.partition(b"\n")[2])
+        message = _read(direction, payload)
         if isinstance(message, Part):  # a sender publishes them in order
-            self._parts[message.id] = (
-                self._parts.get(message.id, b"")[: None if message.index else 0] + message.data
-            )
+            earlier = self._parts.pop(message.id, b"") if message.index else b""
             if message.index + 1 < message.count:
+                self._parts[message.id] = earlier + message.data
                 return None
-            message = (UP if direction == "up" else DOWN).decode(
-                self._parts.pop(message.id).partition(b"\n")[2]
-            )
+            message = _read(direction, earlier + message.data)
         if isinstance(message, Assignment):
             self._assigned(node, message)
         elif isinstance(message, Report):
