@@ -430,7 +430,11 @@ class Exchange:
 
     def _packed(self, peer: Peer, message: m.Message) -> list[tuple[str, bytes]]:
         payload = wire.sign(peer.token.key, peer.down, message)
-        return split(peer.token.key, peer.down, payload, self.room(peer)) if peer.joins else [(peer.down, payload)]
+        return (
+            split(peer.token.key, peer.down, payload, self.room(peer))
+            if peer.joins
+            else [(peer.down, payload)]
+        )
 
     def _send(self, peer: Peer, message: m.Message) -> None:
         packets = self._packed(peer, message)
