@@ -19,6 +19,8 @@ LAPSES = "order.lapses"
 EXEC = "order.exec"
 FACTS = "node.facts"
 SECRET_OUTPUTS = "secret_outputs"
+PARTS = "message.parts"
+DIFFERENCES = "keep.difference"
 CONTENT = "content"
 FEATURES = (
     *FIRST_FEATURES,
@@ -35,6 +37,8 @@ FEATURES = (
     EXEC,
     FACTS,
     SECRET_OUTPUTS,
+    PARTS,
+    DIFFERENCES,
 )
 """Those of this release's agent."""
 
