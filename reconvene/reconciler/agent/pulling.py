@@ -15,6 +15,7 @@ from reconvene.domain import messages as m
 from reconvene.reconciler.agent.reporter import Reporter
 from reconvene.reconciler.agent.window import Window
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
+from reconvene.reconciler.parts import ENVELOPE_BYTES
 from reconvene.reconciler.ports import Sources
 
 FIRST_PROBE_SECONDS = 1.0
@@ -112,9 +113,10 @@ class Puller:
         window, now, pulls = self._window, monotonic(), []
         if not self._reporter.link.is_up:
             return
+        room = self._reporter.room - ENVELOPE_BYTES
         for parcel in parcels:
             while (window.has_room or not any(each.requests for each in parcels)) and (
-                gap := parcel.gap(window.piece)
+                gap := parcel.gap(min(window.piece, room))
             ):
                 if not parcel.requests:
                     self._expect(parcel, now)
@@ -159,8 +161,6 @@ class Puller:
                 parcel.probes = 0
             if piece.data:
                 window.measure(len(piece.data), request.at, request.arrived_then, now)
-                if len(piece.data) < min(request.length, piece.size - piece.offset):
-                    window.largest_piece = len(piece.data)
             self._expect(parcel, now)
             if not piece.refusal:
                 parcel.outdated |= parcel.edition not in ("", piece.edition)

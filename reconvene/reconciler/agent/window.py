@@ -23,13 +23,12 @@ class Window:
         self.arrived = 0
         """Bytes that have ever arrived."""
         self.round_trip = 0.0
-        self.largest_piece = PIECE_BYTES
         self._shortest = inf
         self._used_at = -inf
 
     @property
     def piece(self) -> int:
-        return min(max(self.size // 4, SMALLEST_PIECE_BYTES), self.largest_piece)
+        return min(max(self.size // 4, SMALLEST_PIECE_BYTES), PIECE_BYTES)
 
     @property
     def has_room(self) -> bool:
