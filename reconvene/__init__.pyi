@@ -53,6 +53,7 @@ from reconvene.domain.spec import WaitForSignal as WaitForSignal
 from reconvene.domain.spec import Window as Window
 from reconvene.domain.views import Applied as Applied
 from reconvene.domain.views import Cause as Cause
+from reconvene.domain.views import Collected as Collected
 from reconvene.domain.views import DownService as DownService
 from reconvene.domain.views import Executed as Executed
 from reconvene.domain.views import Execution as Execution

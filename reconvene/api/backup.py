@@ -11,6 +11,7 @@ import anyio
 from reconvene.adapters.home import Home
 from reconvene.adapters.sources import SystemSources
 from reconvene.adapters.store import backups, copy_log, open_store, sqlite_files
+from reconvene.adapters.store.copying import copy_content
 from reconvene.adapters.store.log import TURN_WAIT_SECONDS
 from reconvene.api.actor import whoami
 from reconvene.domain import events as e
@@ -34,7 +35,7 @@ async def back_up(store: Store, key: bytes | None, path: Path) -> int:
         if path.exists() and not await _is_superseded(path, store):
             raise InputError(f"{path} exists, and is not an earlier backup of this log; choose another name")
         async with open_store(folder / "log.db", create=True) as copy:
-            position = await copy_log(store, copy)
+            position = await _copy(store, copy)
         await anyio.to_thread.run_sync(backups.make_whole, folder / "log.db", key)
         backups.move(folder / "log.db", path)
     return position
@@ -68,10 +69,18 @@ async def restore(
         with backups.workplace(place.path, f"restore into {place.path}") as folder:
             draft = folder / "log.db"
             async with open_store(draft, create=True) as copy:
-                position = await copy_log(backup, copy)
+                position = await _copy(backup, copy)
                 await copy.append(stamped(sequel, position, SystemSources().now(), actor or whoami()))
             await anyio.to_thread.run_sync(backups.make_whole, draft, None)
             await (_into_postgres(draft, key, place, store) if store else _into_sqlite(draft, key, place))
+    return position
+
+
+async def _copy(source: Store, target: Store) -> int:
+    """Content is copied on both sides of the events: `gc` may drop some meanwhile, and `apply` add some."""
+    await copy_content(source.content, target.content)
+    position = await copy_log(source, target)
+    await copy_content(source.content, target.content)
     return position
 
 

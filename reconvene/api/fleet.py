@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,14 @@ from reconvene.api.execution import Following
 from reconvene.api.reader import Reader
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
+from reconvene.domain.content import Blob
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.spec import Node, Stack
 from reconvene.domain.work import make_signal
 from reconvene.projections.selectors import select
 from reconvene.projections.slips import shared_nodes, slips_in
 from reconvene.projections.state import State
-from reconvene.reconciler import execs
+from reconvene.reconciler import content, execs
 from reconvene.reconciler.commands import apply, nodes, secrets, steer
 from reconvene.reconciler.commands.lookup import node_named
 from reconvene.reconciler.ledger import Decider, Ledger
@@ -75,7 +77,13 @@ class Fleet(Reader):
 
     async def plan(self, stack: Stack, *, prune: bool = False, limit: str | None = None) -> views.Plan:
         """What would run after `apply`. Nothing is stored."""
-        return apply.preview(await self._state(), stack, prune=prune, limit=limit, time=SystemSources().now())
+        preview = partial(apply.preview, stack=stack, prune=prune, limit=limit, time=SystemSources().now())
+        shown: set[Blob] = set()
+        plan = preview(await self._state(), read=shown.add)
+        if not shown:
+            return plan
+        texts = await content.small_ones(self._store.content, stack, shown)
+        return preview(await self._state(), read=texts.get)
 
     async def rollback(self, stack: str) -> views.Applied:
         """A new revision with the steps and variables of the last different one that converged."""
@@ -218,8 +226,15 @@ class Fleet(Reader):
         await self._command(lambda state: secrets.set_secret(state, name, value, key, AeadCipher()))
 
     async def backup(self, path: str | os.PathLike[str]) -> int:
-        """Write the log and the fleet's key to a new file, while the fleet runs. Returns the last position."""
+        """Write the log, its content and the key to a new file, while the fleet runs. Returns the last position."""
         return await back_up(self._store, self._key(), Path(path))
+
+    async def gc(self, *, keep: int = 10, damaged: bool = False) -> views.Collected:
+        """Drop the stored content that neither a node, a rollback nor the last `keep` revisions of a stack need.
+
+        With `damaged`, also drop what is damaged, so that the next apply stores it again.
+        """
+        return await content.collect(self._store, keep, damaged)
 
     async def _command(self, decide: Decider) -> Sequence[e.Event]:
         return await self._ledger.command(self._on_this_history(decide))
@@ -239,11 +254,15 @@ class Fleet(Reader):
         await self._command(noting)
         return names
 
-    async def _decide_and_commit(self, decide: Decider) -> Sequence[e.Event]:
-        """Decide once before taking the turn. With the cache warm, a large fleet's controller is not held up."""
+    async def _decide_and_commit(self, decide: Decider, stack: Stack | None = None) -> Sequence[e.Event]:
+        """Decide once before taking the turn. With the cache warm, a large fleet's controller is not held up.
+
+        The content of `stack` is uploaded in between, and so not for a command that is refused.
+        """
         decide = self._on_this_history(decide)
         decide(await self._ledger.refresh())
-        return await self._ledger.command(decide)
+        async with content.uploaded(self._store.content, stack) if stack else nullcontext():
+            return await self._ledger.command(decide)
 
     def _on_this_history(self, decide: Decider) -> Decider:
         """A command that is the first call to meet a replaced log is refused: its caller had another in mind."""
@@ -265,7 +284,7 @@ class Fleet(Reader):
                 warnings = (*slips_in(stack), *shared_nodes(state, stack, events))
             return events
 
-        events = await self._decide_and_commit(decide_and_warn)
+        events = await self._decide_and_commit(decide_and_warn, None if isinstance(stack, str) else stack)
         state, name = self._ledger.state, stack if isinstance(stack, str) else stack.name
         changed = any(isinstance(event, e.RevisionApplied) for event in events)
         return views.Applied(name, state.stacks[name].current.revision, changed, state.position, warnings)

@@ -11,6 +11,7 @@ from reconvene.api.service_output import service_output
 from reconvene.domain import events as e
 from reconvene.domain import views
 from reconvene.domain.errors import (
+    FormatError,
     HistoryChangedError,
     InputError,
     StoreError,
@@ -28,6 +29,7 @@ from reconvene.projections.views.status import node_status, stack_status
 from reconvene.projections.views.why import explanations
 from reconvene.reconciler.commands.lookup import node_named, stack_named, steps_named
 from reconvene.reconciler.commands.steer import locate
+from reconvene.reconciler.content import problems_in
 from reconvene.reconciler.history import events_after, state_at, verify
 from reconvene.reconciler.ledger import Ledger
 from reconvene.reconciler.notes import LAST_SEEN, LOSS, Loss, output_note
@@ -205,8 +207,15 @@ class Reader:
                     return
 
     async def verify(self) -> views.Verification:
-        """Read the whole log, and compare the live state and verdicts with a fresh fold of it."""
-        return await verify(self._store, self._ledger)
+        """Read the whole log and its content, and compare the live state and verdicts with a fresh fold."""
+        found = await verify(self._store, self._ledger)
+        if found.problems:
+            return found
+        try:
+            problems = await problems_in(self._store.content, self._ledger.refresh)
+        except FormatError as error:
+            problems = [str(error)]
+        return views.Verification(found.events, tuple(problems))
 
     async def _state(self) -> State:
         state, self._loss = await self._ledger.refresh(), self._ledger.loss

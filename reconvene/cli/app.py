@@ -35,7 +35,14 @@ PANELS: dict[str, tuple[Command, ...]] = {
         steering.signal,
         execs.exec_,
     ),
-    "Look after": (replay.replay, operations.verify, operations.backup, operations.restore, stacks.schema),
+    "Look after": (
+        replay.replay,
+        operations.verify,
+        operations.backup,
+        operations.restore,
+        operations.gc,
+        stacks.schema,
+    ),
 }
 GROUPS: dict[str, tuple[str, tuple[Command, ...]]] = {
     "node": (

@@ -17,7 +17,7 @@ from reconvene.domain.work import Guard, Halt, Kept, Purpose, Result, Signal
 CONTROLLER = "controller"
 """The actor of every event that a controller appends."""
 
-FORMAT = 2
+FORMAT = 3
 """The newest format of events that this release reads. A log is in format 1 until it says otherwise."""
 
 ONCE = ""

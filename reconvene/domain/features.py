@@ -19,6 +19,7 @@ LAPSES = "order.lapses"
 EXEC = "order.exec"
 FACTS = "node.facts"
 SECRET_OUTPUTS = "secret_outputs"
+CONTENT = "content"
 FEATURES = (
     *FIRST_FEATURES,
     "service.stop",
@@ -42,6 +43,8 @@ def needs(actions: Iterable[Job]) -> Iterator[str]:
         yield str(action.__struct_config__.tag)
         if isinstance(action, File) and action.validate:
             yield "file.validate"
+        if isinstance(action, File) and action.blob and not action.base64_sha256:
+            yield CONTENT
         if isinstance(action, Service):
             if action.reload:
                 yield "service.reload"

@@ -235,6 +235,15 @@ class Verification(Struct, frozen=True):
     problems: tuple[str, ...]
 
 
+class Collected(Struct, frozen=True):
+    """How many pieces of content `gc` dropped and kept, and their sizes."""
+
+    dropped: int
+    dropped_bytes: int
+    kept: int
+    kept_bytes: int
+
+
 class Execution(Struct, frozen=True):
     """What became of an ad-hoc command on one node. `error` says why it is not `done`."""
 

@@ -3,8 +3,11 @@
 import shlex
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from reconvene.domain.events import ONCE, ExecRequested
-from reconvene.domain.features import EXEC, lacking
+from reconvene.domain.features import CONTENT, EXEC, lacking
+from reconvene.domain.inlining import base64_reference, inlined
 from reconvene.domain.messages import EXEC_STEP, Keep, Order
 from reconvene.domain.spec import Run
 from reconvene.domain.work import Halt, Work
@@ -26,6 +29,8 @@ def orders(state: State, node: str, seal: Callable[[str], str], heard_at: float 
         features = state.presence[node].features
         if lacking(work.actions, features, issued.stops, bool(issued.lapses_at), bool(work.secret_outputs)):
             continue
+        if CONTENT not in features and any(map(base64_reference, work.actions)):
+            work = replace(work, actions=tuple(map(inlined, work.actions)))
         secrets = {name: seal(state.secrets[name][1]) for name in work.secrets if name in state.secrets}
         found.append(
             Order(

@@ -251,7 +251,13 @@ def _check_action(action: Action, where: Where) -> None:
             _check_script(action.script, (*where, "run"))
         case File():
             where = (*where, "file")
-            _check_one_of({"content": action.content, "source": action.base64, "url": action.url}, where)
+            _check_one_of(
+                {"content": action.content, "source": action.blob or action.base64, "url": action.url}, where
+            )
+            _require(
+                not action.blob or action.base64 is None, "`blob` and `base64` cannot go together", where
+            )
+            _require(action.blob or not action.base64_sha256, "`base64_sha256` needs `blob`", where)
             _require((action.url is None) == (action.sha256 is None), "`url` and `sha256` go together", where)
             _require(0 <= (action.mode or 0) <= 0o7777, "is not a file mode", (*where, "mode"))
             _require(action.syntax in (None, "ansible"), "the only `syntax` is ansible", (*where, "syntax"))

@@ -7,18 +7,28 @@ from collections import ChainMap
 from collections.abc import Sequence
 
 from reconvene.domain import events as e
+from reconvene.domain.content import blobs_of
 from reconvene.domain.features import FIRST_FEATURES, lacking
 from reconvene.domain.spec import File
 from reconvene.projections.render.program import Program
 from reconvene.projections.state import State
 
+_NEW_KEYS, _CONTENT = 2, 3
+
 
 def with_format(state: State, events: Sequence[e.Event]) -> Sequence[e.Event]:
-    if state.format < e.FORMAT and (
+    if state.format < _CONTENT and any(map(_names_content, events)):
+        return [e.FormatRaised(_CONTENT), *events]
+    if state.format < _NEW_KEYS and (
         any(_has_new_keys(each) or _selects(state, each) for each in events) or _reads_facts(state, events)
     ):
-        return [e.FormatRaised(e.FORMAT), *events]
+        return [e.FormatRaised(_NEW_KEYS), *events]
     return events
+
+
+def _names_content(event: e.Event) -> bool:
+    steps = event.steps.values() if isinstance(event, e.RevisionApplied) else ()
+    return any(blobs_of(action) for step in steps for action in step.do)
 
 
 def _reads_facts(state: State, events: Sequence[e.Event]) -> bool:

@@ -1,12 +1,13 @@
 """A simulated operator, who gives commands, supplies what stacks wait for, and sees a run to its end."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from math import inf
 
 from reconvene.domain import events as e
 from reconvene.domain.errors import Error, InputError, RejectedError, StoreError
-from reconvene.domain.spec import WaitForSignal
+from reconvene.domain.spec import Stack, WaitForSignal
 from reconvene.domain.views import FINAL
 from reconvene.domain.wire import sealing_key
 from reconvene.domain.work import Signal
@@ -14,6 +15,7 @@ from reconvene.projections.render.ansible.variables import named_in
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.verdicts import Done, Held, Verdict, reason_of
 from reconvene.reconciler.commands import steer
+from reconvene.reconciler.content import uploaded
 from reconvene.reconciler.ledger import Decider, Ledger
 from reconvene.reconciler.reports import judge_signal, sealed_signal
 from reconvene.reconciler.sealing import Sealer
@@ -48,18 +50,22 @@ class Operator:
         """How many there have been since the number of attempts last changed, and that number."""
         self._looked_at = -1
 
-    def command(self, decide: Decider) -> Sequence[e.Event]:
-        """Run a command in a process of its own, and again if that dies before the command is stored."""
+    def command(self, decide: Decider, stack: Stack | None = None) -> Sequence[e.Event]:
+        """Run a command in a process of its own, and again if that dies before the command is stored.
+
+        The content of `stack` is uploaded first.
+        """
         rig, start = self._rig, len(self._rig.log.events)
         self._commands += 1
         actor = f"operator-{self._commands}"
         outcome: list[Sequence[e.Event] | Error] = []
 
         async def main(process: Process) -> None:
-            ledger = Ledger(SimStore(rig.log, process), rig.sources, actor)
+            ledger = Ledger(store := SimStore(rig.log, process), rig.sources, actor)
             ledger.state = rig.state.copy()
             try:
-                outcome.append(await ledger.command(decide))
+                async with uploaded(store.content, stack) if stack else nullcontext():
+                    outcome.append(await ledger.command(decide))
             except StoreError:
                 return
             except Error as refusal:

@@ -85,7 +85,8 @@ class Simulation:
     ) -> None:
         stack = replace(stack, vars={**stack.vars, **(vars or {})})
         self.command(
-            partial(apply.apply, stack=stack, prune=prune, allow_outage=allow_outage, limit=limit, now=now)
+            partial(apply.apply, stack=stack, prune=prune, allow_outage=allow_outage, limit=limit, now=now),
+            stack,
         )
 
     def delete(self, stack: str, *, now: bool = False) -> None:

@@ -18,13 +18,17 @@ def located(*, file: str | None = None, line: int | None = None) -> Iterator[Non
         raise
 
 
+def unreadable(path: Path, error: OSError | ValueError) -> InputError:
+    cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return InputError(f"cannot be read: {cause.lower()}", file=str(path))
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(FILE_BYTES + 1)
     except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-        raise InputError(f"cannot be read: {cause.lower()}", file=str(path)) from None
+        raise unreadable(path, error) from None
     if len(data) > FILE_BYTES:
         raise InputError(f"is larger than the limit of {FILE_BYTES // MIB} MiB", file=str(path))
     return data

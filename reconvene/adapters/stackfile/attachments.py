@@ -2,14 +2,18 @@
 
 import os
 import re
-from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from reconvene.adapters.documents.syntax import parse
-from reconvene.adapters.documents.text import read_bytes, read_text
+from reconvene.adapters.documents.text import read_text
 from reconvene.adapters.documents.tree import EXPANDED_BYTES, Item
+from reconvene.adapters.stackfile.bindings import Bindings, Late, Variables, printed
+from reconvene.adapters.stackfile.sources import Sources
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.limits import MIB
+from reconvene.domain.spec import File
 
 _NO_WARNING = re.compile(r"\s# *no-warning *$")
 
@@ -22,6 +26,9 @@ class Attachments:
         self.texts: dict[str, str] = whole.texts if whole else {}
         """The path of each file that was read as text, by that text."""
         self.silenced: set[tuple[str, int]] = whole.silenced if whole else set()
+        self.sources: Sources = whole.sources if whole else Sources()
+        self.variables = Variables({})
+        """Those that the path of a source may read."""
         self._bytes = 0
 
     def document(self, path: Path, text: str) -> Item:
@@ -34,23 +41,37 @@ class Attachments:
     def path(self, name: str) -> Path:
         return self.folder / os.path.expanduser(name)
 
-    def read(self, name: str, where: Where, *, verbatim: bool) -> str:
-        """The file's text or, if `verbatim`, its bytes in base64."""
-        path = self.path(name)
-        # A pipe with no writer would hold the command for ever.
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise InputError(f"{path} is not a regular file", where=where)
+    def source(self, written: str, where: Where) -> File:
+        """A file that has only the content at this path, which may read `vars`."""
         try:
-            text = b64encode(read_bytes(path)).decode() if verbatim else read_text(path)
+            name = Bindings(self._whole.variables).value(written)
         except InputError as error:
-            at = f" (line {error.line})" if error.line else ""
-            raise InputError(f"{path}{at} {error.cause}", where=where) from None
+            raise InputError(error.cause, where=where) from None
+        if isinstance(name, Late):
+            raise InputError("this path is read with the stack file, so it may read only `vars`", where=where)
+        with _regular_file(path := self.path(printed(name)), where):
+            return self.sources.file(path)
+
+    def read(self, name: str, where: Where) -> str:
+        with _regular_file(path := self.path(name), where):
+            text = read_text(path)
         self._whole._bytes += len(text)
         if self._whole._bytes > EXPANDED_BYTES:
             raise InputError(
-                f"attached files pass the limit of {EXPANDED_BYTES // MIB} MiB in all; fetch big ones by url",
+                f"attached files pass the limit of {EXPANDED_BYTES // MIB} MiB in all; give big ones as `source`",
                 where=where,
             )
-        if not verbatim:
-            self.texts.setdefault(text, str(path))
+        self.texts.setdefault(text, str(path))
         return text
+
+
+@contextmanager
+def _regular_file(path: Path, where: Where) -> Iterator[None]:
+    # A pipe with no writer would hold the command for ever.
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path} is not a regular file", where=where)
+    try:
+        yield
+    except InputError as error:
+        at = f" (line {error.line})" if error.line else ""
+        raise InputError(f"{path}{at} {error.cause}", where=where) from None

@@ -62,7 +62,7 @@ _DESCRIPTIONS = {
     "content": "The file's text, as a template.",
     "template": "A template file, relative to this file.",
     "syntax": "`ansible` reads the template as Ansible would.",
-    "source": "A file to copy byte for byte, relative to this file.",
+    "source": "A file to copy byte for byte, relative to this file. It may read `vars`.",
     "url": "Where the node downloads the file from.",
     "sha256": "The SHA-256 of the download.",
     "mode": "Permissions in octal, as for chmod.",

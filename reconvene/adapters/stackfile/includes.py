@@ -34,7 +34,7 @@ def _attach(file: File, name: str, attachments: Attachments, where: Where) -> Fi
         for folder in (folders[""], folders[by], ""):
             if os.path.exists(attachments.path(path := os.path.join(folder, included))):
                 folders[included] = os.path.dirname(path)
-                return attachments.read(path, where, verbatim=False)
+                return attachments.read(path, where)
         return None
 
     try:

@@ -58,17 +58,24 @@ IGNORED_KEYS = r"^(x-|\$schema$)"
 _STORED_AS = {"script": "run", "template": "content", "source": "base64"}
 
 
-def _attached(*, verbatim: bool) -> Shape:
-    def read(item: Item, where: Where, reading: Reading) -> str:
-        if not isinstance(item, Scalar) or not item.text:
-            raise mismatch(item, "the path of a file", where)
-        if "\n" in item.text:
-            raise InputError("expected the path of a file; text goes under `run` or `content`", where=where)
-        if "${{" in item.text:
-            raise InputError("this path is read with the stack file, so it holds no expression", where=where)
-        return reading.attachments.read(item.text, where, verbatim=verbatim)
+def _path(item: Item, where: Where) -> str:
+    if not isinstance(item, Scalar) or not item.text:
+        raise mismatch(item, "the path of a file", where)
+    if "\n" in item.text:
+        raise InputError("expected the path of a file; text goes under `run` or `content`", where=where)
+    return item.text
 
-    return Shape(read, TEXT.schema)
+
+def _attached_text(item: Item, where: Where, reading: Reading) -> str:
+    if "${{" in (path := _path(item, where)):
+        raise InputError("this path is read with the stack file, so it holds no expression", where=where)
+    return reading.attachments.read(path, where)
+
+
+_ATTACHED_TEXT = Shape(_attached_text, TEXT.schema)
+_SOURCE = Shape(
+    lambda item, where, reading: reading.attachments.source(_path(item, where), where), TEXT.schema
+)
 
 
 def _at_most_one(values: Collection[str], keys: Collection[str], advice: str) -> list[str]:
@@ -80,7 +87,8 @@ def _at_most_one(values: Collection[str], keys: Collection[str], advice: str) ->
 
 def _file(values: dict[str, Any]) -> File:
     _at_most_one(values, ("content", "template", "source", "url"), "a file comes from one of them")
-    return File(**{_STORED_AS.get(key, key): value for key, value in values.items()})
+    source: File = values.pop("source", File(""))
+    return replace(source, **{_STORED_AS.get(key, key): value for key, value in values.items()})
 
 
 def _reboot(wanted: bool) -> Reboot:
@@ -108,12 +116,12 @@ _FILE_KEYS = keys_of(
     vars=None,
     mode=optional(MODE),
 ) | {
-    "template": optional(_attached(verbatim=False)),
-    "source": optional(_attached(verbatim=True)),
+    "template": optional(_ATTACHED_TEXT),
+    "source": optional(_SOURCE),
 }
 _ACTIONS = {
     "run": then(TEXT, Run),
-    "script": then(_attached(verbatim=False), Run),
+    "script": then(_ATTACHED_TEXT, Run),
     "file": with_includes(then(record(_FILE_KEYS, ["path"]), _file)),
     "service": struct(Service, reload=optional(one_or_mapping(_UNIT_RELOAD, struct(Reload)))),
     "wait": then(choice("signal"), lambda _: WaitForSignal()),
@@ -211,6 +219,7 @@ _WRITTEN_STEP = Shape(
 RECIPE_FILE = record(
     {"params": named(_AS_WRITTEN), "steps": named(Shape(_AS_WRITTEN.read, _expanding_schema([])))}, ["steps"]
 )
+STACK_VARS = record({"vars": optional(named(DATA))})
 STACK_FILE = record(
     {"stack": TEXT}
     | keys_of(

@@ -4,16 +4,21 @@ import re
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from reconvene.adapters.documents.text import read_text
-from reconvene.adapters.documents.tree import Item, Table, is_null
+from reconvene.adapters.documents.tree import Table, is_null
 from reconvene.adapters.inventory import read_inventory
 from reconvene.adapters.stackfile.attachments import Attachments
 from reconvene.adapters.stackfile.expansion import Expansion
-from reconvene.adapters.stackfile.layout import STACK_FILE, note_stored_paths, without_ignored_keys
+from reconvene.adapters.stackfile.layout import (
+    STACK_FILE,
+    STACK_VARS,
+    note_stored_paths,
+    without_ignored_keys,
+)
 from reconvene.adapters.stackfile.shapes import Reading
 from reconvene.adapters.stackfile.variables import read_variables
 from reconvene.domain.errors import InputError, unknown
@@ -41,15 +46,19 @@ def read_stack(
     origin = Origin(str(path), reading.lines)
     origin.attached, origin.silenced = reading.attachments.texts, reading.attachments.silenced
     try:
-        values = STACK_FILE.read(root, (), reading)
-        inventories = [reading.attachments.path(name) for name in values.pop("inventory", ())]
-        declared = values.setdefault("vars", {})
+        declared = _declared(root, reading)
         for variables, source in map(read_variables, vars_files):
             origin.added |= {name: source for name in variables if name not in declared}
             declared |= variables
         expansion = Expansion(origin, {**declared, **(vars or {})})
+        reading.attachments.variables = expansion.variables
+        values = STACK_FILE.read(root, (), reading) | {"vars": declared}
+        inventories = [reading.attachments.path(name) for name in values.pop("inventory", ())]
         values["steps"] = expansion.steps(values.get("steps", {}), reading.attachments)
-        stack = Stack(values.pop("stack"), **values, origin=origin)
+        stack = Stack(
+            values.pop("stack"), **values, origin=origin, attached=reading.attachments.sources.attached
+        )
+        origin.added = {name: at for name, at in origin.added.items() if name not in expansion.variables.read}
         stack = _with_inventory(stack, inventory or inventories, reading, given=bool(inventory))
         stack = _with_overrides(stack, vars or {}, expansion.variables.read)
     except InputError as error:
@@ -61,12 +70,18 @@ def read_stack(
     return stack
 
 
-def _root(path: Path, attachments: Attachments) -> Item:
+def _declared(root: Table, reading: Reading) -> dict[str, Any]:
+    """The variables are read first, since the path of a source may need them."""
+    alone = replace(root, items={key: item for key, item in root.items.items() if key == "vars"})
+    return dict(STACK_VARS.read(alone, (), reading).get("vars", {}))
+
+
+def _root(path: Path, attachments: Attachments) -> Table:
     root = attachments.document(path, read_text(path))
     if not isinstance(root, Table):
         found = "is empty" if is_null(root) else "is not a mapping"
         raise InputError(f"{found}; a stack file begins with `stack: NAME`", file=str(path), line=root.line)
-    return without_ignored_keys(root)
+    return cast(Table, without_ignored_keys(root))
 
 
 def _with_inventory(stack: Stack, paths: Sequence[Path], reading: Reading, *, given: bool) -> Stack:

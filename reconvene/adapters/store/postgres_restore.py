@@ -6,15 +6,22 @@ from pathlib import Path
 
 import anyio
 
-from reconvene.adapters.store import postgres_writer
+from reconvene.adapters.store import postgres_content, postgres_writer
+from reconvene.adapters.store.content import ADD_BLOB, ADD_CHUNK
 from reconvene.adapters.store.postgres_locks import LEADER, SPACE
 from reconvene.adapters.store.postgres_session import Address, Connection, Session
 from reconvene.adapters.store.sqlite_files import uri
 from reconvene.domain.errors import RejectedError
 
 _PAGE_ROWS = 1_000
+_PAGE_CHUNKS = 64
+_CONTENT = {
+    "SELECT sha256, upload, start, data FROM content_chunks": ADD_CHUNK,
+    "SELECT sha256, size, upload FROM content": ADD_BLOB,
+}
 _DROP = """
     DROP TABLE reconvene.stored_events, reconvene.head, reconvene.notes;
+    DROP TABLE IF EXISTS reconvene.content, reconvene.content_chunks, reconvene.content_claims;
     DROP FUNCTION reconvene.move_head;
     DROP TYPE reconvene.stored_event_text;
 """
@@ -43,3 +50,8 @@ def _replace(connection: Connection, source: Path, saved: int) -> None:
             rows = log.execute("SELECT originator_version, topic, state FROM stored_events ORDER BY 1")
             while page := rows.fetchmany(_PAGE_ROWS):
                 writer.insert(connection, page)
+            if log.execute("SELECT 1 FROM sqlite_master WHERE name = 'content'").fetchone():
+                for select, add in _CONTENT.items():
+                    rows = log.execute(select)
+                    while page := rows.fetchmany(_PAGE_CHUNKS):
+                        postgres_content.change(connection, [(add, page)])

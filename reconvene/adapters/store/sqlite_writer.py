@@ -152,6 +152,10 @@ def create(path: Path) -> None:
             stale.unlink(missing_ok=True)
         shutil.rmtree(beside(path, "notes"), ignore_errors=True)
         draft.touch(0o600)
+        with closing(connect(uri(draft, "mode=rw"))) as connection:
+            connection.execute(
+                "PRAGMA auto_vacuum = FULL"
+            )  # so that the file shrinks when content is dropped
         recorder = _Recorder(draft)
         with closing(recorder.datastore):
             recorder.create_table()

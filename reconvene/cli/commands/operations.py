@@ -27,7 +27,7 @@ async def init(place: Place) -> None:
 
 
 async def verify(fleet: "reconvene.Fleet", json: Json = False) -> None:
-    """Check the whole log, and the state that comes from it."""
+    """Check the whole log, its content, and the state that comes from it."""
     found = await fleet.verify()
     if json:
         say_json({"ok": not found.problems, "events": found.events, "problems": found.problems})
@@ -38,7 +38,7 @@ async def verify(fleet: "reconvene.Fleet", json: Json = False) -> None:
 
 
 async def backup(fleet: "reconvene.Fleet", file: BackupFile) -> None:
-    """Copy the log and the fleet's key to a new file, while it runs."""
+    """Copy the log, its content and the fleet's key to a new file, while it runs."""
     position = await fleet.backup(file)
     say(f"backed up to {file}, up to position {position}; it holds the fleet's key, so keep it private")
 
@@ -52,6 +52,27 @@ async def restore(
     await reconvene.restore(file, place.home, store=place.store, force=force)
     where = "the PostgreSQL store" if place.store else place.home.absolute()
     say(f"restored {file} to {where}; `reconvene status` names the nodes that are ahead of it")
+
+
+async def gc(
+    fleet: "reconvene.Fleet",
+    keep: Annotated[
+        int, Option(metavar="N", min=0, help="Keep the content of each stack's last N revisions.")
+    ] = 10,
+    damaged: Annotated[
+        bool, Option("--damaged", help="Also drop damaged content, so that an apply stores it again.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Drop stored content that is no longer needed."""
+    done = await fleet.gc(keep=keep, damaged=damaged)
+    if json:
+        say_json(done)
+    else:
+        say(
+            f"dropped {counted(done.dropped, 'file')}, {done.dropped_bytes:,} bytes; "
+            f"kept {counted(done.kept, 'file')}, {done.kept_bytes:,} bytes"
+        )
 
 
 async def set_(

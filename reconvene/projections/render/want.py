@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import InputError
 from reconvene.domain.events import AttemptIssued
+from reconvene.domain.inlining import inlined
 from reconvene.domain.limits import WORK_BYTES
 from reconvene.domain.spec import Action, File, Run, Service, Step, Value
 from reconvene.domain.values import canonical, digest, pack
@@ -46,7 +47,7 @@ def want_of(
     work = pack(work, values)
     if len(canonical(work)) > WORK_BYTES:
         raise InputError(f"its actions and environment are larger than {WORK_BYTES:,} bytes")
-    effects = list(map(_effect, work.actions))
+    effects = [_effect(inlined(action)) for action in work.actions]
     covered = {"key": key} if step.key is not None else [effects, work.env, work.user, secrets, watched]
     holds = resources(all_owned_by(step))
     return Want(work, digest(covered), values, inputs, holds, resources(step.touches), services_in(work))

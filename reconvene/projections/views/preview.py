@@ -1,11 +1,12 @@
 """What a state has yet to do, read from the verdicts that the planner will act on."""
 
-from base64 import b64decode
-from collections.abc import Iterator
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterator
 from difflib import unified_diff
 from itertools import islice
 from typing import Literal
 
+from reconvene.domain.content import Blob
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason
 from reconvene.domain.spec import File
@@ -29,9 +30,11 @@ DIFF_CHARS = 1_000_000
 
 Action = Literal["run", "undo", "retake", "maybe", "later", "held"]
 Fate = tuple[Action, tuple[str, ...]]
+Read = Callable[[Blob], bytes | None]
+"""Gives the bytes of a small blob, if they are at hand."""
 
 
-def planned_tasks(state: State, surveyed: Survey) -> Iterator[PlannedTasks]:
+def planned_tasks(state: State, surveyed: Survey, read: Read) -> Iterator[PlannedTasks]:
     fates = {step: dict[str, Fate]() for stack in surveyed.stacks.values() for step in stack.steps.values()}
     for stack in surveyed.stacks.values():
         for step in stack.steps.values():
@@ -56,7 +59,7 @@ def planned_tasks(state: State, surveyed: Survey) -> Iterator[PlannedTasks]:
                 alike == [ONCE],
                 canary_count(step) if running else 0,
                 step.spec.approve if running and step.program.revision.restores is None else None,
-                tuple(_diffs(state, step, alike)) if running else (),
+                tuple(_diffs(state, step, alike, read)) if running else (),
                 around=_around(step) if action in ("run", "undo", "retake") else None,
             )
 
@@ -138,7 +141,7 @@ def _add_retakes(surveyed: Survey, fates: dict[PlannedStep, dict[str, Fate]]) ->
                 slots.setdefault(slot, ("retake", (f"it lets go for {task.borrower}",)))
 
 
-def _diffs(state: State, step: PlannedStep, slots: list[str]) -> Iterator[FileDiff]:
+def _diffs(state: State, step: PlannedStep, slots: list[str], read: Read) -> Iterator[FileDiff]:
     pairs: dict[tuple[File | None, File], tuple[Want, list[str]]] = {}
     for slot in slots:
         if not isinstance(want := step.wants.slots[slot], Want):
@@ -155,14 +158,14 @@ def _diffs(state: State, step: PlannedStep, slots: list[str]) -> Iterator[FileDi
     for (old, new), (want, nodes) in islice(pairs.items(), DIFFS_PER_STEP):
         old, new = unpack(old, state.values), unpack(new, want.values)
         lines = unified_diff(
-            _lines(old), _lines(new), new.path if old else "/dev/null", new.path, lineterm=""
+            _lines(old, read), _lines(new, read), new.path if old else "/dev/null", new.path, lineterm=""
         )
         shown = list(islice(lines, DIFF_LINES + 1))
         shown[DIFF_LINES:] = ["[the rest is left out]"] if len(shown) > DIFF_LINES else []
         yield FileDiff(new.path, tuple(filter(None, nodes)), "\n".join(shown))
 
 
-def _lines(file: File | None) -> list[str]:
+def _lines(file: File | None, read: Read) -> list[str]:
     """The file as a diff shows it: its settings, then its text, with each secret by name."""
     if file is None:
         return []
@@ -174,11 +177,13 @@ def _lines(file: File | None) -> list[str]:
     }
     lines = [f"[{name} {value}]" for name, value in settings.items() if value]
     text = file.content or ""
-    if file.base64 is not None:
-        data = b64decode(file.base64)
+    data = None if file.base64 is None else b64decode(file.base64)
+    if file.blob and (file.blob.size > DIFF_CHARS or (data := read(file.blob)) is None):
+        return [*lines, f"[{file.blob.size:,} bytes, {file.blob.sha256[:12]}]"]
+    if data is not None:
         text = data.decode(errors="replace")
         if SECRET_MARK in text or text.encode() != data:
-            return [*lines, f"[{len(data):,} bytes of binary data, {digest(file.base64, 12)}]"]
+            return [*lines, f"[{len(data):,} bytes of binary data, {digest(b64encode(data).decode(), 12)}]"]
     if len(text) > DIFF_CHARS:
         return [*lines, f"[{len(text):,} characters, {digest(text, 12)}]"]
     parts = text.split(SECRET_MARK)

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.errors import ConfirmationError, InputError, OutageError, RejectedError
+from reconvene.domain.inlining import with_texts
 from reconvene.domain.spec import Group, Stack
-from reconvene.domain.values import canonical
+from reconvene.domain.values import canonical, references
 from reconvene.domain.views import Outage, Plan
 from reconvene.projections.inheritance import unknown_names, unnamed_renames, with_inheritance
 from reconvene.projections.planner.rollback import misfit, rollback_target
@@ -16,7 +17,13 @@ from reconvene.projections.planner.survey import Cache, survey
 from reconvene.projections.slips import shared_nodes, slips_in
 from reconvene.projections.state import State
 from reconvene.projections.validation import check_stack, revision_of
-from reconvene.projections.views.preview import availability_notes, cluster_notes, planned_tasks, window_notes
+from reconvene.projections.views.preview import (
+    Read,
+    availability_notes,
+    cluster_notes,
+    planned_tasks,
+    window_notes,
+)
 from reconvene.reconciler.commands.consistency import Undone, check_fleet, undone, vet
 from reconvene.reconciler.commands.limit import left_down, limited
 from reconvene.reconciler.commands.lookup import stack_named
@@ -105,14 +112,20 @@ def _run_again(state: State, events: list[e.Event]) -> Iterator[str]:
 
 
 def preview(
-    state: State, stack: Stack, *, prune: bool = False, limit: str | None = None, time: float | None = None
+    state: State,
+    stack: Stack,
+    *,
+    prune: bool = False,
+    limit: str | None = None,
+    time: float | None = None,
+    read: Read = lambda blob: None,
 ) -> Plan:
     with _located(stack):
         events = _changes(state, stack := check_stack(stack), prune, limit) or _retried(state, stack.name)
         future = supposing(state, events)
         future.time = time or state.time
         check_fleet(future, after := survey(future), stack.name)
-    tasks = list(planned_tasks(future, after))
+    tasks = list(planned_tasks(future, after, read))
 
     def nodes(kind: type[e.NodeEvent]) -> tuple[str, ...]:
         return tuple(event.node for event in events if isinstance(event, kind))
@@ -197,6 +210,8 @@ def _changes(state: State, stack: Stack, prune: bool, limit: str | None) -> list
     _check_agreement(state, stack)
     record = state.stacks.get(stack.name)
     membership = list(_membership(state, stack, prune))
+    if record:  # a source that an earlier release stored as text is no change
+        stack = with_texts(stack, {ref: state.values[ref] for ref in references(record.current)})
     values: dict[str, str] = {}
     revision = revision_of(stack, record.current.revision + 1 if record else 1, values)
     if limit is not None:

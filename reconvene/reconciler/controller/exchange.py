@@ -19,6 +19,7 @@ from reconvene.domain.limits import CHUNK_BYTES, FETCHES_PER_SECOND, OUTPUT_TAIL
 from reconvene.domain.values import canonical, references
 from reconvene.projections.assignment import keeps, mark, orders
 from reconvene.projections.state import State
+from reconvene.reconciler.controller.inlined import InlinedFetches
 from reconvene.reconciler.controller.peer import Peer, patience
 from reconvene.reconciler.controller.tails import Tails
 from reconvene.reconciler.notes import Question, exec_note, output_note
@@ -57,6 +58,7 @@ class Exchange:
         self._agenda: list[tuple[float, str]] = []
         self._outbox: list[tuple[str, bytes]] = []
         self._tails = Tails()
+        self.inlined = InlinedFetches()
 
     @property
     def heartbeat(self) -> float:
@@ -133,12 +135,10 @@ class Exchange:
 
     def _fetch(self, peer: Peer, fetch: m.Fetch) -> bool:
         node = peer.token.node
-        if (
-            not peer.sessions
-            or len(self._outbox) >= OUTBOX_MESSAGES
-            or fetch.offset < 0
-            or fetch.ref not in self._state.values
-        ):
+        if not peer.sessions or len(self._outbox) >= OUTBOX_MESSAGES or fetch.offset < 0:
+            return False
+        if fetch.ref not in self._state.values:
+            self.inlined.take(self._state, node, fetch)
             return False
         if fetch.ref not in references([orders(self._state, node, str), keeps(self._state, node)]):
             return False
@@ -147,6 +147,10 @@ class Exchange:
             peer, m.Chunk(fetch.ref, fetch.offset, len(data), data[fetch.offset : fetch.offset + CHUNK_BYTES])
         )
         return True
+
+    def answer(self, node: str, chunk: m.Chunk) -> None:
+        if (peer := self._peer(node)) and len(self._outbox) < OUTBOX_MESSAGES:
+            self._send(peer, chunk)
 
     def _output(self, peer: Peer, output: m.Output) -> bool:
         node = peer.token.node

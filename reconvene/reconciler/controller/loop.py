@@ -15,6 +15,7 @@ from reconvene.domain import events as e
 from reconvene.domain import wire
 from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
 from reconvene.domain.limits import EXEC_START_SECONDS
+from reconvene.domain.messages import Chunk
 from reconvene.domain.values import canonical
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
@@ -101,7 +102,13 @@ class ControllerLoop:
         self.leading = True
         try:
             async with plain_errors(), anyio.create_task_group() as tasks:
-                for job in (self.link.run, self._watch_log, self._tick, self._keep_notes):
+                for job in (
+                    self.link.run,
+                    self._watch_log,
+                    self._tick,
+                    self._serve_inlined,
+                    self._keep_notes,
+                ):
                     tasks.start_soon(job)
                 await self._loop()
         finally:
@@ -226,6 +233,13 @@ class ControllerLoop:
     def _deliver(self, topic: str, payload: bytes) -> None:
         if self.exchange.receive(topic, payload, monotonic()):
             self._alarm.ring()
+
+    async def _serve_inlined(self) -> None:
+        def send(node: str, chunk: Chunk) -> None:
+            self.exchange.answer(node, chunk)
+            self._alarm.ring()
+
+        await self.exchange.inlined.serve(self._store.content, send)
 
     async def _watch_log(self) -> None:
         """Notice other writers. One whose event comes after this controller's own is seen at the next look."""

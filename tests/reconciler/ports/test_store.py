@@ -1,12 +1,17 @@
 """What every `Store` promises, real or simulated."""
 
 from contextlib import AsyncExitStack
+from functools import partial
+from hashlib import sha256
+from io import BytesIO
+from random import Random
 
 import anyio
 import pytest
 
 from reconvene.adapters.store import copy_log, open_store
-from reconvene.domain.errors import ConflictError, HistoryChangedError, InputError
+from reconvene.domain.content import Blob
+from reconvene.domain.errors import ConflictError, ContentError, HistoryChangedError, InputError
 from reconvene.domain.events import NodeLocked, ValueStored
 from reconvene.replay.world.store import SimLog, SimStore
 from tests.support.waiting import until_async
@@ -203,3 +208,89 @@ async def test_a_log_is_copied_out_and_back_in(store, tmp_path):
         assert list(await backup.read(0, 5_000)) == events
         with pytest.raises(InputError, match="already holds events"):
             await copy_log(backup, store)
+
+
+# Content
+
+LARGE = Random(1).randbytes(2_700_001)
+
+
+def streams(*datas):
+    return {Blob(name_of(data), len(data)): partial(BytesIO, data) for data in datas}
+
+
+def name_of(data):
+    return sha256(data).hexdigest()
+
+
+async def nothing():
+    return ()
+
+
+async def test_content_that_one_process_puts_another_reads(store, another):
+    assert await store.content.sizes() == {}
+    with pytest.raises(ContentError, match=f"{name_of(LARGE)} is missing"):
+        await store.content.read(name_of(LARGE), 0, 1)
+    datas = [b"", LARGE, *(b"%d" % n for n in range(600))]
+    for _ in range(2):
+        await store.content.put(streams(*datas))
+    content = (await another()).content
+    held = {name_of(data): len(data) for data in datas}
+    assert await content.sizes() == await content.sizes([*held, name_of(b"other")]) == held
+    assert await content.read(name_of(b""), 0, 10) == b""
+    for offset, length in [
+        (0, 2**40),
+        (262_143, 2),
+        (262_144, 262_144),
+        (2_700_000, 9),
+        (2_700_009, 1),
+        (5, 0),
+    ]:
+        assert await content.read(name_of(LARGE), offset, length) == LARGE[offset : offset + length]
+
+
+@pytest.mark.parametrize(
+    "other", [LARGE[:-1], LARGE + b"x", b"x" + LARGE[1:]], ids=["short", "long", "edited"]
+)
+async def test_other_bytes_are_refused_and_spoil_nothing(store, other):
+    [blob] = streams(LARGE)
+    with pytest.raises(InputError, match="has changed"):
+        await store.content.put({blob: partial(BytesIO, other)})
+    assert await store.content.sizes() == {}
+    await store.content.put(streams(LARGE))
+    await store.content.drop([], nothing)
+    assert await store.content.read(blob.sha256, 0, blob.size) == LARGE
+
+
+async def test_a_drop_spares_what_is_claimed_or_needed(store, another):
+    datas = [b"claimed before", b"claimed meanwhile", b"needed", b"not asked", b"junk"]
+    before, meanwhile, wanted, unasked, junk = map(name_of, datas)
+    await store.content.put(streams(*datas))
+    other = (await another()).content
+
+    async def needed():
+        async with other.claim([meanwhile]):  # an apply whose event comes just too late to be seen
+            return [wanted]
+
+    async with other.claim([before]):
+        assert await store.content.drop([before, meanwhile, wanted, junk], needed) == {junk: 4}
+    assert set(await other.sizes()) == {before, meanwhile, wanted, unasked}
+    assert set(await store.content.drop([before, meanwhile], nothing)) == {before, meanwhile}
+
+
+async def test_appends_and_drops_go_on_in_the_middle_of_an_upload(location, store, another):
+    if isinstance(location, SimLog):
+        pytest.skip("a simulated upload is one write")
+    other = await another()
+
+    class Slow(BytesIO):
+        def read(self, size):
+            if self.tell() > 2_600_000 and self.tell() < len(LARGE):
+                anyio.from_thread.run(other.append, commit(0))
+                anyio.from_thread.run(other.content.drop, [name_of(LARGE)], nothing)
+                assert anyio.from_thread.run(other.content.sizes) == {}
+            return super().read(size)
+
+    await store.content.put(dict.fromkeys(streams(LARGE), partial(Slow, LARGE)))
+    assert len(await store.read(0, 9)) == 1
+    assert await other.content.read(name_of(LARGE), 0, len(LARGE)) == LARGE
