@@ -19,11 +19,12 @@ from reconvene.domain.errors import (
     WaitTimeoutError,
     unknown,
 )
-from reconvene.domain.messages import Output
+from reconvene.domain.messages import Arrival, Output
 from reconvene.domain.work import TRUNCATED
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.selectors import select
 from reconvene.projections.state import State
+from reconvene.projections.views.arrivals import explanation_with, status_with
 from reconvene.projections.views.present import survey_now
 from reconvene.projections.views.status import node_status, stack_status
 from reconvene.projections.views.why import explanations
@@ -32,7 +33,7 @@ from reconvene.reconciler.commands.steer import locate
 from reconvene.reconciler.content import problems_in
 from reconvene.reconciler.history import events_after, state_at, verify
 from reconvene.reconciler.ledger import Ledger
-from reconvene.reconciler.notes import LAST_SEEN, LOSS, Loss, output_note
+from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, LOSS, Loss, output_note
 from reconvene.reconciler.ports import Store
 from reconvene.reconciler.setbacks import Setbacks
 
@@ -60,6 +61,7 @@ class Reader:
 
     async def status(self, stack: str | None = None, *, at: int | None = None) -> views.FleetStatus:
         """Every stack, or one, and every node: now, or as of log position `at`."""
+        arrivals = await self._arrivals() if at is None else []
         if at is None:
             controller, seen = await self._store.has_leader(), await self._last_seen()
             silent, noted = await self._store.leader_silence(), await self._store.get_note(LOSS)
@@ -73,6 +75,8 @@ class Reader:
         stacks = {
             name: stack_status(state, each) for name, each in surveyed.stacks.items() if stack in (None, name)
         }
+        if arrivals:
+            stacks = {name: status_with(each, arrivals) for name, each in stacks.items()}
         nodes = {name: node_status(state, name, seen) for name in sorted(state.nodes)}
         return views.FleetStatus(state.position, stacks, nodes, controller, silent, loss)
 
@@ -87,12 +91,16 @@ class Reader:
     async def why(self, stack: str, step: str | None = None, node: str | None = None) -> views.Why:
         """Why each task waits, down to the root cause, or what made it run."""
         controller, silent = await self._store.has_leader(), await self._store.leader_silence()
+        arrivals = await self._arrivals()
         state, surveyed = survey_now(await self._state(), self._cache, time.time())
         record = stack_named(state, stack)
         steps = None if step is None else steps_named(state, stack, step)
         if node is not None:
             node_named(state, node)
-        told = tuple(explanations(state, surveyed, stack, steps, node))
+        told = tuple(
+            explanation_with(each, stack, state, arrivals)
+            for each in explanations(state, surveyed, stack, steps, node)
+        )
         rejected = [
             views.Refused(event.position, event.kind, event.step, event.attempt, event.reason)
             for position in record.rejected
@@ -264,6 +272,10 @@ class Reader:
             for each in state.open_attempts()
         )
         return now in views.FINAL and not (stopping and self._led)
+
+    async def _arrivals(self) -> list[Arrival]:
+        note = await self._store.get_note(ARRIVALS)
+        return msgspec.json.decode(note, type=list[Arrival]) if note else []
 
     async def _last_seen(self) -> dict[str, float]:
         note = await self._store.get_note(LAST_SEEN)

@@ -26,6 +26,7 @@ FEATURES = (
     "ready.stable",
     "service.reload",
     "file.validate",
+    CONTENT,
     HEALTH,
     OUTPUT,
     STOPS,

@@ -36,7 +36,7 @@ async def uploaded(content: Content, stack: Stack) -> AsyncIterator[None]:
     async with content.claim(hashes):
         held = await content.sizes(hashes)
         for blob, step in named.items():
-            if held.get(blob.sha256) != blob.size and blob not in openers:
+            if blob.sha256 not in held and blob not in openers:
                 raise InputError(
                     "its source is neither in the store nor attached to this Stack; to change a stack that was "
                     "loaded, use `msgspec.structs.replace`, or pass on its `attached`",

@@ -43,5 +43,7 @@ def test_its_sources_rerun_nothing_and_its_agent_gets_new_ones(released, make_fl
     assert {event.fingerprint for event in fleet.events("attempt_issued", stack="t")} == fingerprints
     assert (fleet.work("a") / "big").read_bytes() == (file.parent / "big").read_bytes()
 
+    assert fleet.cli("replay", str(fleet.home)).returncode == 0
+
     refusal = fleet.cli("status", env=released.env)
     assert refusal.returncode and "newer release" in refusal.stderr

@@ -31,7 +31,7 @@ from reconvene.domain.work import (
     tighter,
     written_name,
 )
-from reconvene.reconciler.agent import clusters
+from reconvene.reconciler.agent import attachments, clusters
 from reconvene.reconciler.agent.actions import Actions, Pairs, ScriptError, outputs_of
 from reconvene.reconciler.agent.context import GIVEN, AgentContext, as_secrets, task_name
 from reconvene.reconciler.agent.records import Cursor, Installed, Supervised
@@ -205,7 +205,10 @@ class Attempt:
         """Gather what the attempt needs, and say whether it may start."""
         if self._halt != "go":
             return False
-        self.order = replace(self.order, work=await self._agent.reporter.unpacked(self.order.work))
+        self.order = replace(
+            self.order, work=await self._agent.content.unpacked(self.order.work, self.order.attempt)
+        )
+        await attachments.fetch(self._agent, self.task, self.order.work.actions, self.order.attempt)
         self._observed = await self._guards.at_risk(begun=False)
         self._records.orders.put(self.order.attempt, self.order)
         return not self._observed

@@ -6,6 +6,7 @@ from typing import Literal, Protocol
 from reconvene.domain.facts import Facts
 from reconvene.domain.spec import File, Service, Value
 from reconvene.domain.work import Signal
+from reconvene.reconciler.ports.blobs import Blobs
 
 
 class Context(Value, frozen=True):
@@ -58,9 +59,9 @@ class Files(Protocol):
     """Relative paths start from the work folder. A stamp changes with content, mode or owner."""
 
     async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
-        """Put `data`, or else the verified download of `file.url`, at `file.path`: atomically, if a rename can.
+        """Put `data`, or else `file.blob` or the verified download of `file.url`, at `file.path`.
 
-        Returns the stamp. Raises `ActionError`.
+        It is atomic, if a rename can be. Returns the stamp. Raises `ActionError`.
         """
 
     async def stamp(self, path: str) -> str | None:
@@ -153,3 +154,4 @@ class Host(Value, frozen=True):
     services: Services
     machine: Machine
     mailbox: Mailbox
+    content: Blobs

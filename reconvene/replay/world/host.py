@@ -9,6 +9,7 @@ from reconvene.domain.facts import Facts
 from reconvene.domain.spec import File, Service, Stop, Value
 from reconvene.domain.work import Signal
 from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceState, Vet
+from reconvene.replay.world.blobs import SimBlobs
 from reconvene.replay.world.box import Box, Daemon, Script
 from reconvene.replay.world.process import Process
 
@@ -108,6 +109,8 @@ class _Scripts(_Port):
 class _Files(_Port):
     async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
         stamps = []
+        if file.blob:
+            data = await SimBlobs(self._box.content, self._process).read(file.blob.sha256)
         if vet:
             await vet(file.path)
 
@@ -239,4 +242,11 @@ class _Mailbox(_Port):
 
 def host_of(box: Box, process: Process, stage: Stage) -> Host:
     parts = (box, process, stage)
-    return Host(_Scripts(*parts), _Files(*parts), _Services(*parts), _Machine(*parts), _Mailbox(*parts))
+    return Host(
+        _Scripts(*parts),
+        _Files(*parts),
+        _Services(*parts),
+        _Machine(*parts),
+        _Mailbox(*parts),
+        SimBlobs(box.content, process),
+    )

@@ -162,3 +162,26 @@ def test_plan_shows_the_diff_of_a_text_and_stores_nothing(fleet, tmp_path):
     file = reconvene.File("app.bin", base64=b64encode(text.encode()).decode())
     steps = {"put": reconvene.Step(group="all", do=(file,))}
     assert not fleet.api.plan(reconvene.Stack("s", steps)).tasks
+
+
+def test_a_history_is_replayed_without_its_content(fleet, tmp_path):
+    fleet.start()
+    for version in (1, 2):
+        fleet.api.apply(stack_with(tmp_path, version))
+        if version == 1:
+            fleet.start_agent("a")
+        fleet.wait("s")
+    (events := tmp_path / "events.jsonl").write_text(fleet.cli("events", "--json").stdout)
+    stack_with(tmp_path, 3)
+    upgrade = ("--stack", tmp_path / "stack.yaml", "--var", "v=3", "--from", fleet.home, "--cuts", "8")
+    for arguments in ((events,), upgrade):
+        ended = fleet.cli("replay", *map(str, arguments), "--jobs", "1", "--json")
+        assert ended.returncode == 0, ended.stdout + ended.stderr
+        assert json.loads(ended.stdout)["cuts"] and not json.loads(ended.stdout)["unconverged"]
+
+
+@pytest.mark.parametrize("size", [5_000, 3_000_000])
+async def test_a_stack_with_sources_is_simulated(tmp_path, size):
+    old, new = (stack_with(tmp_path, version, noise(version, size)) for version in (1, 2))
+    report = await reconvene.replay_stack(new, start=old, cuts=12)
+    assert report.ok and report.cuts == 12 and not report.unconverged
