@@ -3,7 +3,7 @@
 import re
 
 from reconvene.domain import events as e
-from reconvene.domain.messages import Assignment, Report
+from reconvene.domain.messages import Assignment, Part, Report
 from reconvene.domain.wire import DOWN, UP, decode
 from reconvene.domain.work import Result
 from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
@@ -19,12 +19,18 @@ def _gist(result: Result) -> object:
     return result.outcome, outputs
 
 
+def _read(direction: str, payload: bytes) -> object:
+    body = payload.partition(b"\n")[2]
+    return decode(body, UP) if direction == "up" else decode(body, DOWN)
+
+
 class WireWatch:
     def __init__(self, past: Chronicle, fail: Fail, execs: ExecWatch) -> None:
         self._execs = execs
         self.results: dict[tuple[str, str], Result] = {}
         """What each node has said of each attempt."""
         self.sent: list[tuple[str, bytes]] = []
+        self._parts: dict[str, bytes] = {}
         self._past = past
         self._fail = fail
         self._unheard: dict[str, dict[str, int]] = {}
@@ -33,8 +39,13 @@ class WireWatch:
     def published(self, topic: str, payload: bytes) -> Report | None:
         self.sent.append((topic, payload))
         _, direction, node = topic.rsplit("/", 2)
-        body = payload.partition(b"\n")[2]
-        message = decode(body, UP) if direction == "up" else decode(body, DOWN)
+        message = _read(direction, payload)
+        if isinstance(message, Part):  # a sender publishes them in order
+            earlier = self._parts.pop(message.id, b"") if message.index else b""
+            if message.index + 1 < message.count:
+                self._parts[message.id] = earlier + message.data
+                return None
+            message = _read(direction, earlier + message.data)
         if isinstance(message, Assignment):
             self._assigned(node, message)
         elif isinstance(message, Report):

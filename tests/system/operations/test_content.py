@@ -173,7 +173,7 @@ def test_a_history_is_replayed_without_its_content(fleet, tmp_path):
         fleet.wait("s")
     (events := tmp_path / "events.jsonl").write_text(fleet.cli("events", "--json").stdout)
     stack_with(tmp_path, 3)
-    upgrade = ("--stack", tmp_path / "stack.yaml", "--var", "v=3", "--from", fleet.home, "--cuts", "8")
+    upgrade = ("--stack", tmp_path / "stack.yaml", "--var", "v=3", "--from-fleet", "--cuts", "8")
     for arguments in ((events,), upgrade):
         ended = fleet.cli("replay", *map(str, arguments), "--jobs", "1", "--json")
         assert ended.returncode == 0, ended.stdout + ended.stderr
