@@ -101,6 +101,7 @@ TestEditing.settings = settings(
             111910, id="a revision drops a service while its stop is open, and a paused rollback follows"
         ),
         pytest.param(112225, id="a named canary has yet to leave, and so to soak"),
+        pytest.param(102218, id="a step keeps to its zone while an undo goes by name"),
         pytest.param(110071, id="a leave is run again on a node while another is in flight"),
         pytest.param(110241, id="a once step is open on a silent node that a new limit leaves out"),
         pytest.param(19199, id="a zone is finished after its node without the service has gone first"),
