@@ -23,6 +23,7 @@ from reconvene.reconciler.sealing import Sealer
 from reconvene.replay.rig import CIPHER, FLEET_KEY, Rig
 from reconvene.replay.world.box import Box, Daemon
 from reconvene.replay.world.host import Act
+from reconvene.replay.world.stand_ins import stand_in
 
 Stage = Literal["had not arrived", "were in mid-action", "had finished unreported"]
 """The log cannot show how far open attempts had got."""
@@ -171,7 +172,7 @@ class _Journal:
         issued = self._rig.past.issued[order.attempt]
         if issued.purpose in ("probe", "change"):
             return
-        work = unpack(order.work, self._state.values)
+        work = unpack(work_of(self._state, issued), self._state.values)
         result = None
         if finished:
             outputs = _JOURNAL.seal(self._rig.conduct.act(self._box, issued).outputs, work.secret_outputs)
@@ -223,6 +224,8 @@ class _Journal:
 def _data(file: File) -> bytes | None:
     if file.content is not None:
         return _filled(file.content).encode()
+    if file.blob:
+        return stand_in(file.blob)
     return None if file.base64 is None else b64decode(file.base64)
 
 

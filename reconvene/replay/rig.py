@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import traceback
+from collections import ChainMap
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 
@@ -31,6 +32,7 @@ from reconvene.replay.world.network import SimBroker, SimTransport
 from reconvene.replay.world.process import Fate, Process
 from reconvene.replay.world.snapshots import EagerLedger
 from reconvene.replay.world.sources import SimCipher, SimSources
+from reconvene.replay.world.stand_ins import StandIns
 from reconvene.replay.world.store import SimJournal, SimLog, SimStore
 
 FLEET_KEY = bytes(32)
@@ -66,6 +68,7 @@ class Rig:
         self.fate = Fate(seed)
         self.sources = SimSources(self.fate.random, self.loop.time)
         self.log = SimLog(history)
+        self.stand_ins = StandIns(self.log.blobs)
         self.broker = SimBroker(self.fate)
         self.boxes: dict[str, Box] = {}
         self.controller: ControllerLoop | None = None
@@ -96,6 +99,8 @@ class Rig:
         for event in history:
             self.past.follow(event)
             self.execs.inherit(event)
+            if isinstance(event, e.RevisionApplied):
+                self.stand_ins.add(event.steps.values())
         self.judge = Judge(self.past, self.fail, self.boxes, self.loop, self.sources.now)
         self.conduct = Conduct(
             self.past, self.judge, self.fail, self.loop.time, self._reboot, self.tell, self.execs
@@ -208,6 +213,7 @@ class Rig:
     def rack(self, node: str) -> Box:
         box = self.boxes[node] = Box(node, self.fate)
         box.start_up = self.start_up
+        box.content.whole = ChainMap({}, self.stand_ins.held)
         return box
 
     def _reboot(self, box: Box) -> None:

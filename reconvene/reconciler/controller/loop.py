@@ -15,7 +15,7 @@ from reconvene.domain import events as e
 from reconvene.domain import wire
 from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
 from reconvene.domain.limits import DEFAULT_PACKET_BYTES, EXEC_START_SECONDS
-from reconvene.domain.messages import Arrival, Piece
+from reconvene.domain.messages import Arrival, Chunk, Piece
 from reconvene.domain.values import canonical
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
@@ -125,7 +125,7 @@ class ControllerLoop:
         self.exchange.on_pull = depot.hear
         try:
             async with plain_errors(), anyio.create_task_group() as tasks:
-                for job in (self.link.run, self._watch_log, self._tick, depot.run):
+                for job in (self.link.run, self._watch_log, self._tick, self._serve_inlined, depot.run):
                     tasks.start_soon(job)
                 tasks.start_soon(self._keep_notes, depot)
                 await self._loop()
@@ -261,6 +261,13 @@ class ControllerLoop:
             topic, payload, monotonic()
         ):
             self._alarm.ring()
+
+    async def _serve_inlined(self) -> None:
+        def send(node: str, chunk: Chunk) -> None:
+            self.exchange.answer(node, chunk)
+            self._alarm.ring()
+
+        await self.exchange.inlined.serve(self._store.content, send)
 
     async def _watch_log(self) -> None:
         """Notice other writers. One whose event comes after this controller's own is seen at the next look."""
