@@ -23,6 +23,7 @@ Direction = Literal["up", "down"]
 UP: msgspec.json.Decoder[Up] = msgspec.json.Decoder(Up)
 DOWN: msgspec.json.Decoder[Down] = msgspec.json.Decoder(Down)
 
+_PIECE = b'{"type":"piece",'
 _TOKEN = re.compile(r"reconvene1:([0-9a-f]{16}):([0-9a-f]{64}):(\S+)")
 
 
@@ -85,8 +86,12 @@ def sign(key: bytes, on_topic: str, message: Message) -> bytes:
     return _signature(key, on_topic, body) + b"\n" + body
 
 
+def is_piece(payload: bytes) -> bool:
+    return payload.startswith(_PIECE, 65)
+
+
 def decode(body: bytes, decoder: "msgspec.json.Decoder[M]") -> M:
-    if not body.startswith(b'{"type":"piece",'):
+    if not body.startswith(_PIECE):
         return decoder.decode(body)
     json, _, data = body.partition(b"\n")
     message = decoder.decode(json)

@@ -13,6 +13,7 @@ import anyio
 
 from reconvene.domain.limits import KIB
 from reconvene.domain.names import CONTROLLER_USER
+from reconvene.domain.wire import is_piece
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
 from reconvene.reconciler.ports.transport import Receipt
 
@@ -44,7 +45,7 @@ class ControllerAccess:
         self._echoed = asyncio.Event()
 
     def sent(self, topic: str, payload: bytes) -> None:
-        if len(payload) <= _SAMPLE_BYTES:
+        if len(payload) <= _SAMPLE_BYTES and not is_piece(payload):
             self._sent_at = monotonic()
             self._samples.pop(topic, None)
             self._samples[topic] = (payload, self._sent_at)

@@ -2,6 +2,7 @@
 
 import asyncio
 from base64 import b64encode
+from math import inf
 from random import Random
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import reconvene
 from reconvene import Node, Run, Stack, Step
 from reconvene.replay import Simulation, sweep
+from reconvene.replay.world import stand_ins
 from tests.support.soak import SOAK
 
 RATE = 8000
@@ -20,13 +22,16 @@ def noise(size, seed=0):
 
 
 @pytest.fixture
-def shipping(tmp_path):
+def shipping(tmp_path, monkeypatch):
+    monkeypatch.setattr(stand_ins, "REAL_BYTES", inf)
+    monkeypatch.setattr(stand_ins, "REAL_BLOBS", inf)
+
     def stack(*contents, then=""):
         for number, data in enumerate(contents):
             (tmp_path / f"f{number}").write_bytes(data)
         files = ", ".join(f"file: {{path: f{n}, source: f{n}}}" for n in range(len(contents)))
         (file := tmp_path / "stack.yaml").write_text(
-            f"{{stack: s, nodes: {{a: {{}}}}, steps: {{ship: {{group: all, do: [{files}, {then}]}}}}}}"
+            f"{{stack: s, nodes: {{a: {{}}}}, steps: {{ship: {{group: all, timeout: 30s, do: [{files}, {then}]}}}}}}"
         )
         return reconvene.load(file)
 
@@ -123,12 +128,14 @@ def test_only_what_differs_is_sent_wherever_the_rest_has_moved(shipping):
             assert line.bytes < 25_000
 
 
-def test_a_node_keeps_a_files_last_two_contents_and_none_once_it_is_not_wanted(shipping):
+def test_a_node_keeps_a_files_last_two_contents_and_none_once_it_is_not_wanted(shipping, monkeypatch):
+    monkeypatch.setattr("reconvene.reconciler.agent.attachments.UNWATCHED_SECONDS", 15)
+    monkeypatch.setattr("reconvene.reconciler.agent.loop.SWEEP_SECONDS", 5)
     with Simulation() as sim:
-        for data in (b"1", b"", b"3"):
+        for data in (b"1" * 1000, b"2" * 1000, b"3" * 1000):
             assert converges(sim, shipping(data))
-            sim.run(10)
-        assert sorted(sim.rig.boxes["a"].content.whole.values()) == [b"", b"3"]
+            sim.run(30)
+        assert sorted(sim.rig.boxes["a"].content.whole.values()) == [b"2" * 1000, b"3" * 1000]
         sim.delete("s")
         sim.run(30)
         assert not sim.rig.boxes["a"].content.whole
@@ -146,8 +153,8 @@ def test_a_base_that_has_rotted_is_done_without(shipping):
 def test_many_small_files_share_their_round_trips(shipping):
     with Simulation() as sim:
         Line(sim, rate=1e6)
-        assert converges(sim, shipping(*(b"%d" % number for number in range(200))))
-        assert holds(sim, b"199", "f199")
+        assert converges(sim, shipping(*(b"%d" % number * 1000 for number in range(200))))
+        assert holds(sim, b"199" * 1000, "f199")
         assert sim.now < 20
 
 
@@ -167,9 +174,9 @@ def test_content_arrives_though_messages_are_lost_repeated_and_reordered(shippin
     with Simulation(seed) as sim:
         broker, data = sim.rig.broker, noise(150_000)
         broker.losses = broker.repeats = broker.delays = 0.15
-        assert converges(sim, shipping(data, b""))
+        assert converges(sim, shipping(data, noise(1000, seed=1)))
         assert holds(sim, data)
-        assert holds(sim, b"", "f1")
+        assert holds(sim, noise(1000, seed=1), "f1")
 
 
 @pytest.mark.timeout(3600)

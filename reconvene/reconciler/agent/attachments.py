@@ -1,13 +1,15 @@
 """The blobs of `file` actions. A node keeps each path's present and previous one: to go back, and as a base."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from reconvene.domain.spec import File
 from reconvene.domain.work import Job
 from reconvene.reconciler.agent.content import Need
 from reconvene.reconciler.agent.context import AgentContext
 from reconvene.reconciler.agent.records import Records
+from reconvene.reconciler.pacing import monotonic
 
+UNWATCHED_SECONDS = 24 * 3600.0
 _OWNER = "attached\0"
 
 
@@ -33,10 +35,20 @@ async def keep(agent: AgentContext, task: str, file: File) -> None:
         await agent.content.keep(_owner(task, file), latest[:2])
 
 
-def is_wanted(records: Records, owner: str) -> bool:
-    """False once the owner's task is gone, or has succeeded without writing that path."""
-    if not owner.startswith(_OWNER):
-        return True
-    _, task, path = owner.split("\0", 2)
-    installed = records.tasks.get(task)
-    return installed is not None and (installed.kept.result.outcome != "succeeded" or path in installed.files)
+class Owners:
+    """A task that the controller no longer has watched may be gone, or may only be waiting for its next run."""
+
+    def __init__(self, records: Records, is_watched: Callable[[str], bool]) -> None:
+        self._records, self._is_watched = records, is_watched
+        self._unwatched_since: dict[str, float] = {}
+
+    def is_wanted(self, owner: str) -> bool:
+        if not owner.startswith(_OWNER):
+            return True
+        _, task, path = owner.split("\0", 2)
+        installed, since = self._records.tasks.get(task), self._unwatched_since.pop(owner, monotonic())
+        if self._is_watched(task) and installed and path in installed.files:
+            return True
+        if wanted := monotonic() < since + UNWATCHED_SECONDS:
+            self._unwatched_since[owner] = since
+        return wanted

@@ -208,10 +208,16 @@ class Attempt:
         self.order = replace(
             self.order, work=await self._agent.content.unpacked(self.order.work, self.order.attempt)
         )
-        await attachments.fetch(self._agent, self.task, self.order.work.actions, self.order.attempt)
+        await self._gather_content()
         self._observed = await self._guards.at_risk(begun=False)
         self._records.orders.put(self.order.attempt, self.order)
         return not self._observed
+
+    async def _gather_content(self) -> None:
+        """The timeout is for the work, and stands still meanwhile: a slow link may need days."""
+        left, self._scope.deadline = self._scope.deadline - monotonic(), inf
+        await attachments.fetch(self._agent, self.task, self.order.work.actions, self.order.attempt)
+        self._scope.deadline = monotonic() + left
 
     async def _perform(self) -> Result:
         actions = self.order.work.actions

@@ -43,6 +43,9 @@ class DriftWatcher:
                 self._tasks.start_soon(self._watch, task, *self._watched[task])
         self.look_at_services()
 
+    def is_watched(self, task: str) -> bool:
+        return task in self._watched
+
     def look_at_services(self) -> None:
         for task, (keep, _) in self._watched.items():
             if self._installed(task, keep) and (detail := self._supervisor.complaint(task, keep.probation)):

@@ -23,7 +23,7 @@ from reconvene.domain.wire import Token
 from reconvene.domain.work import Signal, outputs_problem
 from reconvene.reconciler.agent import attachments
 from reconvene.reconciler.agent.attempt import UNREPEATABLE_SUFFIX, Attempt
-from reconvene.reconciler.agent.content import Content
+from reconvene.reconciler.agent.content import SWEEP_SECONDS, Content
 from reconvene.reconciler.agent.context import AgentContext, Handler
 from reconvene.reconciler.agent.drift import DriftWatcher
 from reconvene.reconciler.agent.facts import FactsReporter
@@ -325,10 +325,12 @@ class Session:
                 self._reporter.news()
 
     async def _keep_tidy(self) -> None:
+        owners = attachments.Owners(self.records, self._watcher.is_watched)
         while True:
             await self._tidy.wait()
             await self.records.flush()
+            self._tidy.ring(SWEEP_SECONDS)
             with suppress(ActionError):
                 await self._agent.content.sweep(
-                    partial(attachments.is_wanted, self.records), lambda: not self._attempts
+                    owners.is_wanted, lambda: not self._attempts
                 )

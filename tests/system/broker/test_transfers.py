@@ -32,7 +32,7 @@ def test_a_transfer_shows_its_progress_and_outlasts_a_cut_and_a_restart_of_each_
 
 def test_a_node_is_served_only_what_its_own_orders_name(fleet):
     for name in "ab":
-        (fleet.folder / name).write_text(f"for {name}")
+        (fleet.folder / name).write_text(f"for {name}" * 200)
     fleet.apply("""
         stack: s
         nodes: {a: {groups: [first]}, b: {groups: [second]}}
@@ -57,6 +57,6 @@ def test_a_node_is_served_only_what_its_own_orders_name(fleet):
                         assert wire.verify(token.key, down, payload + b"!", wire.DOWN) is None
                         return piece
 
-    assert b"for a" in fleet.portal.call(answer, 1, b"for a").data
-    refused = fleet.portal.call(answer, 2, b"for b")
+    assert b"for a" in fleet.portal.call(answer, 1, b"for a" * 200).data
+    refused = fleet.portal.call(answer, 2, b"for b" * 200)
     assert (refused.refusal, refused.data) == ("unordered", b"")
