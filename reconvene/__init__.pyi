@@ -49,6 +49,7 @@ from reconvene.domain.spec import Stack as Stack
 from reconvene.domain.spec import Step as Step
 from reconvene.domain.spec import Stop as Stop
 from reconvene.domain.spec import Tls as Tls
+from reconvene.domain.spec import Tree as Tree
 from reconvene.domain.spec import WaitForSignal as WaitForSignal
 from reconvene.domain.spec import Window as Window
 from reconvene.domain.views import Applied as Applied

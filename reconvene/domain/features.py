@@ -25,6 +25,7 @@ FEATURES = (
     "ready.stable",
     "service.reload",
     "file.validate",
+    "tree",
     HEALTH,
     OUTPUT,
     STOPS,

@@ -136,7 +136,7 @@ class Call(Value, tag="call", tag_field="action", frozen=True):
     arguments: dict[str, Any] = {}
 
 
-Action = Run | File | Service | WaitForSignal | Reboot | Call
+Action = Run | File | Tree | Service | WaitForSignal | Reboot | Call
 
 
 class Window(Value, kw_only=True, frozen=True):

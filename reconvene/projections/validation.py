@@ -19,6 +19,7 @@ from reconvene.domain.spec import (
     Amount,
     Call,
     File,
+    Tree,
     Group,
     Node,
     Reload,
@@ -270,6 +271,12 @@ def _check_action(action: Action, where: Where) -> None:
                 base64.b64decode(action.base64 or "", validate=True)
             except ValueError:
                 raise InputError("`base64` does not hold base64", where=where) from None
+        case Tree():
+            where = (*where, "tree")
+            given = action.manifest if action.source is None else action.source
+            _check_one_of({"source": given, "url": action.url}, where)
+            _require((action.url is None) == (action.sha256 is None), "`url` and `sha256` go together", where)
+            _check_amount(action.keep, 0, (*where, "keep"))
         case Service(command=command, ready=ready, stop=stop):
             where = (*where, "service")
             _check_one_of({"command": command, "unit": action.unit}, where)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.errors import ActionError
-from reconvene.domain.spec import Call, File, Service
+from reconvene.domain.spec import Call, File, Service, Tree
 from reconvene.domain.values import unpack
 from reconvene.domain.work import Job, Work, as_outputs
 from reconvene.reconciler.agent.actions import ASIDE_SUFFIX
@@ -106,7 +106,7 @@ class Conduct:
         box.disk.write(_spoiled(stack, step), "yes", sync=True)
         for issued in self._given.get(box.name, ()):
             for action in self._actions(issued) if self._past.key(issued)[:2] == (stack, step) else ():
-                if isinstance(action, File):
+                if isinstance(action, File | Tree):
                     box.disk.write(f"file:{action.path}", "edited", sync=True)
 
     def is_spoiled(self, box: Box, stack: str, step: str) -> bool:
@@ -149,7 +149,7 @@ class Conduct:
             self._judge.brackets.ended(issued, code)
             self._ended(box, issued, index, code)
 
-    def file_is_written(self, box: Box, file: File, sync: bool) -> None:
+    def file_is_written(self, box: Box, file: File | Tree, sync: bool) -> None:
         for issued in reversed(self._given.get(box.name, ())):
             if file in self._actions(issued):
                 for index in self._begin(box, issued, lambda action: action == file):

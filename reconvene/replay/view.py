@@ -6,6 +6,7 @@ from collections.abc import Collection
 from reconvene.domain import events as e
 from reconvene.domain.errors import unknown
 from reconvene.domain.spec import Service
+from reconvene.reconciler.ports.host import TREE_STAMP
 from reconvene.replay.rig import Rig
 
 
@@ -46,9 +47,14 @@ class World:
         return dict(daemon.context.env) if daemon else None
 
     def file(self, node: str, path: str) -> str | None:
-        """The text that a `file` action has put at this path, or `None`."""
+        """The text that a `file` action has put at this path, or that a `tree` has there now, or `None`."""
         self._check_node(node)
-        return box.disk.seen.get(f"text:{path}") if (box := self._rig.boxes.get(node)) else None
+        seen = box.disk.seen if (box := self._rig.boxes.get(node)) else {}
+        for link in (path[:at] for at, letter in enumerate(path) if letter == "/"):
+            if (stamp := seen.get(f"file:{link}", "")).startswith(TREE_STAMP):
+                inside = f"release:{link}:{stamp.removeprefix(TREE_STAMP)}{path.removeprefix(link)}"
+                return seen.get(inside, seen.get(f"text:{path}"))
+        return seen.get(f"text:{path}")
 
     def runs(self, step: str, node: str | None = None) -> int:
         """How often the step has run since the stack was applied, on one node or on all.

@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A name in a folder, and what has that name now. That is never a link."""
+    """A name in a folder, and what has that name now. That is no link, if links are followed."""
 
     folder: Entry
     name: str
@@ -45,8 +45,11 @@ class Place(NamedTuple):
 
 
 @contextmanager
-def reach(work: Path, path: str, *, sync: bool) -> Iterator[Place]:
-    """The place of `path`, whose missing folders are made. Raises `OSError` or `ValueError` with why not."""
+def reach(work: Path, path: str, *, sync: bool, follow: bool = True) -> Iterator[Place]:
+    """The place of `path`, whose missing folders are made. Raises `OSError` or `ValueError` with why not.
+
+    Without `follow`, a link at its end is itself the place.
+    """
     first, slash, _ = path.partition("/")
     if first == "~" or (first.startswith("~") and slash):
         raise ValueError(f"{first} is not expanded; give the home folder's full path")
@@ -56,7 +59,7 @@ def reach(work: Path, path: str, *, sync: bool) -> Iterator[Place]:
     if len(os.fsencode(whole)) > PATH_BYTES:
         raise ValueError(f"its full path is too long; the most is {PATH_BYTES} bytes")
     with ExitStack() as opened:
-        yield _Walk(opened, sync).place(whole)
+        yield _Walk(opened, sync).place(whole, follow)
 
 
 class _Walk:
@@ -65,13 +68,13 @@ class _Walk:
         self._links = 0
         self._root = self._open(Path("/"), Path("/"), None)
 
-    def place(self, path: Path) -> Place:
+    def place(self, path: Path, follow: bool) -> Place:
         folder, link = self._root, None
         while True:
             folder = self._descend(folder, path.parent, link)
             name = path.name or "."
             old = self._look(folder, name)
-            if old is None or not stat.S_ISLNK(old.status.st_mode):
+            if old is None or not follow or not stat.S_ISLNK(old.status.st_mode):
                 return Place(folder, name, old)
             if doubt := _doubt(old):
                 raise _untrusted(old, doubt)

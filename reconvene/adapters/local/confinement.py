@@ -7,7 +7,7 @@ import posixpath
 from pathlib import Path
 
 from reconvene.domain.errors import ActionError
-from reconvene.domain.spec import File, Reboot, Service
+from reconvene.domain.spec import File, Reboot, Service, Tree
 from reconvene.reconciler.ports import Context, Host, NotReady, ServiceState, Vet
 
 ALLOW_HOST = "pass --allow-host if that is meant"
@@ -20,7 +20,7 @@ def trespass(action: object) -> str | None:
             what = "`reboot` would restart this machine"
         case Service(unit=str(unit)):
             what = f"the unit {unit} belongs to this machine's systemd"
-        case File(path=path) if posixpath.normpath(path).partition("/")[0] in ("", ".."):
+        case File(path=path) | Tree(path=path) if posixpath.normpath(path).partition("/")[0] in ("", ".."):
             what = f"{path} is outside the node's work folder"
         case _:
             return None

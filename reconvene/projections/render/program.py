@@ -10,6 +10,7 @@ from reconvene.domain.errors import InputError, Where, unknown
 from reconvene.domain.events import RevisionApplied
 from reconvene.domain.quorum import Admission, Endpoint
 from reconvene.domain.reasons import reason
+from reconvene.domain.spec import Tree
 from reconvene.domain.spec import Action, Call, File, Quorum, Reboot, Rollout, Service, Step
 from reconvene.domain.values import digest, unpack
 from reconvene.projections.render.ansible.inputs import AnsibleFile
@@ -51,6 +52,8 @@ def _fill_action(action: Action, fill: Fill, where: Where) -> Action:
     match action:
         case File():
             action = fields(action, (*where, "file"), "path", "content", "url", "sha256", "owner")
+        case Tree():
+            action = fields(action, (*where, "tree"), "path", "url", "sha256")
         case Service(command=command, ready=ready):
             at = (*where, "service")
             if isinstance(command, tuple):
@@ -112,7 +115,7 @@ class CompiledStep:
         """Their names as written."""
         self.reboots = any(isinstance(action, Reboot) for action in step.do)
         self.disruptive = self.reboots or bool(self.services)
-        self.owning = bool(step.owns) or any(isinstance(action, Service | File) for action in step.do)
+        self.owning = bool(step.owns) or any(isinstance(action, Service | File | Tree) for action in step.do)
         given = {key: value for key, value in asdict(step.rollout).items() if value is not None}
         rollout: Rollout = replace(revision.rollout, **given)
         if step.once:

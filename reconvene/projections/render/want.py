@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from reconvene.domain.errors import InputError
 from reconvene.domain.events import AttemptIssued
 from reconvene.domain.limits import WORK_BYTES
+from reconvene.domain.spec import Tree
 from reconvene.domain.spec import Action, File, Run, Service, Step, Value
 from reconvene.domain.values import canonical, digest, pack
 from reconvene.domain.work import SECRET_MARK, Job, Release, Work, decode_work
@@ -54,6 +55,8 @@ def want_of(
 
 def _effect(action: Job) -> Job:
     """The action without the keys whose edit is no reason to run it again."""
+    if isinstance(action, Tree):
+        return replace(action, keep=0)
     if not isinstance(action, Service):
         return action
     return replace(action, ready=action.ready and replace(action.ready, timeout=0.0), reload=False)
@@ -67,7 +70,7 @@ def owned_by(action: Action) -> tuple[str, ...]:
     if isinstance(action, Service):
         unit = [f"unit:{action.unit.removesuffix('.service')}"] if action.unit else []
         return (f"service:{action.name}", *unit)
-    return (f"file:{action.path}",) if isinstance(action, File) else ()
+    return (f"file:{action.path}",) if isinstance(action, File | Tree) else ()
 
 
 def all_owned_by(step: Step) -> list[str]:
@@ -83,14 +86,18 @@ def _checked(action: Action) -> Action:
     """Refuse what only shows once a value is in place, and keep a file with a secret private."""
     if isinstance(action, Service) and not action.name:
         raise InputError("the service's name is empty")
-    if not isinstance(action, File):
+    if not isinstance(action, File | Tree):
         return action
+    if isinstance(action, Tree) and action.path.rpartition("/")[2] in ("", ".", ".."):
+        raise InputError(f"{action.path!r} is not the path of a link: it must end in a name")
     if not action.path or action.path.endswith("/"):
         raise InputError(f"{action.path!r} is not the path of a file")
     if action.url is not None and not re.match(r"(?i)https?://", action.url):
         raise InputError(f"{action.url!r} is not an http or https URL")
     if action.sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", action.sha256):
         raise InputError(f"{action.sha256!r} is not a SHA-256, which has 64 hex digits")
+    if isinstance(action, Tree):
+        return action
     private = action.mode is None and SECRET_MARK in (action.content or "")
     if action.syntax:
         action = replace(action, syntax=None, template_name=None, includes={}, vars={})

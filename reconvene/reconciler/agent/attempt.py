@@ -15,7 +15,7 @@ from reconvene.domain.errors import ActionError, FormatError, StoreError
 from reconvene.domain.limits import RESUMES_PER_ATTEMPT
 from reconvene.domain.messages import Order, Output, Progress
 from reconvene.domain.quorum import Observation
-from reconvene.domain.spec import Call, File, Reboot, Run, Service, WaitForSignal
+from reconvene.domain.spec import Call, File, Reboot, Run, Service, Tree, WaitForSignal
 from reconvene.domain.work import (
     WAITING_FOR_SIGNAL,
     Halt,
@@ -343,6 +343,9 @@ class Attempt:
             case File():
                 await self._resume(resumed)
                 await actions.write(action)
+            case Tree():
+                await self._resume(resumed)
+                await actions.plant(action)
             case Call():
                 await self._resume(resumed)
                 return await actions.call(action)

@@ -13,6 +13,7 @@ from reconvene.reconciler.agent.records import Installed
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.transcript import Transcript
 from reconvene.reconciler.pacing import monotonic
+from reconvene.reconciler.ports.host import TREE_STAMP
 
 PROBATION_SECONDS = 0.5
 FIRST_LOOK_SECONDS = 60.0
@@ -78,9 +79,10 @@ class DriftWatcher:
 
     async def _files(self, task: str, installed: Installed) -> str | None:
         for path, stamp in installed.files.items():
-            now = await self._agent.host.files.stamp(path)
+            host, is_tree = self._agent.host, stamp.startswith(TREE_STAMP)
+            now = await (host.trees if is_tree else host.files).stamp(path)
             if now != stamp and path in self._agent.records.tasks[task].files:
-                return f"file {path} " + ("is missing" if now is None else "was changed")
+                return f"{'tree' if is_tree else 'file'} {path} " + ("is missing" if now is None else "was changed")
         return None
 
     async def _check(self, script: str, installed: Installed) -> str | None:

@@ -3,8 +3,9 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, Protocol
 
+from reconvene.domain.content import Blob
 from reconvene.domain.facts import Facts
-from reconvene.domain.spec import File, Service, Value
+from reconvene.domain.spec import File, Service, Tree, Value
 from reconvene.domain.work import Signal
 
 
@@ -65,6 +66,35 @@ class Files(Protocol):
 
     async def stamp(self, path: str) -> str | None:
         """`None` if the file is missing."""
+
+
+TREE_STAMP = "tree "
+"""Begins the stamp of a tree, and of no file."""
+
+
+class Trees(Protocol):
+    """Links that each name one whole release. All that these write is on disk when they return.
+
+    All but `stamp` raise `ActionError`, as when the tree's `path` is a real file or folder.
+    """
+
+    async def find(self, tree: Tree) -> str | None:
+        """The name of a kept release that still has exactly this tree's entries."""
+
+    async def manifests(self, tree: Tree) -> Sequence[Blob]:
+        """Of the kept releases at its `path` that came from a `source`, the one in use first."""
+
+    async def build(self, tree: Tree) -> str:
+        """Make a new release, from the node's content or from the verified download, and return its name."""
+
+    async def switch(self, tree: Tree, release: str) -> str:
+        """Point the link at the release, in one move. Returns the stamp."""
+
+    async def clear(self, tree: Tree) -> None:
+        """Remove what is half built, and all releases but the one in use and the `keep` before it."""
+
+    async def stamp(self, path: str) -> str | None:
+        """It changes with the link. `None` if that, or what it names, is missing."""
 
 
 class ServiceState(Value, frozen=True):

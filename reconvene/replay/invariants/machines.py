@@ -3,6 +3,7 @@
 from collections import Counter
 
 from reconvene.domain.events import AttemptIssued
+from reconvene.domain.spec import Tree
 from reconvene.domain.spec import Call, File, Run
 from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
 from reconvene.replay.world.box import Box, Script
@@ -56,7 +57,7 @@ class MachineWatch:
         self._ended.add(issued.attempt)
         work = self._past.work(issued)
         for index, action in enumerate(work.actions if succeeded else ()):
-            if isinstance(action, Run | File | Call):
+            if isinstance(action, Run | File | Tree | Call):
                 what = f"action {index + 1} of {label(issued)}"
                 if not self.starts[issued.attempt, index]:
                     self._fail(5, f"{what} never ran, yet the attempt succeeded")

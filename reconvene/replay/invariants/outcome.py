@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from reconvene.domain import events as e
-from reconvene.domain.spec import File, Service, Step
+from reconvene.domain.spec import File, Service, Step, Tree
 from reconvene.replay.invariants.chronicle import Chronicle, Fail, Key
 from reconvene.replay.invariants.files import Owner, filled
 from reconvene.replay.world.box import Box, Daemon
@@ -87,6 +87,8 @@ class OutcomeWatch:
                     yield from self._service(Owner(stack, name), action, box)
                 elif isinstance(action, File) and step.key is None and step.sync:
                     yield from _file(revision, step, action, box)
+                elif isinstance(action, Tree) and step.key is None:
+                    yield from _tree(revision, step, action, box)
             done = past.in_effect.get(key := (stack, name, box.name))
             if (
                 done
@@ -114,6 +116,10 @@ class OutcomeWatch:
                 for path in (filled(each.path, variables) for each in earlier):
                     if now.loaded.get(f"text:{path}") != box.disk.seen.get(f"text:{path}"):
                         yield f"service {name} has not loaded the present {path}"
+                trees = (each for each in step.do[: step.do.index(wanted)] if isinstance(each, Tree))
+                for path in (filled(each.path, variables) for each in trees):
+                    if now.loaded.get(f"file:{path}") != box.disk.seen.get(f"file:{path}"):
+                        yield f"service {name} has not loaded the present release of {path}"
             if isinstance(wanted.command, tuple):
                 words = tuple(filled(word, variables) for word in wanted.command)
                 if None not in words and words != service.command:
@@ -125,6 +131,16 @@ class OutcomeWatch:
             is_wanted = self._past.files.claims(name, box.name)
             if ours and not is_wanted and daemon.context.env.get("RECONVENE_STACK") == stack:
                 yield f"service {name} still runs"
+
+
+def _tree(revision: e.RevisionApplied, step: Step, wanted: Tree, box: Box) -> Iterator[str]:
+    path, digest = filled(wanted.path, revision.vars), filled(wanted.digest, revision.vars)
+    if not path or [each for each in step.do if isinstance(each, Tree) and each.path == wanted.path][1:]:
+        return
+    if (link := box.disk.seen.get(f"file:{path}")) is None:
+        yield f"tree {path} is missing"
+    elif link != "edited" and not wanted.url and not link.endswith(digest or ""):
+        yield f"tree {path} is not the release {digest}"
 
 
 def _file(revision: e.RevisionApplied, step: Step, wanted: File, box: Box) -> Iterator[str]:

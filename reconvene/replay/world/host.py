@@ -6,7 +6,7 @@ from math import inf
 from typing import Literal, Protocol
 
 from reconvene.domain.facts import Facts
-from reconvene.domain.spec import File, Service, Stop, Value
+from reconvene.domain.spec import File, Service, Stop, Tree, Value
 from reconvene.domain.work import Signal
 from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceState, Vet
 from reconvene.replay.world.box import Box, Daemon, Script
@@ -33,7 +33,7 @@ class Stage(Protocol):
 
     def script_ends(self, box: Box, script: Script, code: int) -> None: ...
 
-    def file_is_written(self, box: Box, file: File, sync: bool) -> None: ...
+    def file_is_written(self, box: Box, file: File | Tree, sync: bool) -> None: ...
 
     def service_starts(self, box: Box, service: Service, context: Context) -> bool:
         """Whether it stays up."""
