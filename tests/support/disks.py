@@ -53,3 +53,33 @@ def small_disk(folder):
     """16 MiB of memory, mounted at `folder`."""
     with mounted("small", Path(folder), "-t", "tmpfs", "-o", "size=16m") as path:
         yield SmallDisk(path)
+
+
+class Disk:
+    """An ext4 image, a copy of which is what a power cut would leave."""
+
+    def __init__(self, folder, mounts, size="20M"):
+        self._image, self._copy = folder / "disk.img", folder / "cut.img"
+        self.path, self._mounts = folder / "disk", mounts
+        subprocess.run([programs.require("mkfs.ext4"), "-q", "-b", "4096", self._image, size], check=True)
+        self._mounts.enter_context(mounted(self._image, self.path, "-o", "loop"))
+
+    def cut(self):
+        """The kernel may write back at any moment. Two equal readings show the disk as it was at one instant."""
+        earlier = None
+        while (now := self._image.read_bytes()) != earlier:
+            earlier = now
+        return now
+
+    @contextmanager
+    def examine(self, image):
+        self._copy.write_bytes(image)
+        with mounted(self._copy, self.path.with_name("cut"), "-o", "loop") as path:
+            yield path
+        self._copy.unlink()
+
+    def go_back_to(self, image):
+        self._mounts.close()
+        self._image.unlink()
+        self._image.write_bytes(image)
+        self._mounts.enter_context(mounted(self._image, self.path, "-o", "loop"))

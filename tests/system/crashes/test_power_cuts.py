@@ -7,7 +7,6 @@ a loop device, whose image holds only what has reached the disk. A copy of it is
 import json
 import os
 import random
-import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -16,8 +15,7 @@ import pytest
 
 import reconvene
 from reconvene.adapters.journal import open_journal
-from tests.support import programs
-from tests.support.disks import mounted
+from tests.support.disks import Disk, mounted
 
 CUTS = 50
 CUTS_PER_RECOVERY = 10
@@ -47,34 +45,6 @@ steps:
 """
 LOG_UNSYNCED = "import reconvene.adapters.store.sqlite_writer as writer; writer.SYNCHRONOUS = 'OFF'"
 JOURNAL_UNSYNCED = "import reconvene.adapters.journal as journal; journal.SYNCHRONOUS = 'OFF'"
-
-
-class Disk:
-    def __init__(self, folder, mounts):
-        self._image, self._copy = folder / "disk.img", folder / "cut.img"
-        self.path, self._mounts = folder / "disk", mounts
-        subprocess.run([programs.require("mkfs.ext4"), "-q", "-b", "4096", self._image, "20M"], check=True)
-        self._mounts.enter_context(mounted(self._image, self.path, "-o", "loop"))
-
-    def cut(self):
-        """The kernel may write back at any moment. Two equal readings show the disk as it was at one instant."""
-        earlier = None
-        while (now := self._image.read_bytes()) != earlier:
-            earlier = now
-        return now
-
-    @contextmanager
-    def examine(self, image):
-        self._copy.write_bytes(image)
-        with mounted(self._copy, self.path.with_name("cut"), "-o", "loop") as path:
-            yield path
-        self._copy.unlink()
-
-    def go_back_to(self, image):
-        self._mounts.close()
-        self._image.unlink()
-        self._image.write_bytes(image)
-        self._mounts.enter_context(mounted(self._image, self.path, "-o", "loop"))
 
 
 @pytest.fixture
