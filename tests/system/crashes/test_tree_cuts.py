@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zlib
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -21,7 +22,7 @@ CALLS = {"mkdir", "write", "symlink", "rename", "replace", "unlink", "rmdir", "f
 @pytest.fixture
 def disk(tmp_path):
     with mounted("images", tmp_path, "-t", "tmpfs", "-o", "size=128m") as folder, ExitStack() as mounts:
-        disk = Disk(folder, mounts, "4M")
+        disk = Disk(folder, mounts, "8M")
         device = os.stat(disk.path).st_dev
         backing = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/loop/backing_file")
         assert backing.read_text().strip() == str(folder / "disk.img")
@@ -48,7 +49,7 @@ def cutting(disk, images):
         if event == "c_call" and function.__module__ == "posix" and function.__name__ in CALLS:
             with open(disk.path / "bystander", "w") as other:
                 os.fsync(other.fileno())
-            images.append(disk.cut())
+            images.append(zlib.compress(disk.cut(), 1))
 
     sys.setprofile(cut)
     try:
@@ -61,7 +62,8 @@ def images_of_an_upgrade(disk, sources):
     deploy(disk.path, sources[0])
     with cutting(disk, images := []):
         deploy(disk.path, sources[1])
-    return [*images, disk.cut()]
+    images.append(zlib.compress(disk.cut(), 1))
+    return images
 
 
 @pytest.fixture
@@ -72,7 +74,7 @@ def sources(disk, tmp_path):
 def test_the_link_always_names_a_whole_release_and_the_next_run_clears_up(disk, sources):
     seen = []
     for image in images_of_an_upgrade(disk, sources):
-        with disk.examine(image) as root:
+        with disk.examine(zlib.decompress(image)) as root:
             seen.append(VERSIONS.index(found_in(root / "app")))
             deploy(root, sources[after := 1 + len(seen) % 2])
             assert [found_in(each) for each in releases_of(root / "app")] == [VERSIONS[after]]
@@ -83,7 +85,7 @@ def test_without_the_flush_some_cut_leaves_a_broken_release(disk, sources, monke
     monkeypatch.setattr(unpacking, "flush", lambda folder: None)
     # A `sync` by any process saves this disk too. That can hide the loss once, but not every time.
     for _ in range(20):
-        with disk.examine(images_of_an_upgrade(disk, sources)[-1]) as root:
+        with disk.examine(zlib.decompress(images_of_an_upgrade(disk, sources)[-1])) as root:
             if found_in(root / "app") not in VERSIONS:
                 return
     pytest.fail("no cut broke a release")
