@@ -7,6 +7,7 @@ from reconvene.domain.content import Blob
 from reconvene.domain.facts import Facts
 from reconvene.domain.spec import File, Service, Tree, Value
 from reconvene.domain.work import Signal
+from reconvene.reconciler.ports.blobs import Blobs
 
 
 class Context(Value, frozen=True):
@@ -183,3 +184,4 @@ class Host(Value, frozen=True):
     services: Services
     machine: Machine
     mailbox: Mailbox
+    content: Blobs
