@@ -101,7 +101,7 @@ class Tally:
 
 async def main(broker, tokens, folder=None):
     tally, transport = Tally(), MqttTransport(broker)
-    handlers, host = {"count": tally.count}, Host(*[BareMachine()] * 6)
+    handlers, host = {"count": tally.count}, Host(*[BareMachine()] * 7)
     async with anyio.create_task_group() as tasks:
         for number, (name, token) in enumerate(json.loads(Path(tokens).read_text()).items(), 1):
             if folder:

@@ -16,7 +16,9 @@ from msgspec.structs import replace
 
 from reconvene.adapters.archives import NOT_PLAIN, Archive
 from reconvene.domain import manifest
-from reconvene.domain.content import Blob, Opener
+from reconvene.domain.content import Attached, Blob, Opener
+from reconvene.domain.limits import CONTENT_BYTES, MANIFEST_BYTES, MIB
+from reconvene.domain.spec import Stack, Tree
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.manifest import MODE_BITS, Entry, Listing, refusal
 
@@ -34,6 +36,25 @@ def read_tree(source: Path, where: Where) -> tuple[Blob, dict[Blob, Opener]]:
     except (InputError, ValueError) as error:
         raise InputError(f"{source}: {error}", where=where) from None
     return (blob := Blob.of(listed)), openers | {blob: partial(BytesIO, listed)}
+
+
+def with_trees_read(stack: Stack) -> Stack:
+    """The stack with a manifest in place of each `source` that a program has named. Raises `InputError`."""
+    attached, steps = Attached(), dict(stack.steps)
+    for name, step in steps.items():
+        for index, action in enumerate(step.do):
+            if isinstance(action, Tree) and action.source is not None:
+                where = ("steps", name, "do", index, "tree", "source")
+                listed, openers = read_tree(Path(action.source), where)
+                attached.openers |= openers
+                read = replace(action, source=None, manifest=listed)
+                steps[name] = replace(step, do=(*steps[name].do[:index], read, *step.do[index + 1 :]))
+    if not attached.openers:
+        return stack
+    attached.openers |= stack.attached.openers if stack.attached else {}
+    if sum(blob.size for blob in attached.openers) > CONTENT_BYTES + MANIFEST_BYTES:
+        raise InputError(f"the stack's sources pass the limit of {CONTENT_BYTES // MIB:,} MiB")
+    return replace(stack, steps=steps, attached=attached)
 
 
 def _folder(top: Path) -> tuple[list[Entry], dict[Blob, Opener]]:

@@ -273,8 +273,8 @@ def _check_action(action: Action, where: Where) -> None:
                 raise InputError("`base64` does not hold base64", where=where) from None
         case Tree():
             where = (*where, "tree")
-            given = action.manifest if action.source is None else action.source
-            _check_one_of({"source": given, "url": action.url}, where)
+            _require(action.source is None, "its `source` has not been read", where)
+            _check_one_of({"source": action.manifest, "url": action.url}, where)
             _require((action.url is None) == (action.sha256 is None), "`url` and `sha256` go together", where)
             _check_amount(action.keep, 0, (*where, "keep"))
         case Service(command=command, ready=ready, stop=stop):

@@ -73,3 +73,13 @@ def test_a_rollout_goes_on_across_an_upgrade(released, request, upgraded, store)
     assert runs(fleet, "undo-base", "undo-app-2") == {"undo-base": "abc", "undo-app-2": "abc"}
     assert [(fleet.work(node) / "farewell").read_text() for node in NODES] == [WORD] * 3
     assert not any(map(is_alive, pids))
+
+
+def test_an_old_agent_is_never_sent_a_tree(released, fleet):
+    (fleet.folder / "build").mkdir()
+    fleet.apply("{stack: s, nodes: {a: {}}, steps: {app: {group: all, tree: {path: app, source: build}}}}")
+    fleet.start_controller()
+    released.start_agent(fleet, "a")
+    fleet.wait("s", "blocked")
+    assert "upgrade the agent of a" in fleet.cli("why", "s").stdout
+    assert fleet.events("attempt_issued") == []

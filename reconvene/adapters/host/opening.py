@@ -17,6 +17,7 @@ from reconvene.adapters.host.mailbox import LocalMailbox
 from reconvene.adapters.host.processes import POLL_SECONDS
 from reconvene.adapters.host.runs import Runs
 from reconvene.adapters.host.services import LocalServices
+from reconvene.adapters.host.trees import LocalTrees
 from reconvene.domain.errors import InputError
 from reconvene.reconciler.ports import Host
 
@@ -65,6 +66,7 @@ async def open_host(dir: str | os.PathLike[str]) -> AsyncIterator[Host]:
             LinuxMachine(),
             mailbox,
             blobs,
+            LocalTrees(layout.work, blobs),
         )
 
 

@@ -4,8 +4,10 @@ It guards against accidents. Scripts are not sandboxed, and can do whatever thei
 """
 
 import posixpath
+from collections.abc import Sequence
 from pathlib import Path
 
+from reconvene.domain.content import Blob
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import File, Reboot, Service, Tree
 from reconvene.reconciler.ports import Context, Host, NotReady, ServiceState, Vet
@@ -29,12 +31,45 @@ def trespass(action: object) -> str | None:
 
 def confined(host: Host, work: Path) -> Host:
     guard = _Guard(host, work)
-    return Host(host.scripts, guard, guard, guard, host.mailbox, host.content)
+    return Host(host.scripts, guard, guard, guard, host.mailbox, host.content, _TreeGuard(host, work))
 
 
 def _permit(action: object) -> None:
     if why := trespass(action):
         raise ActionError(why)
+
+
+def _permit_within(work: Path, action: File | Tree, followed: str) -> None:
+    """`followed` is the part of its path in which links are followed."""
+    _permit(action)
+    if "\0" not in followed:  # which the write itself refuses
+        real = Path(posixpath.realpath(work / followed))
+        if not real.is_relative_to(work):
+            raise ActionError(f"{action.path} leads to {real}, outside the node's work folder; {ALLOW_HOST}")
+
+
+class _TreeGuard:
+    def __init__(self, host: Host, work: Path) -> None:
+        self._trees, self._work, self.stamp = host.trees, work.resolve(), host.trees.stamp
+
+    def _permitted(self, tree: Tree) -> Tree:
+        _permit_within(self._work, tree, posixpath.dirname(tree.path))
+        return tree
+
+    async def find(self, tree: Tree) -> str | None:
+        return await self._trees.find(self._permitted(tree))
+
+    async def manifests(self, tree: Tree) -> Sequence[Blob]:
+        return await self._trees.manifests(self._permitted(tree))
+
+    async def build(self, tree: Tree) -> str:
+        return await self._trees.build(self._permitted(tree))
+
+    async def switch(self, tree: Tree, release: str) -> str:
+        return await self._trees.switch(self._permitted(tree), release)
+
+    async def clear(self, tree: Tree) -> None:
+        await self._trees.clear(self._permitted(tree))
 
 
 class _Guard:
@@ -46,13 +81,7 @@ class _Guard:
         self.facts = host.machine.facts
 
     async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
-        _permit(file)
-        if "\0" not in file.path:  # which the write itself refuses
-            real = Path(posixpath.realpath(self._work / file.path))
-            if not real.is_relative_to(self._work):
-                raise ActionError(
-                    f"{file.path} leads to {real}, outside the node's work folder; {ALLOW_HOST}"
-                )
+        _permit_within(self._work, file, file.path)
         return await self._host.files.write(file, data, sync, vet)
 
     async def reboot(self) -> None:

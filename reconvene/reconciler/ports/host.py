@@ -185,3 +185,4 @@ class Host(Value, frozen=True):
     machine: Machine
     mailbox: Mailbox
     content: Blobs
+    trees: Trees

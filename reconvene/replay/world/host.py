@@ -12,6 +12,7 @@ from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceSta
 from reconvene.replay.world.blobs import SimBlobs
 from reconvene.replay.world.box import Box, Daemon, Script
 from reconvene.replay.world.process import Process
+from reconvene.replay.world.trees import SimTrees
 
 WATCH_SECONDS = 1.0
 """A fault may take a service away unannounced, which is noticed within this time."""
@@ -246,5 +247,5 @@ def host_of(box: Box, process: Process, stage: Stage) -> Host:
         _Services(*parts),
         _Machine(*parts),
         _Mailbox(*parts),
-        SimBlobs(box.content, process),
+        SimBlobs(box.content, process), SimTrees(box, process, lambda tree: stage.file_is_written(box, tree, True)),
     )
