@@ -14,6 +14,7 @@ from reconvene.api.actor import whoami
 from reconvene.api.backup import back_up
 from reconvene.api.execution import Following
 from reconvene.api.reader import Reader
+from reconvene.adapters.tree_sources import with_trees_read
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
 from reconvene.domain.errors import InputError, RejectedError
@@ -58,6 +59,7 @@ class Fleet(Reader):
         a selector, the other nodes keep what they have until an apply without it. With `now`, this rollout
         ignores the stack's windows.
         """
+        stack = with_trees_read(stack)
         return await self._revise(
             stack,
             lambda state: apply.apply(
@@ -75,6 +77,7 @@ class Fleet(Reader):
 
     async def plan(self, stack: Stack, *, prune: bool = False, limit: str | None = None) -> views.Plan:
         """What would run after `apply`. Nothing is stored."""
+        stack = with_trees_read(stack)
         return apply.preview(await self._state(), stack, prune=prune, limit=limit, time=SystemSources().now())
 
     async def rollback(self, stack: str) -> views.Applied:

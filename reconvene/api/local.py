@@ -16,6 +16,7 @@ from reconvene.api import fleet as fleets
 from reconvene.api.controller import Controller
 from reconvene.api.local_agents import LOCAL_NODES, warm_agents
 from reconvene.api.recipe_trespass import recipe_trespass
+from reconvene.adapters.tree_sources import with_trees_read
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
 from reconvene.domain.spec import Stack
 from reconvene.domain.views import Applied
@@ -51,7 +52,7 @@ async def up(
     Each node works in `home/nodes/NAME/work`. Without `allow_host`, reboots, systemd units and files outside
     that folder are refused. Raises `RejectedError` if a controller is running on this home already.
     """
-    place = Home(Path(home))
+    place, stack = Home(Path(home)), with_trees_read(stack)
     if store is None and not place.exists():
         check_local(State(), stack, allow_host=allow_host)
     async with fleets.open(home, create=True, store=store) as fleet:
@@ -82,7 +83,7 @@ async def up(
 
 def check_local(state: State, stack: Stack, *, allow_host: bool) -> None:
     """Raise `InputError` if the stack cannot run here. A path that comes from an output is left to the agent."""
-    future = supposing(state, apply(state, stack))
+    future = supposing(state, apply(state, with_trees_read(stack)))
     if len(future.nodes) > LOCAL_NODES:
         cause = f"{len(future.nodes):,} nodes are too many for one machine, which runs {LOCAL_NODES} at most"
         raise InputError(f"{cause}; `reconvene replay --stack` simulates any number")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reconvene.adapters import stackfile
+from reconvene.adapters.tree_sources import with_trees_read
 from reconvene.domain.errors import InputError
 from reconvene.domain.spec import Stack
 from reconvene.domain.views import StackWarning
@@ -43,5 +44,5 @@ def _paths(given: Paths | None) -> list[Path]:
 
 def validate(stack: Stack) -> tuple[StackWarning, ...]:
     """The stack's warnings. Raises `InputError` if an empty fleet would refuse it. `Fleet.plan` asks a real one."""
-    apply(State(), stack)
+    apply(State(), with_trees_read(stack))
     return slips_in(stack)

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.messages import Order
+from reconvene.replay.world.trees import point_at
+from reconvene.domain.spec import Tree
 from reconvene.domain.spec import File, Service
 from reconvene.domain.values import canonical, map_text, unpack
 from reconvene.domain.wire import sealing_key
@@ -198,6 +200,9 @@ class _Journal:
         )
         written = [each for each in work.actions if isinstance(each, File) and result.outcome == "succeeded"]
         files = {file.path: self._box.put_file(file, _data(file), sync=True) for file in written}
+        for tree in work.actions if result.outcome == "succeeded" else ():
+            if isinstance(tree, Tree):
+                files[tree.path] = point_at(self._box, tree, tree.digest)
         for other, (earlier, theirs) in self._files.items():
             if other != name and not theirs.keys().isdisjoint(files):
                 self._note_files(

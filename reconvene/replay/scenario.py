@@ -34,6 +34,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from reconvene.adapters.tree_sources import with_trees_read
 from reconvene.domain import events as e
 from reconvene.domain.spec import Node, Stack
 from reconvene.domain.views import FINAL, NodeStatus, StackStatus, TaskStatus
@@ -83,7 +84,7 @@ class Simulation:
         limit: str | None = None,
         now: bool = False,
     ) -> None:
-        stack = replace(stack, vars={**stack.vars, **(vars or {})})
+        stack = replace(with_trees_read(stack), vars={**stack.vars, **(vars or {})})
         self.command(
             partial(apply.apply, stack=stack, prune=prune, allow_outage=allow_outage, limit=limit, now=now)
         )
