@@ -19,6 +19,7 @@ LAPSES = "order.lapses"
 EXEC = "order.exec"
 FACTS = "node.facts"
 SECRET_OUTPUTS = "secret_outputs"
+CONTENT = "content"
 FEATURES = (
     *FIRST_FEATURES,
     "service.stop",
@@ -26,6 +27,7 @@ FEATURES = (
     "service.reload",
     "file.validate",
     "tree",
+    CONTENT,
     HEALTH,
     OUTPUT,
     STOPS,

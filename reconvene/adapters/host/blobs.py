@@ -20,6 +20,7 @@ from reconvene.adapters.host.disk import (
     sync_path,
     write_all,
 )
+from reconvene.domain.limits import MIB
 from reconvene.reconciler.ports.blobs import Part
 
 UNOWNED_SECONDS = 24 * 3600
@@ -94,6 +95,17 @@ class LocalBlobs:
 
     def open(self, sha256: str) -> BinaryIO:
         return self._path(sha256).open("rb")
+
+    def copy(self, sha256: str, fd: int) -> None:
+        """It blocks. A blob that has rotted is dropped, so that the next try fetches it again."""
+        seen = hashlib.sha256()
+        with self.open(sha256) as content:
+            while data := content.read(MIB):
+                seen.update(data)
+                write_all(fd, data)
+        if seen.hexdigest() != sha256:
+            self._path(sha256).unlink()
+            raise ValueError("this node's copy of its content was damaged; the next try fetches it again")
 
     async def drop(self, hashes: Collection[str]) -> None:
         def drop() -> None:

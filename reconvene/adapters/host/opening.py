@@ -61,7 +61,7 @@ async def open_host(dir: str | os.PathLike[str]) -> AsyncIterator[Host]:
         blobs = LocalBlobs(layout.content)
         yield Host(
             scripts,
-            LocalFiles(layout.work),
+            LocalFiles(layout.work, blobs),
             LocalServices(layout, commands, probing),
             LinuxMachine(),
             mailbox,

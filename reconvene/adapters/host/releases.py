@@ -53,16 +53,27 @@ def open_releases(work: Path, path: str) -> Iterator["Releases"]:
             yield Releases(link, folder.held)
 
 
+def kept_manifests(link: Path) -> list[Blob]:
+    """Of the releases that were built from one. It only looks, and finds none where it cannot."""
+    with suppress(OSError, ValueError):
+        index = _read_index(link, link.with_name(link.name + SUFFIX))
+        return [each.manifest for each in index if each.source == each.manifest.sha256]
+    return []
+
+
+def _read_index(link: Path, folder: Path) -> list[Release]:
+    """The release that was last in use comes first."""
+    index: list[Release] = []
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        index = msgspec.json.decode((folder / _INDEX).read_bytes(), type=list[Release])
+    current = os.readlink(link) if link.is_symlink() else ""
+    return sorted(index, key=lambda each: f"{link.name}{SUFFIX}/{each.name}" != current)
+
+
 class Releases:
     def __init__(self, link: Place, folder: Path) -> None:
         self._link, self._prefix, self.folder = link.folder.held / link.name, f"{link.name}{SUFFIX}/", folder
-        self.index: list[Release] = []
-        """The one that was last in use comes first."""
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            self.index = msgspec.json.decode((folder / _INDEX).read_bytes(), type=list[Release])
-        with suppress(FileNotFoundError):
-            current = os.readlink(self._link)
-            self.index.sort(key=lambda each: self._prefix + each.name != current)
+        self.index = _read_index(self._link, folder)
 
     def find(self, source: str, pause: Pause) -> str | None:
         """The name of an intact release of `source`."""

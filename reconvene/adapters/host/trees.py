@@ -44,9 +44,9 @@ class LocalTrees:
         return await self._with_releases(tree, lambda releases: releases.find(tree.digest, check_cancelled))
 
     async def manifests(self, tree: Tree) -> list[Blob]:
-        return await self._with_releases(
-            tree, lambda releases: [each.manifest for each in releases.index if each.source == each.manifest.sha256]
-        )
+        from reconvene.adapters.host.releases import kept_manifests
+
+        return await run_sync(kept_manifests, self._work / tree.path)
 
     async def build(self, tree: Tree) -> str:
         from reconvene.adapters.archives import Archive

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from reconvene.domain.errors import ActionError, unknown
 from reconvene.domain.limits import LAST_OUTPUT_BYTES, OUTPUT_TAIL_BYTES, OUTPUTS_BYTES
 from reconvene.domain.messages import Order
-from reconvene.domain.spec import Call, File, Ready, Reload, Service
+from reconvene.domain.spec import Call, File, Ready, Reload, Service, Tree
 from reconvene.domain.work import as_outputs
+from reconvene.reconciler.agent import attachments, trees
 from reconvene.reconciler.agent.context import AgentContext, Invocation, task_name
 from reconvene.reconciler.agent.records import Supervised
 from reconvene.reconciler.agent.services import Supervisor
@@ -108,12 +109,8 @@ class Actions:
             data = self._agent.fill(file.content, self._order.secrets).encode()
         elif file.base64 is not None:
             data = b64decode(file.base64)
-        tasks = self._agent.records.tasks
-        for name, other in list(tasks.items()):
-            if file.path in other.files:
-                tasks.put(
-                    name, replace(other, files={p: s for p, s in other.files.items() if p != file.path})
-                )
+        await attachments.fetch(self._agent, self._task, [file], self._order.attempt)
+        self._take_over(file.path)
 
         async def vet(path: str) -> None:
             what = f"{file.path} was not written, since its `validate`"
@@ -122,7 +119,25 @@ class Actions:
         stamp = await self._agent.records.retry_on_disk_error(
             lambda: self._agent.host.files.write(file, data, self._work.sync, vet if file.validate else None)
         )
-        tasks.put(self._task, replace(tasks[self._task], files={**tasks[self._task].files, file.path: stamp}))
+        self._watch(file.path, stamp)
+        await attachments.keep(self._agent, self._task, file)
+
+    async def switch(self, tree: Tree) -> None:
+        self._take_over(tree.path)
+        self._watch(tree.path, await trees.make_current(self._agent, tree, self._order.attempt))
+        owner = attachments.owner_of(self._task, tree)
+        await self._agent.content.keep(owner, await trees.content_of(self._agent, tree))
+
+    def _take_over(self, path: str) -> None:
+        """No task goes on watching what it has put there."""
+        tasks = self._agent.records.tasks
+        for name, other in list(tasks.items()):
+            if path in other.files:
+                tasks.put(name, replace(other, files={p: s for p, s in other.files.items() if p != path}))
+
+    def _watch(self, path: str, stamp: str) -> None:
+        tasks = self._agent.records.tasks
+        tasks.put(self._task, replace(tasks[self._task], files={**tasks[self._task].files, path: stamp}))
 
     def _supervised(self, service: Service) -> Supervised:
         position = self._agent.records.identity.position

@@ -31,7 +31,7 @@ from reconvene.domain.work import (
     tighter,
     written_name,
 )
-from reconvene.reconciler.agent import clusters
+from reconvene.reconciler.agent import attachments, clusters, trees
 from reconvene.reconciler.agent.actions import Actions, Pairs, ScriptError, outputs_of
 from reconvene.reconciler.agent.context import GIVEN, AgentContext, as_secrets, task_name
 from reconvene.reconciler.agent.records import Cursor, Installed, Supervised
@@ -208,6 +208,8 @@ class Attempt:
         self.order = replace(
             self.order, work=await self._agent.content.unpacked(self.order.work, self.order.attempt)
         )
+        await attachments.fetch(self._agent, self.task, self.order.work.actions, self.order.attempt)
+        await trees.fetch_ahead(self._agent, self.order.work.actions, self.order.attempt)
         self._observed = await self._guards.at_risk(begun=False)
         self._records.orders.put(self.order.attempt, self.order)
         return not self._observed
@@ -347,7 +349,7 @@ class Attempt:
                 await actions.write(action)
             case Tree():
                 await self._resume(resumed)
-                await actions.plant(action)
+                await actions.switch(action)
             case Call():
                 await self._resume(resumed)
                 return await actions.call(action)

@@ -5,7 +5,9 @@ It imports no Jinja, YAML or eventsourcing.
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 
 import anyio
@@ -13,10 +15,12 @@ from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from reconvene.domain import messages as m
+from reconvene.domain.errors import ActionError
 from reconvene.domain.features import FEATURES
 from reconvene.domain.version import VERSION
 from reconvene.domain.wire import Token
 from reconvene.domain.work import Signal, outputs_problem
+from reconvene.reconciler.agent import attachments
 from reconvene.reconciler.agent.attempt import UNREPEATABLE_SUFFIX, Attempt
 from reconvene.reconciler.agent.content import Content
 from reconvene.reconciler.agent.context import AgentContext, Handler
@@ -292,3 +296,7 @@ class Session:
         while True:
             await self._tidy.wait()
             await self.records.flush()
+            with suppress(ActionError):
+                await self._agent.content.sweep(
+                    partial(attachments.is_wanted, self.records), lambda: not self._attempts
+                )

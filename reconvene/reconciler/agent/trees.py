@@ -1,7 +1,7 @@
 """Makes a tree's link name the wanted release: one that was kept, or one built from what the node lacks."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -9,8 +9,18 @@ from reconvene.domain.content import Blob
 from reconvene.domain.errors import ActionError, InputError
 from reconvene.domain.manifest import Entry, entries_in
 from reconvene.domain.spec import Tree
+from reconvene.domain.work import Job
 from reconvene.reconciler.agent.content import Need
 from reconvene.reconciler.agent.context import AgentContext
+
+
+async def fetch_ahead(agent: AgentContext, actions: Iterable[Job], attempt: str) -> None:
+    """Bring what new releases need before the attempt begins, so that a slow link keeps nothing stopped."""
+    for tree in actions:
+        if isinstance(tree, Tree) and tree.manifest:
+            kept = await agent.host.trees.manifests(tree)
+            if tree.manifest not in kept:
+                await _fetch(agent, tree.manifest, kept, attempt)
 
 
 async def make_current(agent: AgentContext, tree: Tree, attempt: str) -> str:

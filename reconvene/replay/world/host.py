@@ -110,6 +110,8 @@ class _Scripts(_Port):
 class _Files(_Port):
     async def write(self, file: File, data: bytes | None, sync: bool, vet: Vet | None = None) -> str:
         stamps = []
+        if file.blob:
+            data = await SimBlobs(self._box.content, self._process).read(file.blob.sha256)
         if vet:
             await vet(file.path)
 

@@ -32,7 +32,8 @@ class SimTrees:
         return tree.digest if tree.digest in await self._index(tree) else None
 
     async def manifests(self, tree: Tree) -> Sequence[Blob]:
-        return [manifest for manifest in (await self._index(tree)).values() if manifest]
+        await self._process.pause()
+        return [manifest for manifest in releases_on(self._box, tree.path).values() if manifest]
 
     async def build(self, tree: Tree) -> str:
         index, held = await self._index(tree), self._box.content.whole
