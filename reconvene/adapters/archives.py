@@ -48,7 +48,9 @@ class Archive:
                     raise InputError(f"it has more than the limit of {TREE_ENTRIES:,} entries")
                 if original is not None:
                     if not (found := listing.entries.get(original)) or found.kind != "file":
-                        raise refusal(entry.path, f"is a hard link to {original[:200]!r}, no file of the tree")
+                        raise refusal(
+                            entry.path, f"is a hard link to {original[:200]!r}, no file of the tree"
+                        )
                     self.copies[entry.path] = self.copies.get(original, original)
                     entry = replace(found, path=entry.path)
                 if entry.path or entry.kind != "folder":
@@ -79,7 +81,9 @@ class Archive:
         self._file.seek(0)
         unpack = next((each for magic, each in _COMPRESSIONS.items() if start.startswith(magic)), None)
         is_zip = start.startswith((b"PK\3\4", b"PK\5\6"))
-        for member in _in_zip(self._file) if is_zip else _in_tar(unpack(self._file) if unpack else self._file):
+        for member in (
+            _in_zip(self._file) if is_zip else _in_tar(unpack(self._file) if unpack else self._file)
+        ):
             self._pause()
             yield member
 
@@ -139,7 +143,9 @@ def _in_tar(file: IO[bytes]) -> Iterator[_Member]:
 
 
 def _in_zip(file: IO[bytes]) -> Iterator[_Member]:
-    source = _Rationed(file, f"the list of its entries is larger than the limit of {MANIFEST_BYTES // MIB} MiB")
+    source = _Rationed(
+        file, f"the list of its entries is larger than the limit of {MANIFEST_BYTES // MIB} MiB"
+    )
     source.left = MANIFEST_BYTES
     with zipfile.ZipFile(cast(IO[bytes], source)) as archive:
         source.left = inf

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 from reconvene.adapters.archives import NOT_PLAIN, Archive
 from reconvene.domain import manifest
 from reconvene.domain.content import Attached, Blob, Opener
-from reconvene.domain.limits import CONTENT_BYTES, MANIFEST_BYTES, MIB
-from reconvene.domain.spec import Stack, Tree
 from reconvene.domain.errors import InputError, Where
+from reconvene.domain.limits import CONTENT_BYTES, MANIFEST_BYTES, MIB
 from reconvene.domain.manifest import MODE_BITS, Entry, Listing, refusal
+from reconvene.domain.spec import Stack, Tree
 
 
 def read_tree(source: Path, where: Where) -> tuple[Blob, dict[Blob, Opener]]:

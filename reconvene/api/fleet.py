@@ -10,11 +10,11 @@ from reconvene.adapters.cipher import AeadCipher
 from reconvene.adapters.home import Home
 from reconvene.adapters.sources import SystemSources
 from reconvene.adapters.store import open_store
+from reconvene.adapters.tree_sources import with_trees_read
 from reconvene.api.actor import whoami
 from reconvene.api.backup import back_up
 from reconvene.api.execution import Following
 from reconvene.api.reader import Reader
-from reconvene.adapters.tree_sources import with_trees_read
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
 from reconvene.domain.errors import InputError, RejectedError

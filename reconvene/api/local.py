@@ -12,11 +12,11 @@ import anyio
 from reconvene.adapters.home import Home
 from reconvene.adapters.local.confinement import trespass
 from reconvene.adapters.mqtt.broker import embedded_broker
+from reconvene.adapters.tree_sources import with_trees_read
 from reconvene.api import fleet as fleets
 from reconvene.api.controller import Controller
 from reconvene.api.local_agents import LOCAL_NODES, warm_agents
 from reconvene.api.recipe_trespass import recipe_trespass
-from reconvene.adapters.tree_sources import with_trees_read
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError
 from reconvene.domain.spec import Stack
 from reconvene.domain.views import Applied

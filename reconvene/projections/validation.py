@@ -19,7 +19,6 @@ from reconvene.domain.spec import (
     Amount,
     Call,
     File,
-    Tree,
     Group,
     Node,
     Reload,
@@ -28,6 +27,7 @@ from reconvene.domain.spec import (
     Service,
     Stack,
     Step,
+    Tree,
     Window,
     signal_name,
 )

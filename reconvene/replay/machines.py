@@ -9,9 +9,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.messages import Order
-from reconvene.replay.world.trees import point_at
-from reconvene.domain.spec import Tree
-from reconvene.domain.spec import File, Service
+from reconvene.domain.spec import File, Service, Tree
 from reconvene.domain.values import canonical, map_text, unpack
 from reconvene.domain.wire import sealing_key
 from reconvene.domain.work import SECRET_MARK, Kept, Result, Work, is_sealed, sealed_parts
@@ -25,6 +23,7 @@ from reconvene.reconciler.sealing import Sealer
 from reconvene.replay.rig import CIPHER, FLEET_KEY, Rig
 from reconvene.replay.world.box import Box, Daemon
 from reconvene.replay.world.host import Act
+from reconvene.replay.world.trees import point_at
 
 Stage = Literal["had not arrived", "were in mid-action", "had finished unreported"]
 """The log cannot show how far open attempts had got."""

@@ -32,10 +32,15 @@ def blocks_of(file: IO[bytes], pause: Pause) -> Iterator[bytes]:
             yield block
 
 
-def from_blobs(top: Path, entries: list[Entry], open_blob: Callable[[str], IO[bytes]], pause: Pause) -> list[Entry]:
+def from_blobs(
+    top: Path, entries: list[Entry], open_blob: Callable[[str], IO[bytes]], pause: Pause
+) -> list[Entry]:
     _begin(top, entries)
     for entry in entries:
-        if entry.kind == "file" and _write(top, entry, blocks_of(open_blob(entry.value), pause)) != entry.value:
+        if (
+            entry.kind == "file"
+            and _write(top, entry, blocks_of(open_blob(entry.value), pause)) != entry.value
+        ):
             raise SpoiltError(entry.value)
     return _finish(top, entries)
 

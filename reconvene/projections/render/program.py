@@ -10,8 +10,7 @@ from reconvene.domain.errors import InputError, Where, unknown
 from reconvene.domain.events import RevisionApplied
 from reconvene.domain.quorum import Admission, Endpoint
 from reconvene.domain.reasons import reason
-from reconvene.domain.spec import Tree
-from reconvene.domain.spec import Action, Call, File, Quorum, Reboot, Rollout, Service, Step
+from reconvene.domain.spec import Action, Call, File, Quorum, Reboot, Rollout, Service, Step, Tree
 from reconvene.domain.values import digest, unpack
 from reconvene.projections.render.ansible.inputs import AnsibleFile
 from reconvene.projections.render.facts import is_member_fact, is_own_fact

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from reconvene.domain.errors import InputError
 from reconvene.domain.events import AttemptIssued
 from reconvene.domain.limits import WORK_BYTES
-from reconvene.domain.spec import Tree
-from reconvene.domain.spec import Action, File, Run, Service, Step, Value
+from reconvene.domain.spec import Action, File, Run, Service, Step, Tree, Value
 from reconvene.domain.values import canonical, digest, pack
 from reconvene.domain.work import SECRET_MARK, Job, Release, Work, decode_work
 from reconvene.projections.state import StackRecord, State

@@ -86,7 +86,9 @@ class DriftWatcher:
             host, is_tree = self._agent.host, stamp.startswith(TREE_STAMP)
             now = await (host.trees if is_tree else host.files).stamp(path)
             if now != stamp and path in self._agent.records.tasks[task].files:
-                return f"{'tree' if is_tree else 'file'} {path} " + ("is missing" if now is None else "was changed")
+                return f"{'tree' if is_tree else 'file'} {path} " + (
+                    "is missing" if now is None else "was changed"
+                )
         return None
 
     async def _check(self, script: str, installed: Installed) -> str | None:

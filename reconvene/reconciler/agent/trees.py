@@ -61,7 +61,9 @@ async def _files(agent: AgentContext, manifest: Blob) -> list[Entry]:
 def _needs(files: list[Entry], earlier: list[Entry]) -> Iterator[Need]:
     """A new path may be an old one under another version number, or in another folder."""
     paths, same = {entry.path for entry in files}, {entry.path: entry.value for entry in earlier}
-    gone = {guise: entry.value for entry in earlier if entry.path not in paths for guise in _guises(entry.path)}
+    gone = {
+        guise: entry.value for entry in earlier if entry.path not in paths for guise in _guises(entry.path)
+    }
     for entry in files:
         base = same.get(entry.path) or next(filter(None, map(gone.get, _guises(entry.path))), None)
         yield Need(entry.blob, base)

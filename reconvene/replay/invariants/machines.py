@@ -3,8 +3,7 @@
 from collections import Counter
 
 from reconvene.domain.events import AttemptIssued
-from reconvene.domain.spec import Tree
-from reconvene.domain.spec import Call, File, Run
+from reconvene.domain.spec import Call, File, Run, Tree
 from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
 from reconvene.replay.world.box import Box, Script
 

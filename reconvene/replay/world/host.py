@@ -249,5 +249,6 @@ def host_of(box: Box, process: Process, stage: Stage) -> Host:
         _Services(*parts),
         _Machine(*parts),
         _Mailbox(*parts),
-        SimBlobs(box.content, process), SimTrees(box, process, lambda tree: stage.file_is_written(box, tree, True)),
+        SimBlobs(box.content, process),
+        SimTrees(box, process, lambda tree: stage.file_is_written(box, tree, True)),
     )

@@ -63,7 +63,9 @@ MEMBERS = [member(name, value) for name, value in SAMPLE.items()]
 FORMS = {
     "tar": tar_of(MEMBERS),
     "backwards": tar_of(MEMBERS[::-1], "gz"),
-    "dotted": tar_of([member(".", None), *(member(f"./{n}", v, mtime=9, uid=7) for n, v in SAMPLE.items())], "xz"),
+    "dotted": tar_of(
+        [member(".", None), *(member(f"./{n}", v, mtime=9, uid=7) for n, v in SAMPLE.items())], "xz"
+    ),
     "bzip2": tar_of(MEMBERS, "bz2"),
     "zip": zip_of(SAMPLE),
 }

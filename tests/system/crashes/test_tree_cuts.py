@@ -35,7 +35,8 @@ def deploy(work, source):
     entries = checked(openers[listed]().read())
     with open_releases(work, "app") as releases:
         name = releases.find(listed.sha256, lambda: None) or releases.build(
-            listed.sha256, lambda top: unpacking.from_blobs(top, entries, lambda h: by_hash[h](), lambda: None)
+            listed.sha256,
+            lambda top: unpacking.from_blobs(top, entries, lambda h: by_hash[h](), lambda: None),
         )
         releases.switch(name)
         releases.clear(0)

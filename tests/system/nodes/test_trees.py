@@ -110,6 +110,8 @@ def test_a_bad_tree_is_refused_with_its_line(tmp_path, keys, words):
 def test_up_keeps_a_tree_within_the_work_folder(fleet):
     (fleet.folder / "build").mkdir()
     outside = fleet.folder / "outside"
-    file = fleet.write(f"{{stack: s, nodes: {{a: }}, steps: {{t: {{group: all, tree: {{path: {outside}, source: build}}}}}}}}")
+    file = fleet.write(
+        f"{{stack: s, nodes: {{a: }}, steps: {{t: {{group: all, tree: {{path: {outside}, source: build}}}}}}}}"
+    )
     done = fleet.cli("up", file)
     assert (done.returncode, "--allow-host" in done.stderr, outside.is_symlink()) == (2, True, False)
