@@ -24,7 +24,8 @@ NOT_PLAIN = "is a device, a pipe or a socket; a tree holds only files, folders a
 _COMPRESSIONS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\0": lzma.open,
-} | {b"BZh%d" % level: bz2.open for level in range(1, 10)}
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
+}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError)
 _UTF8_NAME = 0x800
 _ENCRYPTED = 0x1

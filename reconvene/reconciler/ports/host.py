@@ -76,7 +76,7 @@ TREE_STAMP = "tree "
 class Trees(Protocol):
     """Links that each name one whole release. All that these write is on disk when they return.
 
-    All but `manifests` and `stamp`, which only look, raise `ActionError`, as when the tree's `path` is a real file or folder.
+    `manifests` and `stamp` only look. The others raise `ActionError`, as when `path` is a real file or folder.
     """
 
     async def find(self, tree: Tree) -> str | None:
