@@ -19,6 +19,7 @@ from bench.rows.failover import failover
 from bench.rows.history import history
 from bench.rows.links import delta, large, slow
 from bench.rows.passes import passes
+from bench.rows.rest import rest
 from bench.rows.scale import scale
 from bench.rows.shell import shell
 from bench.rows.small import agent, replay
@@ -39,6 +40,7 @@ ROWS = {
         delta,
         slow,
         large,
+        rest,
     )
 }
 RESULTS = ROOT / "build" / "bench"

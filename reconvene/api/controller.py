@@ -19,6 +19,7 @@ from reconvene.domain.names import CONTROLLER_USER
 from reconvene.reconciler.controller.joins import Joins
 from reconvene.reconciler.controller.loop import ControllerLoop
 from reconvene.reconciler.ledger import Ledger
+from reconvene.reconciler.parts import checked_size
 from reconvene.reconciler.ports import Transport
 
 DEFAULT_LISTEN = "127.0.0.1:1883"
@@ -35,6 +36,7 @@ class Controller:
     Given neither, it uses the broker of `Fleet.init_broker`, if there is one.
 
     With `metrics`, a `HOST:PORT`, it serves `/metrics` for Prometheus and `/health` there.
+    `max_message` is the broker's largest packet, in bytes.
     """
 
     def __init__(
@@ -44,10 +46,11 @@ class Controller:
         broker: str | None = None,
         listen: str | None = None,
         metrics: str | None = None,
+        max_message: int | None = None,
     ) -> None:
         if broker and listen:
             raise InputError("give either a broker to use or an address to listen on, not both")
-        self._fleet = fleet
+        self._fleet, self._max_message = fleet, checked_size(max_message)
         self._transport = MqttTransport(broker) if broker else None
         self._may_choose = not (broker or listen)
         self._listen = host_and_port(listen or DEFAULT_LISTEN)
@@ -66,7 +69,13 @@ class Controller:
                 or await self._start_broker(stack, standby)
             )
             loop = ControllerLoop(
-                store, transport, key, SystemSources(), AeadCipher(), anyio.to_thread.run_sync
+                store,
+                transport,
+                key,
+                SystemSources(),
+                AeadCipher(),
+                anyio.to_thread.run_sync,
+                self._max_message,
             )
             loop.joins = Joins(key, authority, SystemSources())
             if self._metrics:

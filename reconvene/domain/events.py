@@ -17,7 +17,7 @@ from reconvene.domain.work import Guard, Halt, Kept, Purpose, Result, Signal
 CONTROLLER = "controller"
 """The actor of every event that a controller appends."""
 
-FORMAT = 2
+FORMAT = 3
 """The newest format of events that this release reads. A log is in format 1 until it says otherwise."""
 
 ONCE = ""
@@ -383,6 +383,8 @@ class NodeOnline(NodeEvent, frozen=True):
     features: tuple[str, ...] = FIRST_FEATURES
     facts: Facts | None = None
     """If they are new. A change of them alone is this event too, which an older release can pass over."""
+    rest: float = 0
+    """The `--heartbeat` of a quiet node."""
 
 
 class NodeOffline(NodeEvent, frozen=True):

@@ -19,6 +19,8 @@ LAPSES = "order.lapses"
 EXEC = "order.exec"
 FACTS = "node.facts"
 SECRET_OUTPUTS = "secret_outputs"
+PARTS = "message.parts"
+DIFFERENCES = "keep.difference"
 CONTENT = "content"
 FEATURES = (
     *FIRST_FEATURES,
@@ -36,6 +38,8 @@ FEATURES = (
     EXEC,
     FACTS,
     SECRET_OUTPUTS,
+    PARTS,
+    DIFFERENCES,
 )
 """Those of this release's agent."""
 
@@ -45,6 +49,8 @@ def needs(actions: Iterable[Job]) -> Iterator[str]:
         yield str(action.__struct_config__.tag)
         if isinstance(action, File) and action.validate:
             yield "file.validate"
+        if isinstance(action, File) and action.blob and not action.base64_sha256:
+            yield CONTENT
         if isinstance(action, Service):
             if action.reload:
                 yield "service.reload"

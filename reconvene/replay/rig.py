@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import traceback
+from collections import ChainMap
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 
 import msgspec
 
 from reconvene.domain import events as e
+from reconvene.domain.limits import DEFAULT_PACKET_BYTES
 from reconvene.domain.wire import Token
 from reconvene.projections.fold import fold, fold_all
 from reconvene.projections.planner.survey import Cache, Survey, survey
@@ -30,6 +32,7 @@ from reconvene.replay.world.network import SimBroker, SimTransport
 from reconvene.replay.world.process import Fate, Process
 from reconvene.replay.world.snapshots import EagerLedger
 from reconvene.replay.world.sources import SimCipher, SimSources
+from reconvene.replay.world.stand_ins import StandIns
 from reconvene.replay.world.store import SimJournal, SimLog, SimStore
 
 FLEET_KEY = bytes(32)
@@ -65,6 +68,7 @@ class Rig:
         self.fate = Fate(seed)
         self.sources = SimSources(self.fate.random, self.loop.time)
         self.log = SimLog(history)
+        self.stand_ins = StandIns(self.log.blobs)
         self.broker = SimBroker(self.fate)
         self.boxes: dict[str, Box] = {}
         self.controller: ControllerLoop | None = None
@@ -75,6 +79,10 @@ class Rig:
         """Nodes that were off before the run began, and stay off."""
         self.start_up = START_SECONDS
         """That of each machine."""
+        self.heartbeats: dict[str, float] = {}
+        """The `--heartbeat` with which each of these nodes' agents starts."""
+        self.max_message = DEFAULT_PACKET_BYTES
+        """With which the controller and the agents start."""
         self.diary: list[tuple[float, str | e.Event]] = []
         """The events, and the faults in words, each with its time."""
         self.checks_every_commit = False
@@ -91,6 +99,8 @@ class Rig:
         for event in history:
             self.past.follow(event)
             self.execs.inherit(event)
+            if isinstance(event, e.RevisionApplied):
+                self.stand_ins.add(event.steps.values())
         self.judge = Judge(self.past, self.fail, self.boxes, self.loop, self.sources.now)
         self.conduct = Conduct(
             self.past, self.judge, self.fail, self.loop.time, self._reboot, self.tell, self.execs
@@ -203,6 +213,7 @@ class Rig:
     def rack(self, node: str) -> Box:
         box = self.boxes[node] = Box(node, self.fate)
         box.start_up = self.start_up
+        box.content.whole = ChainMap({}, self.stand_ins.held)
         return box
 
     def _reboot(self, box: Box) -> None:
@@ -218,7 +229,9 @@ class Rig:
 
     async def _control(self, process: Process) -> None:
         store, transport = SimStore(self.log, process), SimTransport(self.broker, process)
-        self.controller = ControllerLoop(store, transport, FLEET_KEY, self.sources, CIPHER)
+        self.controller = ControllerLoop(
+            store, transport, FLEET_KEY, self.sources, CIPHER, max_message=self.max_message
+        )
         self.controller.ledger = self._ledger = EagerLedger(store, self.sources, e.CONTROLLER)
         await self.controller.run()
 
@@ -232,6 +245,8 @@ class Rig:
             CIPHER,
             self.conduct.handlers(box, process),
             EveryName(SimDriver(self.conduct.clusters, process)),
+            max_message=self.max_message,
+            rest=self.heartbeats.get(box.name, 0),
         ).run()
 
     # Looking on

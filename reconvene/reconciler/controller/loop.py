@@ -14,21 +14,24 @@ import anyio
 from reconvene.domain import events as e
 from reconvene.domain import wire
 from reconvene.domain.errors import DeposedError, HistoryChangedError, StoreError
-from reconvene.domain.limits import EXEC_START_SECONDS
-from reconvene.domain.messages import Arrival, Piece
+from reconvene.domain.limits import DEFAULT_PACKET_BYTES, EXEC_START_SECONDS
+from reconvene.domain.messages import Arrival, Chunk, Piece
 from reconvene.domain.values import canonical
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
 from reconvene.reconciler import execs
+from reconvene.reconciler.access import ControllerAccess
 from reconvene.reconciler.controller.depot import Depot
 from reconvene.reconciler.controller.exchange import Exchange
 from reconvene.reconciler.controller.joins import Joins
+from reconvene.reconciler.controller.roll_call import RollCall
 from reconvene.reconciler.controller.timers import Timers
 from reconvene.reconciler.controller.wrapping import Offload, Wrapper, inline
 from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
 from reconvene.reconciler.link import BrokerLink
 from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, QUESTIONS, questions_in
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
+from reconvene.reconciler.parts import PacketSize
 from reconvene.reconciler.plan import plan
 from reconvene.reconciler.ports import Cipher, Sources, Store, Transport
 from reconvene.reconciler.setbacks import Setbacks
@@ -54,7 +57,9 @@ class ControllerLoop:
         sources: Sources,
         cipher: Cipher,
         offload: Offload = inline,
+        max_message: int = DEFAULT_PACKET_BYTES,
     ) -> None:
+        self._packets = PacketSize(max_message)
         self._store, self._key, self._sources, self._cipher = store, fleet_key, sources, cipher
         self.ledger = Ledger(store, sources, e.CONTROLLER)
         self._offload = offload
@@ -66,17 +71,21 @@ class ControllerLoop:
         self.trouble = ""
         """Why the last pass could not use the store."""
         self.surveyed: Survey | None = None
-        self.exchange = Exchange(self.ledger.state, fleet_key, sources, cipher)
+        self.exchange = Exchange(self.ledger.state, fleet_key, sources, cipher, self._packets)
+        subscription = wire.topic(wire.fleet_id(fleet_key), "up", "+")
         self.link = BrokerLink(
             transport,
-            wire.topic(wire.fleet_id(fleet_key), "up", "+"),
+            subscription,
             sources,
             self._connected,
             self._deliver,
+            ControllerAccess(subscription, lambda: self.exchange.has_quiet_nodes()),
+            self._packets,
         )
         self.joins: Joins | None = None
         """Without it, no machine can join."""
         self._timers = Timers(self.exchange)
+        self._roll_call = RollCall(self.exchange)
         self._alarm = Alarm()
         self._stale = False
         self._planned_at = -1
@@ -116,7 +125,7 @@ class ControllerLoop:
         self.exchange.on_pull = depot.hear
         try:
             async with plain_errors(), anyio.create_task_group() as tasks:
-                for job in (self.link.run, self._watch_log, self._tick, depot.run):
+                for job in (self.link.run, self._watch_log, self._tick, self._serve_inlined, depot.run):
                     tasks.start_soon(job)
                 tasks.start_soon(self._keep_notes, depot)
                 await self._loop()
@@ -135,8 +144,8 @@ class ControllerLoop:
             except StoreError as error:
                 await self._wait_for_store(error, tries := tries + 1)
         self._check_term(self.ledger.state)
-        self.exchange = Exchange(self.ledger.state, self._key, self._sources, self._cipher)
-        self._timers = Timers(self.exchange)
+        self.exchange = Exchange(self.ledger.state, self._key, self._sources, self._cipher, self._packets)
+        self._timers, self._roll_call = Timers(self.exchange), RollCall(self.exchange)
         self.exchange.follow(monotonic())
 
     def _opening(self, state: State) -> Sequence[e.Event]:
@@ -194,18 +203,19 @@ class ControllerLoop:
         await anyio.lowlevel.checkpoint()
 
     def _next_plan(self) -> float:
-        return max(min(self._plan_due, self._timers.next_due), self._rested)
+        return max(min(self._plan_due, self._timers.next_due, self._roll_call.next_due), self._rested)
 
     def _plan(self, state: State) -> Sequence[e.Event]:
         began = monotonic()
         self.surveyed = survey(state, self.cache)
         self._rested = monotonic() + min(monotonic() - began, LONGEST_REST_SECONDS)
+        held = self._roll_call.held(state, self.surveyed, monotonic())
         if self._windows_have_moved():
             return [e.WindowsMoved()]
         wanted = self.surveyed.timers if self.link.is_up else []
         elapsed = self._timers.elapsed(wanted, monotonic())
         return elapsed or plan(
-            state, self.surveyed, self._sources.new_id, self.exchange.is_live, self._sources.now()
+            state, self.surveyed, self._sources.new_id, self.exchange.is_live, self._sources.now(), held
         )
 
     def _advance_execs(self, state: State) -> Sequence[e.Event]:
@@ -251,6 +261,13 @@ class ControllerLoop:
             topic, payload, monotonic()
         ):
             self._alarm.ring()
+
+    async def _serve_inlined(self) -> None:
+        def send(node: str, chunk: Chunk) -> None:
+            self.exchange.answer(node, chunk)
+            self._alarm.ring()
+
+        await self.exchange.inlined.serve(self._store.content, send)
 
     async def _watch_log(self) -> None:
         """Notice other writers. One whose event comes after this controller's own is seen at the next look."""

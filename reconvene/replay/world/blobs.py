@@ -1,7 +1,7 @@
 """The content on a simulated machine."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from io import BytesIO
 from random import Random
@@ -14,7 +14,7 @@ from reconvene.replay.world.process import Process
 
 @dataclass
 class BlobFolder:
-    whole: dict[str, bytes] = field(default_factory=dict)
+    whole: MutableMapping[str, bytes] = field(default_factory=dict)
     partial: dict[str, bytearray] = field(default_factory=dict)
     owners: dict[str, tuple[str, ...]] = field(default_factory=dict)
     room: int = 2**40
