@@ -84,7 +84,9 @@ class Simulation:
         limit: str | None = None,
         now: bool = False,
     ) -> None:
-        stack = self.rig.stand_ins.lightened(replace(with_trees_read(stack), vars={**stack.vars, **(vars or {})}))
+        stack = self.rig.stand_ins.lightened(
+            replace(with_trees_read(stack), vars={**stack.vars, **(vars or {})})
+        )
         self.command(
             partial(apply.apply, stack=stack, prune=prune, allow_outage=allow_outage, limit=limit, now=now),
             stack,

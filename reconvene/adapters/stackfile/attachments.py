@@ -11,6 +11,7 @@ from reconvene.adapters.documents.text import read_text
 from reconvene.adapters.documents.tree import EXPANDED_BYTES, Item
 from reconvene.adapters.stackfile.bindings import Bindings, Late, Variables, printed
 from reconvene.adapters.stackfile.sources import Sources
+from reconvene.domain.content import Blob
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.limits import MIB
 from reconvene.domain.spec import File
@@ -42,15 +43,23 @@ class Attachments:
         return self.folder / os.path.expanduser(name)
 
     def source(self, written: str, where: Where) -> File:
-        """A file that has only the content at this path, which may read `vars`."""
+        """A file that has only the content at this path."""
+        with _regular_file(path := self._source_path(written, where), where):
+            return self.sources.file(path)
+
+    def tree(self, written: str, where: Where) -> Blob:
+        """The manifest of the folder or archive at this path."""
+        return self.sources.tree(self._source_path(written, where), where)
+
+    def _source_path(self, written: str, where: Where) -> Path:
+        """It may read `vars`."""
         try:
             name = Bindings(self._whole.variables).value(written)
         except InputError as error:
             raise InputError(error.cause, where=where) from None
         if isinstance(name, Late):
             raise InputError("this path is read with the stack file, so it may read only `vars`", where=where)
-        with _regular_file(path := self.path(printed(name)), where):
-            return self.sources.file(path)
+        return self.path(printed(name))
 
     def read(self, name: str, where: Where) -> str:
         with _regular_file(path := self.path(name), where):

@@ -48,6 +48,7 @@ from reconvene.domain.spec import (
     Service,
     Stack,
     Step,
+    Tree,
     WaitForSignal,
     Window,
 )
@@ -91,6 +92,11 @@ def _file(values: dict[str, Any]) -> File:
     return replace(source, **{_STORED_AS.get(key, key): value for key, value in values.items()})
 
 
+def _tree(values: dict[str, Any]) -> Tree:
+    _at_most_one(values, ("source", "url"), "a tree comes from one of them")
+    return Tree(manifest=values.pop("source", None), **values)
+
+
 def _reboot(wanted: bool) -> Reboot:
     if not wanted:
         raise InputError("only `reboot: true` is an action; use `when` to make a step conditional")
@@ -119,10 +125,14 @@ _FILE_KEYS = keys_of(
     "template": optional(_ATTACHED_TEXT),
     "source": optional(_SOURCE),
 }
+_TREE_SOURCE = Shape(
+    lambda item, where, reading: reading.attachments.tree(_path(item, where), where), TEXT.schema
+)
 _ACTIONS = {
     "run": then(TEXT, Run),
     "script": then(_ATTACHED_TEXT, Run),
     "file": with_includes(then(record(_FILE_KEYS, ["path"]), _file)),
+    "tree": then(record(keys_of(Tree, manifest=None, source=optional(_TREE_SOURCE)), ["path"]), _tree),
     "service": struct(Service, reload=optional(one_or_mapping(_UNIT_RELOAD, struct(Reload)))),
     "wait": then(choice("signal"), lambda _: WaitForSignal()),
     "reboot": then(TRUTH, _reboot),

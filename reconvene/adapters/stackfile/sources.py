@@ -1,4 +1,4 @@
-"""The `source` of a file. It is hashed when the stack is read, and read again if the store lacks it."""
+"""The `source` of a file or a tree. It is hashed when the stack is read, and read again if the store lacks it."""
 
 from base64 import b64encode
 from functools import partial
@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import IO
 
 from reconvene.adapters.documents.text import unreadable
+from reconvene.adapters.tree_sources import read_tree
 from reconvene.domain.content import Attached, Blob
-from reconvene.domain.errors import InputError
+from reconvene.domain.errors import InputError, Where
 from reconvene.domain.limits import CONTENT_BYTES, FILE_BYTES, INLINE_CHARS, MIB
 from reconvene.domain.spec import File
 
@@ -22,6 +23,7 @@ class Sources:
     def __init__(self) -> None:
         self.attached = Attached()
         self._files: dict[Path, File] = {}
+        self._trees: dict[Path, Blob] = {}
         self._bytes = 0
 
     def file(self, path: Path) -> File:
@@ -32,6 +34,16 @@ class Sources:
             except (OSError, ValueError) as error:
                 raise unreadable(path, error) from None
         return self._files[path]
+
+    def tree(self, path: Path, where: Where) -> Blob:
+        """Its manifest."""
+        if (path := path.absolute()) not in self._trees:
+            self._trees[path], openers = read_tree(path, where)
+            size = sum(blob.size for blob in openers if blob not in self.attached.openers)
+            _check_room(size, CONTENT_BYTES - self._bytes, where)
+            self._bytes += size
+            self.attached.openers |= openers
+        return self._trees[path]
 
     def _read(self, path: Path) -> File:
         size, room = path.stat().st_size, CONTENT_BYTES - self._bytes
@@ -55,8 +67,9 @@ def _opened(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def _check_room(size: int, room: int) -> None:
+def _check_room(size: int, room: int, where: Where = ()) -> None:
     if size > room:
         raise InputError(
-            f"takes the stack's sources past the limit of {CONTENT_BYTES // 1024 // MIB} GiB; fetch it by `url`"
+            f"takes the stack's sources past the limit of {CONTENT_BYTES // 1024 // MIB} GiB; fetch it by `url`",
+            where=where,
         )

@@ -9,7 +9,7 @@ from typing import Literal
 from reconvene.domain.content import Blob
 from reconvene.domain.events import ONCE
 from reconvene.domain.reasons import Reason
-from reconvene.domain.spec import File
+from reconvene.domain.spec import File, Tree
 from reconvene.domain.values import digest, unpack
 from reconvene.domain.views import FileDiff, PlannedTasks
 from reconvene.domain.work import SECRET_MARK
@@ -23,6 +23,7 @@ from reconvene.projections.render.want import Want, work_of
 from reconvene.projections.schedules import Schedule
 from reconvene.projections.state import State
 from reconvene.projections.verdicts import Done, Failed, Held, Verdict, reason_of
+from reconvene.projections.views.tree_changes import tree_changes
 
 DIFFS_PER_STEP = 20
 DIFF_LINES = 400
@@ -142,33 +143,35 @@ def _add_retakes(surveyed: Survey, fates: dict[PlannedStep, dict[str, Fate]]) ->
 
 
 def _diffs(state: State, step: PlannedStep, slots: list[str], read: Read) -> Iterator[FileDiff]:
-    pairs: dict[tuple[File | None, File], tuple[Want, list[str]]] = {}
+    pairs: dict[tuple[File | Tree | None, File | Tree], tuple[Want, list[str]]] = {}
     for slot in slots:
         if not isinstance(want := step.wants.slots[slot], Want):
             continue
         last = step.task(slot).last
         before = (
-            {each.path: each for each in work_of(state, last).actions if isinstance(each, File)}
+            {each.path: each for each in work_of(state, last).actions if isinstance(each, File | Tree)}
             if last
             else {}
         )
         for file in want.work.actions:
-            if isinstance(file, File) and file != before.get(file.path):
+            if isinstance(file, File | Tree) and file != before.get(file.path):
                 pairs.setdefault((before.get(file.path), file), (want, []))[1].append(_node(step, slot))
     for (old, new), (want, nodes) in islice(pairs.items(), DIFFS_PER_STEP):
         old, new = unpack(old, state.values), unpack(new, want.values)
-        lines = unified_diff(
-            _lines(old, read), _lines(new, read), new.path if old else "/dev/null", new.path, lineterm=""
-        )
+        if isinstance(new, Tree):
+            lines = iter(tree_changes(old if isinstance(old, Tree) else None, new, read))
+        else:
+            was = _lines(old, read) if isinstance(old, File) else []
+            lines = unified_diff(
+                was, _lines(new, read), new.path if old else "/dev/null", new.path, lineterm=""
+            )
         shown = list(islice(lines, DIFF_LINES + 1))
         shown[DIFF_LINES:] = ["[the rest is left out]"] if len(shown) > DIFF_LINES else []
         yield FileDiff(new.path, tuple(filter(None, nodes)), "\n".join(shown))
 
 
-def _lines(file: File | None, read: Read) -> list[str]:
+def _lines(file: File, read: Read) -> list[str]:
     """The file as a diff shows it: its settings, then its text, with each secret by name."""
-    if file is None:
-        return []
     settings = {
         "mode": file.mode and f"{file.mode:o}",
         "owner": file.owner,
