@@ -24,7 +24,7 @@ from reconvene.replay.rig import CIPHER, FLEET_KEY, Rig
 from reconvene.replay.world.box import Box, Daemon
 from reconvene.replay.world.host import Act
 from reconvene.replay.world.stand_ins import stand_in
-from reconvene.replay.world.trees import point_at
+from reconvene.replay.world.trees import install
 
 Stage = Literal["had not arrived", "were in mid-action", "had finished unreported"]
 """The log cannot show how far open attempts had got."""
@@ -202,7 +202,7 @@ class _Journal:
         files = {file.path: self._box.put_file(file, _data(file), sync=True) for file in written}
         for tree in work.actions if result.outcome == "succeeded" else ():
             if isinstance(tree, Tree):
-                files[tree.path] = point_at(self._box, tree, tree.digest)
+                files[tree.path] = install(self._box, tree)
         for other, (earlier, theirs) in self._files.items():
             if other != name and not theirs.keys().isdisjoint(files):
                 self._note_files(

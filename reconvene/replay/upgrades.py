@@ -77,6 +77,8 @@ class Upgrade:
         sim.rig.conduct.outputs_vary = bool(history)
         sim.rig.start_up, sim.rig.conduct.calls.handlers = START_UP_SECONDS, handlers
         sim.operator.looks = self.is_python
+        if self._old:
+            sim.rig.stand_ins.replace_with(self._old)
         if self._history:
             as_they_stand(sim.rig)
             sim.rig.run(60, lambda: sim.operator.knows_who_is_online)

@@ -185,7 +185,9 @@ class Engine:
             runs = [need for need in demand.needs if need.role == "run"]
             conflict = barriers.conflicts.get(demand.restarts)
             # Without zones of its own, a step that waits for an undo must not keep that undo waiting for it.
-            follows_undo = (late := demand.obstacles.late) and late.kind == "undo_order" and not step.rollout.by
+            follows_undo = (
+                (late := demand.obstacles.late) and late.kind == "undo_order" and not step.rollout.by
+            )
             if (zone := demand.zone) is None or demand.begun or follows_undo:
                 continue
             if not any(barriers.awaited(need, False, conflict, wedged=True) for need in runs):

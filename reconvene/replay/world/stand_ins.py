@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from reconvene.domain.content import Blob, blobs_of
+from reconvene.domain.content import Blob, blobs_of, pieces
 from reconvene.domain.limits import KIB
 from reconvene.domain.manifest import Entry, encode
 from reconvene.domain.spec import File, Stack, Step
@@ -34,15 +34,26 @@ class StandIns:
 
     def lightened(self, stack: Stack) -> Stack:
         """The stack, with stand-ins for its content if that is much."""
-        blobs = stack.attached.openers if stack.attached else {}
-        if len(blobs) <= REAL_BLOBS and sum(each.size for each in blobs) <= REAL_BYTES:
+        if _is_light(stack):
             return stack
         self.add(stack.steps.values())
         return replace(stack, attached=None)
 
+    def replace_with(self, stack: Stack) -> None:
+        """Hold the real content of a stack that is already installed, if that is little."""
+        for blob, opener in stack.attached.openers.items() if stack.attached and _is_light(stack) else ():
+            self.held[blob.sha256] = self._store.held[blob.sha256] = b"".join(
+                pieces(blob, opener, REAL_BYTES)
+            )
+
     def _put(self, blob: Blob, data: bytes) -> None:
         if blob.sha256 not in self._store.held:
             self.held[blob.sha256] = self._store.held[blob.sha256] = data
+
+
+def _is_light(stack: Stack) -> bool:
+    blobs = stack.attached.openers if stack.attached else {}
+    return len(blobs) <= REAL_BLOBS and sum(each.size for each in blobs) <= REAL_BYTES
 
 
 def stand_in(blob: Blob) -> bytes:

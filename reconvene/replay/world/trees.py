@@ -26,24 +26,23 @@ class SimTrees:
         await self._process.pause()
         if f"text:{tree.path}" in self._disk.seen:
             raise ActionError(f"cannot make the tree {tree.path}: it is a real file")
-        return releases_on(self._box, tree.path)
+        return _releases_on(self._box, tree.path)
 
     async def find(self, tree: Tree) -> str | None:
         return tree.digest if tree.digest in await self._index(tree) else None
 
     async def manifests(self, tree: Tree) -> Sequence[Blob]:
         await self._process.pause()
-        return [manifest for manifest in releases_on(self._box, tree.path).values() if manifest]
+        return [manifest for manifest in _releases_on(self._box, tree.path).values() if manifest]
 
     async def build(self, tree: Tree) -> str:
-        index, held = await self._index(tree), self._box.content.whole
+        index = await self._index(tree)
         try:
-            entries = entries_in(held[tree.digest]) if tree.manifest else ()
-            files = [(each.path, held[each.value]) for each in entries if each.kind == "file"]
+            files = _files(self._box, tree)
         except KeyError as error:
             raise ActionError(f"cannot make the tree {tree.path}: the node lacks {error}") from None
         for half in (files[::2], files[1::2]):
-            await self._process.write("a part of a release", partial(write_release, self._box, tree, half))
+            await self._process.write("a part of a release", partial(_write, self._box, tree, half))
         await self._process.write("the flush of a release", self._disk.flush)
         index[tree.digest] = tree.manifest
         await self._process.write("the naming of a release", partial(_save, self._box, tree, index))
@@ -52,7 +51,7 @@ class SimTrees:
     async def switch(self, tree: Tree, release: str) -> str:
         def land() -> None:
             self._switching(tree)
-            point_at(self._box, tree, release)
+            _point_at(self._box, tree, release)
 
         await self._process.write("the switch of a link", land)
         return TREE_STAMP + release
@@ -74,18 +73,30 @@ class SimTrees:
         return self._disk.seen.get(f"file:{path}")
 
 
-def releases_on(box: Box, path: str) -> _Index:
+def _releases_on(box: Box, path: str) -> _Index:
     return msgspec.json.decode(box.disk.seen.get(f"releases:{path}", "{}"), type=_Index)
 
 
-def write_release(box: Box, tree: Tree, files: Sequence[tuple[str, bytes]]) -> None:
+def install(box: Box, tree: Tree) -> str:
+    """Make it as an attempt before the simulation left it. Returns the link's stamp."""
+    _write(box, tree, _files(box, tree), sync=True)
+    return _point_at(box, tree, tree.digest)
+
+
+def _files(box: Box, tree: Tree) -> list[tuple[str, bytes]]:
+    held = box.content.whole
+    entries = entries_in(held[tree.digest]) if tree.manifest else ()
+    return [(each.path, held[each.value]) for each in entries if each.kind == "file"]
+
+
+def _write(box: Box, tree: Tree, files: Sequence[tuple[str, bytes]], sync: bool = False) -> None:
     for path, data in files:
-        box.disk.write(f"release:{tree.path}:{tree.digest}/{path}", data.decode(errors="replace"), sync=False)
+        box.disk.write(f"release:{tree.path}:{tree.digest}/{path}", data.decode(errors="replace"), sync)
 
 
-def point_at(box: Box, tree: Tree, release: str) -> str:
+def _point_at(box: Box, tree: Tree, release: str) -> str:
     """Returns the link's stamp."""
-    _save(box, tree, {release: tree.manifest} | releases_on(box, tree.path))
+    _save(box, tree, {release: tree.manifest} | _releases_on(box, tree.path))
     box.disk.write(f"file:{tree.path}", stamp := TREE_STAMP + release, sync=True)
     box.fate.on_change(box.name)
     return stamp
