@@ -6,6 +6,8 @@ from reconvene.domain import events as e
 from reconvene.domain.spec import File, Group, Node, Rollout, Run, Service, Stack, Step
 from reconvene.reconciler.controller.roll_call import RollCall
 from reconvene.replay import BROKER, CONTROLLER, Simulation
+from reconvene.replay.chaos.runs import chaos_run
+from tests.support.soak import SOAK
 
 NODES = ("a", "b", "c")
 REST = 120.0
@@ -101,6 +103,18 @@ def test_without_the_roll_call_it_would_be(sim, monkeypatch):
     assert fewest_serving(sim) == 1
 
 
+def test_an_answer_from_before_the_broker_was_lost_does_not_count(sim):
+    sim.partition("b")
+    sim.apply(stack("2"))
+    sim.run(1)
+    sim.power_off(BROKER, "c")
+    sim.run(100)
+    sim.rig.broker.cut_off.clear()
+    sim.power_on(BROKER)
+    sim.run(30)
+    assert (sim.runs("s", "app"), offline(sim)) == (len(NODES), ["c"])
+
+
 def test_one_that_missed_the_roll_call_is_soon_back(sim):
     sim.partition("c")
     sim.apply(stack("2"))
@@ -148,3 +162,13 @@ def test_differences_and_parts_survive_a_bad_network_and_restarts(seed):
         sim.drift("s", "s0", "a")
         sim.until(lambda: sim.runs("s", "s0") == 2)
         assert any(b'"type":"part"' in payload for _, payload in sim.rig.wire.sent)
+
+
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("name", ["web", "shop"])
+def test_chaos_among_quiet_nodes_with_small_packets_breaks_no_invariant(stacks, name):
+    for seed in range(300 if SOAK else 2):
+        with Simulation(seed) as sim:
+            sim.rig.heartbeats = dict.fromkeys(stacks[name].nodes, REST)
+            sim.rig.max_message = sim.rig.broker.max_packet = 2048
+            chaos_run(sim, stacks[name])

@@ -37,8 +37,14 @@ class _Counter:
 
 class Depot:
     def __init__(
-        self, state: State, wrapper: Wrapper, send: Callable[[str, m.Piece], Awaitable[None]]
+        self,
+        state: State,
+        wrapper: Wrapper,
+        send: Callable[[str, m.Piece], Awaitable[None]],
+        room: Callable[[str], int],
     ) -> None:
+        """`room` gives the bytes of content that fit in one packet to a node."""
+        self._room = room
         self._state, self._wrapper, self._send = state, wrapper, send
         self._counters: dict[str, dict[int, _Counter]] = {}
         self._woken: list[tuple[str, _Counter]] = []
@@ -120,7 +126,7 @@ class Depot:
         if not counter.allowed:
             return m.Piece(pull.serial, pull.parcel, refusal="unordered")
         parcel = await self._wrapper.parcel(counter.spans, self._state.values)
-        data = parcel.data[pull.offset : pull.offset + min(pull.length, PIECE_BYTES)]
+        data = parcel.data[pull.offset : pull.offset + min(pull.length, PIECE_BYTES, self._room(node))]
         return m.Piece(pull.serial, pull.parcel, pull.offset, len(parcel.data), parcel.edition, data=data)
 
     async def _is_ordered(self, node: str, spans: tuple[m.Span, ...]) -> bool:

@@ -24,7 +24,7 @@ from reconvene.reconciler.controller.peer import Peer
 from reconvene.reconciler.controller.tails import Tails
 from reconvene.reconciler.notes import Question, exec_note, output_note
 from reconvene.reconciler.pacing import back_off, resend_seconds
-from reconvene.reconciler.parts import Joiner, PacketSize, data_room, payload_room, split
+from reconvene.reconciler.parts import ENVELOPE_BYTES, Joiner, PacketSize, data_room, payload_room, split
 from reconvene.reconciler.ports import Cipher, Sources
 from reconvene.reconciler.reports import events_from, refusal, sealed_signal
 from reconvene.reconciler.sealing import Sealer
@@ -101,7 +101,10 @@ class Exchange:
     def expect_answer(self, peer: Peer) -> None:
         peer.expect_answer(self._listened, self.heartbeat)
 
-    def room(self, peer: Peer) -> int:
+    def content_room(self, node: str) -> int:
+        return self._room(peer) - ENVELOPE_BYTES if (peer := self._peer(node)) else 0
+
+    def _room(self, peer: Peer) -> int:
         """The bytes of payload that both sides allow in one packet."""
         return payload_room(min(self._packets.limit, peer.max_message), peer.down)
 
@@ -210,7 +213,7 @@ class Exchange:
         if fetch.ref not in references([orders(self._state, node, str), keeps(self._state, node)]):
             return False
         data = _encoded(self._state.values[fetch.ref])
-        end = fetch.offset + min(CHUNK_BYTES, data_room(self.room(peer)))
+        end = fetch.offset + min(CHUNK_BYTES, data_room(self._room(peer)))
         self._send(peer, m.Chunk(fetch.ref, fetch.offset, len(data), data[fetch.offset : end]))
         return True
 
@@ -431,7 +434,7 @@ class Exchange:
     def _packed(self, peer: Peer, message: m.Message) -> list[tuple[str, bytes]]:
         payload = wire.sign(peer.token.key, peer.down, message)
         return (
-            split(peer.token.key, peer.down, payload, self.room(peer))
+            split(peer.token.key, peer.down, payload, self._room(peer))
             if peer.joins
             else [(peer.down, payload)]
         )

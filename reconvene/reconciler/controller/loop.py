@@ -121,7 +121,12 @@ class ControllerLoop:
     async def _lead(self) -> None:
         log.info("leading, from position %d", self.ledger.state.position)
         self.leading = True
-        depot = Depot(self.ledger.state, Wrapper(self._store.content, self._offload), self._send)
+        depot = Depot(
+            self.ledger.state,
+            Wrapper(self._store.content, self._offload),
+            self._send,
+            self.exchange.content_room,
+        )
         self.exchange.on_pull = depot.hear
         try:
             async with plain_errors(), anyio.create_task_group() as tasks:
@@ -253,6 +258,7 @@ class ControllerLoop:
     def _connected(self) -> None:
         self.exchange.reconnected(monotonic())
         self._timers.reset()
+        self._roll_call.reset()
         self._planned_at = -1
         self._alarm.ring()
 

@@ -21,6 +21,10 @@ class RollCall:
         """Since when each start that waits has been admitted."""
         self.next_due = inf
 
+    def reset(self) -> None:
+        """Answers from before the broker was lost may be of any age."""
+        self._since = {}
+
     def held(self, state: State, surveyed: Survey, now: float) -> set[TaskKey]:
         """The starts that must wait. Those whom they wait for are asked."""
         exchange, before, self._since = self._exchange, self._since, {}

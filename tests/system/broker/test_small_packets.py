@@ -1,5 +1,7 @@
 """A real Mosquitto that hangs up on packets of more than 16 KiB."""
 
+import os
+
 import pytest
 
 import reconvene
@@ -7,6 +9,7 @@ from tests.support.fleet import Fleet
 from tests.support.mosquitto import Mosquitto
 
 LIMIT = 16 * 1024
+NOISE = os.urandom(100_000).hex()
 ENV = {f"V{n}": "v" * 1000 for n in range(30)}
 STACK = reconvene.Stack(
     "s",
@@ -16,7 +19,7 @@ STACK = reconvene.Stack(
             env=ENV,
             outputs=("long",),
             do=(
-                reconvene.File("large", content="x" * 60_000),
+                reconvene.File("large", content="x" * 30_000 + NOISE),
                 reconvene.Run('printf "long=%s\\n" "$(head -c 30000 large)$V29" > "$RECONVENE_OUTPUTS"'),
             ),
         )
@@ -42,6 +45,7 @@ def test_large_messages_pass_both_ways_and_a_missing_flag_is_named(fleet, told):
     fleet.start_agent("a", "--heartbeat", "15m", *flag * ("agent" in told))
     fleet.wait("s")
     assert [result.outputs for result in fleet.results()] == [{"long": "x" * 30_000 + "v" * 1000}]
+    assert (fleet.work("a") / "large").read_text().endswith(NOISE)
     assert ("set --max-message" in fleet.controller.output()) == (not told)
     assert ("oversize" in fleet.mosquitto.log.read_text()) == (not told)
 
