@@ -48,6 +48,8 @@ def needs(actions: Iterable[Job]) -> Iterator[str]:
         yield str(action.__struct_config__.tag)
         if isinstance(action, File) and action.validate:
             yield "file.validate"
+        if isinstance(action, File) and action.blob and not action.base64_sha256:
+            yield CONTENT
         if isinstance(action, Service):
             if action.reload:
                 yield "service.reload"
