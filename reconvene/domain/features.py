@@ -28,6 +28,7 @@ FEATURES = (
     "ready.stable",
     "service.reload",
     "file.validate",
+    "tree",
     CONTENT,
     HEALTH,
     OUTPUT,

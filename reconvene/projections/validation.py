@@ -27,6 +27,7 @@ from reconvene.domain.spec import (
     Service,
     Stack,
     Step,
+    Tree,
     Window,
     signal_name,
 )
@@ -276,6 +277,12 @@ def _check_action(action: Action, where: Where) -> None:
                 base64.b64decode(action.base64 or "", validate=True)
             except ValueError:
                 raise InputError("`base64` does not hold base64", where=where) from None
+        case Tree():
+            where = (*where, "tree")
+            _require(action.source is None, "its `source` has not been read", where)
+            _check_one_of({"source": action.manifest, "url": action.url}, where)
+            _require((action.url is None) == (action.sha256 is None), "`url` and `sha256` go together", where)
+            _check_amount(action.keep, 0, (*where, "keep"))
         case Service(command=command, ready=ready, stop=stop):
             where = (*where, "service")
             _check_one_of({"command": command, "unit": action.unit}, where)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.messages import Order
-from reconvene.domain.spec import File, Service
+from reconvene.domain.spec import File, Service, Tree
 from reconvene.domain.values import canonical, map_text, unpack
 from reconvene.domain.wire import sealing_key
 from reconvene.domain.work import SECRET_MARK, Kept, Result, Work, is_sealed, sealed_parts
@@ -24,6 +24,7 @@ from reconvene.replay.rig import CIPHER, FLEET_KEY, Rig
 from reconvene.replay.world.box import Box, Daemon
 from reconvene.replay.world.host import Act
 from reconvene.replay.world.stand_ins import stand_in
+from reconvene.replay.world.trees import install
 
 Stage = Literal["had not arrived", "were in mid-action", "had finished unreported"]
 """The log cannot show how far open attempts had got."""
@@ -199,6 +200,9 @@ class _Journal:
         )
         written = [each for each in work.actions if isinstance(each, File) and result.outcome == "succeeded"]
         files = {file.path: self._box.put_file(file, _data(file), sync=True) for file in written}
+        for tree in work.actions if result.outcome == "succeeded" else ():
+            if isinstance(tree, Tree):
+                files[tree.path] = install(self._box, tree)
         for other, (earlier, theirs) in self._files.items():
             if other != name and not theirs.keys().isdisjoint(files):
                 self._note_files(

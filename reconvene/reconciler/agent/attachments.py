@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from reconvene.domain.spec import File
+from reconvene.domain.spec import File, Tree
 from reconvene.domain.work import Job
 from reconvene.reconciler.agent.content import Need
 from reconvene.reconciler.agent.context import AgentContext
@@ -13,14 +13,14 @@ UNWATCHED_SECONDS = 24 * 3600.0
 _OWNER = "attached\0"
 
 
-def _owner(task: str, file: File) -> str:
+def owner_of(task: str, file: File | Tree) -> str:
     return f"{_OWNER}{task}\0{file.path}"
 
 
 async def fetch(agent: AgentContext, task: str, actions: Iterable[Job], attempt: str) -> None:
     """The disk must also have room for the copies that the actions make."""
     needs = [
-        Need(action.blob, next(iter(await agent.host.content.kept(_owner(task, action))), None))
+        Need(action.blob, next(iter(await agent.host.content.kept(owner_of(task, action))), None))
         for action in actions
         if isinstance(action, File) and action.blob
     ]
@@ -30,9 +30,9 @@ async def fetch(agent: AgentContext, task: str, actions: Iterable[Job], attempt:
 
 async def keep(agent: AgentContext, task: str, file: File) -> None:
     if file.blob:
-        earlier = await agent.host.content.kept(_owner(task, file))
+        earlier = await agent.host.content.kept(owner_of(task, file))
         latest = list(dict.fromkeys([file.blob.sha256, *earlier]))
-        await agent.content.keep(_owner(task, file), latest[:2])
+        await agent.content.keep(owner_of(task, file), latest[:2])
 
 
 class Owners:

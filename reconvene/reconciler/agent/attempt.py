@@ -15,7 +15,7 @@ from reconvene.domain.errors import ActionError, FormatError, StoreError
 from reconvene.domain.limits import RESUMES_PER_ATTEMPT
 from reconvene.domain.messages import Order, Output, Progress
 from reconvene.domain.quorum import Observation
-from reconvene.domain.spec import Call, File, Reboot, Run, Service, WaitForSignal
+from reconvene.domain.spec import Call, File, Reboot, Run, Service, Tree, WaitForSignal
 from reconvene.domain.work import (
     WAITING_FOR_SIGNAL,
     Halt,
@@ -31,7 +31,7 @@ from reconvene.domain.work import (
     tighter,
     written_name,
 )
-from reconvene.reconciler.agent import attachments, clusters
+from reconvene.reconciler.agent import attachments, clusters, trees
 from reconvene.reconciler.agent.actions import Actions, Pairs, ScriptError, outputs_of
 from reconvene.reconciler.agent.context import GIVEN, AgentContext, as_secrets, task_name
 from reconvene.reconciler.agent.records import Cursor, Installed, Supervised
@@ -217,6 +217,7 @@ class Attempt:
         """The timeout is for the work, and stands still meanwhile: a slow link may need days."""
         left, self._scope.deadline = self._scope.deadline - monotonic(), inf
         await attachments.fetch(self._agent, self.task, self.order.work.actions, self.order.attempt)
+        await trees.fetch_ahead(self._agent, self.order.work.actions, self.order.attempt)
         self._scope.deadline = monotonic() + left
 
     async def _perform(self) -> Result:
@@ -352,6 +353,9 @@ class Attempt:
             case File():
                 await self._resume(resumed)
                 await actions.write(action)
+            case Tree():
+                await self._resume(resumed)
+                await actions.switch(action)
             case Call():
                 await self._resume(resumed)
                 return await actions.call(action)

@@ -6,12 +6,13 @@ from math import inf
 from typing import Literal, Protocol
 
 from reconvene.domain.facts import Facts
-from reconvene.domain.spec import File, Service, Stop, Value
+from reconvene.domain.spec import File, Service, Stop, Tree, Value
 from reconvene.domain.work import Signal
 from reconvene.reconciler.ports import Context, Exit, Host, NotReady, ServiceState, Vet
 from reconvene.replay.world.blobs import SimBlobs
 from reconvene.replay.world.box import Box, Daemon, Script
 from reconvene.replay.world.process import Process
+from reconvene.replay.world.trees import SimTrees
 
 WATCH_SECONDS = 1.0
 """A fault may take a service away unannounced, which is noticed within this time."""
@@ -34,7 +35,7 @@ class Stage(Protocol):
 
     def script_ends(self, box: Box, script: Script, code: int) -> None: ...
 
-    def file_is_written(self, box: Box, file: File, sync: bool) -> None: ...
+    def file_is_written(self, box: Box, file: File | Tree, sync: bool) -> None: ...
 
     def service_starts(self, box: Box, service: Service, context: Context) -> bool:
         """Whether it stays up."""
@@ -249,4 +250,5 @@ def host_of(box: Box, process: Process, stage: Stage) -> Host:
         _Machine(*parts),
         _Mailbox(*parts),
         SimBlobs(box.content, process),
+        SimTrees(box, process, lambda tree: stage.file_is_written(box, tree, True)),
     )
