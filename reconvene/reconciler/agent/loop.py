@@ -7,7 +7,6 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from math import inf
 
 import anyio
@@ -331,6 +330,4 @@ class Session:
             await self.records.flush()
             self._tidy.ring(SWEEP_SECONDS)
             with suppress(ActionError):
-                await self._agent.content.sweep(
-                    owners.is_wanted, lambda: not self._attempts
-                )
+                await self._agent.content.sweep(owners.is_wanted, lambda: not self._attempts)

@@ -2,10 +2,10 @@
 
 import os
 
+from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.domain import wire
 from reconvene.domain.content import Blob
 from reconvene.domain.messages import Piece, Pull, Span
-from reconvene.adapters.mqtt.client import MqttTransport
 from tests.support.slow_link import SlowLink
 
 

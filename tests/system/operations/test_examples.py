@@ -81,7 +81,9 @@ def test_the_page_lists_every_field_with_its_default(shape):
         field.name: "required"
         if field.required
         else json.loads(
-            msgspec.json.encode(field.default_factory() if field.default is msgspec.NODEFAULT else field.default)
+            msgspec.json.encode(
+                field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+            )
         )
         for field in msgspec.structs.fields(shape)
     }
