@@ -219,7 +219,7 @@ class Exchange:
 
     def answer(self, node: str, chunk: m.Chunk) -> None:
         if (peer := self._peer(node)) and len(self._outbox) < OUTBOX_MESSAGES:
-            self._send(peer, replace(chunk, data=chunk.data[: data_room(self.room(peer))]))
+            self._send(peer, replace(chunk, data=chunk.data[: data_room(self._room(peer))]))
 
     def _output(self, peer: Peer, output: m.Output) -> bool:
         node = peer.token.node
