@@ -63,6 +63,7 @@ class ControllerLoop:
         self._store, self._key, self._sources, self._cipher = store, fleet_key, sources, cipher
         self.ledger = Ledger(store, sources, e.CONTROLLER)
         self._offload = offload
+        self._sending = anyio.Lock(fast_acquire=True)
         self.term = sources.new_id()
         self._loss = self.ledger.loss
         self._lost_terms: set[str] = set()
@@ -138,7 +139,9 @@ class ControllerLoop:
             self.leading = False
 
     async def _send(self, node: str, piece: Piece) -> None:
-        await self.link.send(self.exchange.signed(node, piece))
+        """One piece at a time, so that an assignment waits behind no more than that."""
+        async with self._sending:
+            await self.link.send(self.exchange.signed(node, piece))
 
     async def _begin_term(self) -> None:
         tries = 0
