@@ -1,5 +1,6 @@
 """The files in deploy/, changed only in their paths and their port."""
 
+import shlex
 import shutil
 import subprocess
 import sys
@@ -98,3 +99,25 @@ def test_systemd_finds_no_fault_in_a_unit(tmp_path, unit):
     command = [programs.require("systemd-analyze"), "verify", "--man=no", tmp_path / unit]
     verdict = subprocess.run(command, capture_output=True, text=True)
     assert verdict.returncode == 0 and unit not in verdict.stderr, verdict.stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "env", "arguments"),
+    [
+        (
+            "node.token",
+            {"RECONVENE_NODE": "a"},
+            "a --dir /var/lib/reconvene-agent --token-file {}/node.token",
+        ),
+        ("invitation", {"RECONVENE_NODE": "a"}, "a --dir /var/lib/reconvene-agent --join {}/invitation"),
+        ("invitation", {}, "--dir /var/lib/reconvene-agent --join {}/invitation"),
+        ("agent.env", {}, "--dir /var/lib/reconvene-agent --join {}/invitation"),
+    ],
+)
+def test_the_agents_unit_uses_a_token_or_else_joins(tmp_path, file, env, arguments):
+    (tmp_path / file).touch()
+    text = (DEPLOY / "systemd" / "reconvene-agent.service").read_text().replace("\\\n", " ")
+    text = text.replace("/opt/reconvene/bin/reconvene", "/bin/echo").replace("/etc/reconvene", str(tmp_path))
+    [line] = [each.removeprefix("ExecStart=") for each in text.splitlines() if each.startswith("ExecStart=")]
+    said = subprocess.check_output(shlex.split(line.replace("$$", "$")), env=env, text=True)
+    assert said == f"agent {arguments.format(tmp_path)}\n"
