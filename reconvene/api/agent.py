@@ -24,6 +24,12 @@ from reconvene.reconciler.parts import checked_size
 from reconvene.reconciler.ports import QuorumDriver
 
 
+def checked_rest(heartbeat: float | None) -> float:
+    if heartbeat is not None and not 0 < heartbeat <= REST_SECONDS:
+        raise InputError(f"--heartbeat must be above 0 and at most {REST_SECONDS} s, not {heartbeat:g}")
+    return heartbeat or 0
+
+
 class Agent:
     """Does one node's work. `dir` holds its journal and the `work` folder in which scripts run.
 
@@ -51,9 +57,7 @@ class Agent:
         self._token = Token.parse(token)
         if self._token.node != name:
             raise InputError(f"this token is for node {self._token.node}, not {name}")
-        if heartbeat is not None and not 0 < heartbeat <= REST_SECONDS:
-            raise InputError(f"--heartbeat must be above 0 and at most {REST_SECONDS} s, not {heartbeat:g}")
-        self._rest, self._max_message = heartbeat or 0, checked_size(max_message)
+        self._rest, self._max_message = checked_rest(heartbeat), checked_size(max_message)
         self._transport = MqttTransport(broker, self._rest)
         self._dir = Path(dir).absolute()
         self._allow_host = allow_host

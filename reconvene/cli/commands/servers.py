@@ -92,7 +92,12 @@ async def agent(
     """Run a node's agent. Its scripts and services outlive it."""
     log = start_logging(log_format, log_level)
     async with until_stopped(lifeline=lifeline):
-        rest = seconds(heartbeat, "--heartbeat")
+        from reconvene.api.agent import checked_rest
+        from reconvene.reconciler.parts import checked_size
+
+        # Bad input must spend no use of an invitation.
+        checked_rest(rest := seconds(heartbeat, "--heartbeat"))
+        checked_size(max_message)
         node, broker, token = await identity(node, dir, join, token_file, broker)
         await reconvene.Agent(
             node,

@@ -5,6 +5,7 @@ import pwd
 import socket
 import ssl
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
@@ -155,3 +156,10 @@ async def test_bad_input_is_refused_and_changes_nothing(tmp_path):
     with pytest.raises(reconvene.InputError, match="not a whole invitation"):
         await reconvene.join("reconvene-invitation1:", tmp_path / "node")
     assert (tmp_path / "mosquitto.conf").read_text() == "mine" and not (tmp_path / "node").exists()
+
+
+@pytest.mark.parametrize("flag", ["--heartbeat", "--max-message"])
+def test_a_flag_out_of_range_is_refused_before_the_invitation_is_read(tmp_path, flag):
+    arguments = ["agent", "--join", tmp_path / "absent", "--dir", tmp_path / "agent", flag, "0"]
+    ended = subprocess.run([sys.executable, "-m", "reconvene", *arguments], capture_output=True, text=True)
+    assert ended.returncode and flag in ended.stderr, ended.stderr
