@@ -10,8 +10,8 @@ from typing import Any
 from reconvene.adapters.cipher import AeadCipher
 from reconvene.adapters.home import Home
 from reconvene.adapters.sources import SystemSources
+from reconvene.adapters.stack_content import with_content_attached
 from reconvene.adapters.store import open_store
-from reconvene.adapters.tree_sources import with_trees_read
 from reconvene.api.actor import whoami
 from reconvene.api.backup import back_up
 from reconvene.api.execution import Following
@@ -62,7 +62,7 @@ class Fleet(Reader):
         a selector, the other nodes keep what they have until an apply without it. With `now`, this rollout
         ignores the stack's windows.
         """
-        stack = with_trees_read(stack)
+        stack = with_content_attached(stack)
         return await self._revise(
             stack,
             lambda state: apply.apply(
@@ -80,7 +80,7 @@ class Fleet(Reader):
 
     async def plan(self, stack: Stack, *, prune: bool = False, limit: str | None = None) -> views.Plan:
         """What would run after `apply`. Nothing is stored."""
-        stack = with_trees_read(stack)
+        stack = with_content_attached(stack)
         preview = partial(apply.preview, stack=stack, prune=prune, limit=limit, time=SystemSources().now())
         shown: set[Blob] = set()
         plan = preview(await self._state(), read=shown.add)

@@ -12,7 +12,7 @@ import anyio
 from reconvene.adapters.home import Home
 from reconvene.adapters.local.confinement import trespass
 from reconvene.adapters.mqtt.broker import embedded_broker
-from reconvene.adapters.tree_sources import with_trees_read
+from reconvene.adapters.stack_content import with_content_attached
 from reconvene.api import fleet as fleets
 from reconvene.api.controller import Controller
 from reconvene.api.local_agents import LOCAL_NODES, warm_agents
@@ -52,7 +52,7 @@ async def up(
     Each node works in `home/nodes/NAME/work`. Without `allow_host`, reboots, systemd units and files outside
     that folder are refused. Raises `RejectedError` if a controller is running on this home already.
     """
-    place, stack = Home(Path(home)), with_trees_read(stack)
+    place, stack = Home(Path(home)), with_content_attached(stack)
     if store is None and not place.exists():
         check_local(State(), stack, allow_host=allow_host)
     async with fleets.open(home, create=True, store=store) as fleet:
@@ -83,7 +83,7 @@ async def up(
 
 def check_local(state: State, stack: Stack, *, allow_host: bool) -> None:
     """Raise `InputError` if the stack cannot run here. A path that comes from an output is left to the agent."""
-    future = supposing(state, apply(state, with_trees_read(stack)))
+    future = supposing(state, apply(state, with_content_attached(stack)))
     if len(future.nodes) > LOCAL_NODES:
         cause = f"{len(future.nodes):,} nodes are too many for one machine, which runs {LOCAL_NODES} at most"
         raise InputError(f"{cause}; `reconvene replay --stack` simulates any number")

@@ -10,6 +10,7 @@ import anyio
 import msgspec
 
 from reconvene import replay
+from reconvene.adapters.stack_content import with_content_attached
 from reconvene.adapters.store import open_store
 from reconvene.adapters.store.backups import SQLITE_HEADER
 from reconvene.api.fleet import Fleet
@@ -79,6 +80,7 @@ async def replay_stack(
     **options: Unpack[Options],
 ) -> ReplayReport:
     """Simulate a rollout with the power cut at every point of it, or at `cuts` of them."""
+    stack = with_content_attached(stack)
     sweep = partial(replay.replay_stack, stack, start=await _outset(start), cuts=cuts, seed=seed, jobs=jobs)
     return await _beside(partial(sweep, **options), progress)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from reconvene.adapters import stackfile
-from reconvene.adapters.tree_sources import with_trees_read
+from reconvene.adapters.stack_content import self_contained, with_content_attached
 from reconvene.domain.errors import InputError
 from reconvene.domain.spec import Stack
 from reconvene.domain.views import StackWarning
@@ -31,7 +31,7 @@ def load(
     """
     stack = stackfile.read_stack(Path(path), vars, vars_files=_paths(vars_files), inventory=_paths(inventory))
     try:
-        return check_stack(stack)
+        return self_contained(check_stack(stack))
     except InputError as error:
         if stack.origin:
             stack.origin.locate(error)
@@ -44,5 +44,5 @@ def _paths(given: Paths | None) -> list[Path]:
 
 def validate(stack: Stack) -> tuple[StackWarning, ...]:
     """The stack's warnings. Raises `InputError` if an empty fleet would refuse it. `Fleet.plan` asks a real one."""
-    apply(State(), with_trees_read(stack))
+    apply(State(), with_content_attached(stack))
     return slips_in(stack)

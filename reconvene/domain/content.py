@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import cached_property
 from hashlib import sha256
 from typing import IO
 
@@ -13,9 +14,14 @@ Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 """Opens a blob's bytes from their start, as often as it is called. It may block, and may raise `OSError`."""
 
 
-class Blob(Struct, frozen=True, gc=False):
+class Blob(Struct, frozen=True, dict=True):
     sha256: str
     size: int
+
+    @cached_property
+    def sources(self) -> dict["Blob", Opener]:
+        """Where `load` found its bytes, and those that it lists. It is neither stored nor compared."""
+        return {}
 
     @classmethod
     def of(cls, data: bytes) -> "Blob":

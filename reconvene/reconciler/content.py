@@ -38,8 +38,7 @@ async def uploaded(content: Content, stack: Stack) -> AsyncIterator[None]:
         for blob, step in named.items():
             if blob.sha256 not in held and blob not in openers:
                 raise InputError(
-                    "its source is neither in the store nor attached to this Stack; to change a stack that was "
-                    "loaded, use `msgspec.structs.replace`, or pass on its `attached`",
+                    "its source is neither in the store nor known to this Stack; load its stack file again",
                     where=("steps", step),
                 )
         await content.put({blob: opener for blob, opener in openers.items() if blob.sha256 not in held})

@@ -34,7 +34,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from reconvene.adapters.tree_sources import with_trees_read
+from reconvene.adapters.stack_content import with_content_attached
 from reconvene.domain import events as e
 from reconvene.domain.spec import Node, Stack
 from reconvene.domain.views import FINAL, NodeStatus, StackStatus, TaskStatus
@@ -85,7 +85,7 @@ class Simulation:
         now: bool = False,
     ) -> None:
         stack = self.rig.stand_ins.lightened(
-            replace(with_trees_read(stack), vars={**stack.vars, **(vars or {})})
+            replace(with_content_attached(stack), vars={**stack.vars, **(vars or {})})
         )
         self.command(
             partial(apply.apply, stack=stack, prune=prune, allow_outage=allow_outage, limit=limit, now=now),

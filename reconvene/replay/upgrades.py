@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypedDict, Unpack
 
+from reconvene.adapters.stack_content import with_content_attached
 from reconvene.adapters.stackfile import read_stack
-from reconvene.adapters.tree_sources import with_trees_read
 from reconvene.domain import events as e
 from reconvene.domain.errors import InputError, RejectedError, unknown
 from reconvene.domain.spec import Reboot, Service, Stack
@@ -45,7 +45,10 @@ class Upgrade:
         for name in options.keys() - Options.__annotations__.keys():
             raise TypeError(unknown("keyword", name, Options.__annotations__).cause)
         start = read_stack(start) if isinstance(start, str | os.PathLike) else start
-        stack, start = with_trees_read(stack), with_trees_read(start) if isinstance(start, Stack) else start
+        stack, start = (
+            with_content_attached(stack),
+            with_content_attached(start) if isinstance(start, Stack) else start,
+        )
         self.stack, self.fail, self._handlers = stack, options.get("fail"), options.get("handlers")
         self.expected = Expected(options.get("min_up") or {}, options.get("always"), options.get("then"))
         self.prune, self.allow_outage = bool(options.get("prune")), bool(options.get("allow_outage"))

@@ -19,6 +19,7 @@ STACK = """
       other: {group: all, run: "true"}
       put: {group: all, file: {path: app.bin, source: "app-${{ vars.v }}.bin"}}
 """
+PAST_BASE64 = 16 * 2**20 + 1
 
 
 def noise(seed, size=5_000):
@@ -130,7 +131,7 @@ async def test_a_backup_carries_content_to_postgres_and_back(api, tmp_path, post
 
 
 async def test_a_source_that_changes_under_an_apply_stores_no_revision(api, tmp_path):
-    stack = stack_with(tmp_path, 1)
+    stack = stack_with(tmp_path, 1, bytes(PAST_BASE64))
     (tmp_path / "app-1.bin").write_bytes(noise(2))
     with pytest.raises(reconvene.InputError, match=r"app-1\.bin has changed"):
         await api.apply(stack)
@@ -185,3 +186,72 @@ async def test_a_stack_with_sources_is_simulated(tmp_path, size):
     old, new = (stack_with(tmp_path, version, noise(version, size)) for version in (1, 2))
     report = await reconvene.replay_stack(new, start=old, cuts=12)
     assert report.ok and report.cuts == 12 and not report.unconverged
+
+
+@pytest.mark.parametrize("size", [769, 5_000, PAST_BASE64])
+async def test_loaded_steps_work_in_another_stack(api, tmp_path, size):
+    loaded = stack_with(tmp_path, 1, data := noise(1, size))
+    assert loaded.steps["put"].do[0].base64 == (b64encode(data).decode() if size < PAST_BASE64 else None)
+    assert (await api.apply(reconvene.Stack("s", loaded.steps, nodes=loaded.nodes, vars=loaded.vars))).changed
+    assert sql(tmp_path / "home", "SELECT sha256 FROM content") == [(sha256(data).hexdigest(),)]
+    assert not (await api.apply(loaded)).changed
+
+
+async def test_bad_base64_is_refused(api):
+    step = reconvene.Step(group="all", do=(reconvene.File("f", base64="AAAA" * 500 + "!"),))
+    with pytest.raises(reconvene.InputError, match="does not hold base64"):
+        await api.apply(reconvene.Stack("s", {"put": step}))
+
+
+def tree_with(folder, version):
+    """Made of loaded steps. Its versions share one file of two."""
+    (source := folder / f"site-{version}").mkdir()
+    (source / "same").write_bytes(noise(0))
+    (source / "own").write_bytes(noise(version))
+    text = "{stack: s, nodes: {a: {}}, steps: {put: {group: all, tree: {path: site, source: site-N}}}}"
+    (folder / "stack.yaml").write_text(text.replace("N", str(version)))
+    loaded = reconvene.load(folder / "stack.yaml")
+    return reconvene.Stack("s", loaded.steps, nodes=loaded.nodes)
+
+
+def test_gc_keeps_the_files_of_the_trees_that_a_rollback_needs(fleet, tmp_path):
+    for version in (1, 2, 3):
+        fleet.api.apply(tree_with(tmp_path, version))
+        if version == 1:
+            fleet.start("a")
+        fleet.until(lambda: len(fleet.events("revision_converged")) == version)  # noqa: B023
+    assert fleet.api.gc(keep=0).dropped == 2
+    names = {name for (name,) in sql(fleet.home, "SELECT sha256 FROM content")}
+    assert [n for n in range(4) if sha256(noise(n)).hexdigest() in names] == [0, 2, 3]
+    assert not fleet.api.verify().problems
+    fleet.api.rollback("s")
+    fleet.wait("s")
+    assert (fleet.work("a") / "site" / "own").read_bytes() == noise(2)
+
+
+async def test_a_tree_is_backed_up_and_restored(api, tmp_path):
+    await api.apply(tree_with(tmp_path, 1))
+    await api.backup(tmp_path / "backup")
+    await reconvene.restore(tmp_path / "backup", tmp_path / "back")
+    async with reconvene.open(tmp_path / "back") as restored:
+        assert not (await restored.verify()).problems
+        assert (await restored.gc(keep=0)).kept == 3
+    assert {(noise(0),), (noise(1),)} < set(sql(tmp_path / "back", "SELECT data FROM content_chunks"))
+
+
+@pytest.mark.parametrize("part", ["file", "manifest"])
+@pytest.mark.parametrize("word", ["damaged", "missing"])
+async def test_harm_to_a_tree_is_named_and_can_be_mended(api, tmp_path, part, word):
+    await api.apply(stack := tree_with(tmp_path, 1))
+    name = sha256(noise(1)).hexdigest() if part == "file" else stack.steps["put"].do[0].digest
+    harm = (
+        "UPDATE content_chunks SET data = zeroblob(length(data))"
+        if word == "damaged"
+        else "DELETE FROM content"
+    )
+    sql(tmp_path / "home", f"{harm} WHERE sha256 = ?", name)
+    [problem] = (await api.verify()).problems
+    assert f"{name} is {word}" in problem and "site of s/put" in problem
+    await api.gc(damaged=True)
+    assert not (await api.apply(stack)).changed
+    assert not (await api.verify()).problems
