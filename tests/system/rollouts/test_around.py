@@ -273,7 +273,7 @@ def test_every_enter_has_its_leave_wherever_the_power_is_cut(ending):
         ENDINGS[ending](sim)
 
     report = sweep(story, cuts=None if SOAK else 15)
-    assert report.ok, report
+    assert report.ok, str(report)
 
 
 @pytest.mark.parametrize(
