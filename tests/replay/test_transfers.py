@@ -1,6 +1,7 @@
 """Content on its way to simulated nodes, whose clock makes a slow line cheap."""
 
 import asyncio
+import re
 from base64 import b64encode
 from math import inf
 from random import Random
@@ -190,3 +191,21 @@ def test_a_transfer_and_a_delta_survive_power_cuts(shipping):
 
     report = sweep(story, cuts=None if SOAK else 25)
     assert report.ok and not report.unconverged, str(report)
+
+
+def test_the_files_and_trees_of_a_step_arrive_as_one_transfer(shipping, tmp_path):
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/app").write_bytes(noise(60_000, seed=1))
+    stack = shipping(noise(40_000), then="tree: {path: current, source: build}")
+    with Simulation() as sim:
+        assert converges(sim, stack)
+        told = re.findall(
+            rb'"progress":\["\w+",\d+,(\d+)\]', b"".join(payload for _, payload in sim.rig.wire.sent)
+        )
+        assert max(map(int, told)) == 100_000
+    with Simulation() as sim:
+        assert converges(sim, shipping(b"old"))
+        line, sim.rig.boxes["a"].content.room = Line(sim), 120_000
+        assert not converges(sim, stack)
+        assert "too full" in sim.task("s", "ship", "a").reason
+        assert line.bytes < 20_000

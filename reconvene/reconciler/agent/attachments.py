@@ -1,6 +1,6 @@
 """The blobs of `file` actions. A node keeps each path's present and previous one: to go back, and as a base."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from reconvene.domain.spec import File, Tree
 from reconvene.domain.work import Job
@@ -17,15 +17,17 @@ def owner_of(task: str, file: File | Tree) -> str:
     return f"{_OWNER}{task}\0{file.path}"
 
 
-async def fetch(agent: AgentContext, task: str, actions: Iterable[Job], attempt: str) -> None:
-    """The disk must also have room for the copies that the actions make."""
+async def fetch(
+    agent: AgentContext, task: str, actions: Iterable[Job], attempt: str, also: Sequence[Need] = ()
+) -> None:
+    """`also` comes in the same transfer. The disk must have room for the copies that `file` actions make too."""
     needs = [
         Need(action.blob, next(iter(await agent.host.content.kept(owner_of(task, action))), None))
         for action in actions
         if isinstance(action, File) and action.blob
     ]
-    if needs:
-        await agent.content.fetch(needs, attempt, spare=sum(need.blob.size for need in needs))
+    if needs or also:
+        await agent.content.fetch([*also, *needs], attempt, spare=sum(need.blob.size for need in needs))
 
 
 async def keep(agent: AgentContext, task: str, file: File) -> None:

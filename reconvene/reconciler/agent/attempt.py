@@ -216,8 +216,9 @@ class Attempt:
     async def _gather_content(self) -> None:
         """The timeout is for the work, and stands still meanwhile: a slow link may need days."""
         left, self._scope.deadline = self._scope.deadline - monotonic(), inf
-        await attachments.fetch(self._agent, self.task, self.order.work.actions, self.order.attempt)
-        await trees.fetch_ahead(self._agent, self.order.work.actions, self.order.attempt)
+        actions, attempt = self.order.work.actions, self.order.attempt
+        releases = await trees.needs_of(self._agent, actions, attempt)
+        await attachments.fetch(self._agent, self.task, actions, attempt, also=releases)
         self._scope.deadline = monotonic() + left
 
     async def _perform(self) -> Result:

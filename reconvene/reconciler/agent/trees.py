@@ -14,13 +14,15 @@ from reconvene.reconciler.agent.content import Need
 from reconvene.reconciler.agent.context import AgentContext
 
 
-async def fetch_ahead(agent: AgentContext, actions: Iterable[Job], attempt: str) -> None:
-    """Bring what new releases need before the attempt begins, so that a slow link keeps nothing stopped."""
+async def needs_of(agent: AgentContext, actions: Iterable[Job], attempt: str) -> list[Need]:
+    """The files of the releases that the node does not have. Their manifests are fetched to find out."""
+    needs: list[Need] = []
     for tree in actions:
         if isinstance(tree, Tree) and tree.manifest:
             kept = await agent.host.trees.manifests(tree)
             if tree.manifest not in kept:
-                await _fetch(agent, tree.manifest, kept, attempt)
+                needs += await _listed(agent, tree.manifest, kept, attempt)
+    return needs
 
 
 async def make_current(agent: AgentContext, tree: Tree, attempt: str) -> str:
@@ -28,7 +30,8 @@ async def make_current(agent: AgentContext, tree: Tree, attempt: str) -> str:
     trees, patiently = agent.host.trees, agent.records.retry_on_disk_error
     if not (release := await patiently(partial(trees.find, tree))):
         if tree.manifest:
-            await _fetch(agent, tree.manifest, await trees.manifests(tree), attempt)
+            needs = await _listed(agent, tree.manifest, await trees.manifests(tree), attempt)
+            await agent.content.fetch(needs, attempt)
         release = await patiently(partial(trees.build, tree))
     stamp = await patiently(partial(trees.switch, tree, release))
     await patiently(partial(trees.clear, tree))
@@ -44,10 +47,10 @@ async def content_of(agent: AgentContext, tree: Tree) -> list[str]:
     return list(hashes)
 
 
-async def _fetch(agent: AgentContext, manifest: Blob, kept: Sequence[Blob], attempt: str) -> None:
+async def _listed(agent: AgentContext, manifest: Blob, kept: Sequence[Blob], attempt: str) -> list[Need]:
     await agent.content.fetch([Need(manifest, kept[0].sha256 if kept else None)], attempt)
     earlier = await _files(agent, kept[0]) if kept else []
-    await agent.content.fetch(list(_needs(await _files(agent, manifest), earlier)), attempt)
+    return list(_needs(await _files(agent, manifest), earlier))
 
 
 async def _files(agent: AgentContext, manifest: Blob) -> list[Entry]:
