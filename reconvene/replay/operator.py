@@ -11,6 +11,7 @@ from reconvene.domain.spec import Stack, WaitForSignal
 from reconvene.domain.views import FINAL
 from reconvene.domain.wire import sealing_key
 from reconvene.domain.work import Signal
+from reconvene.projections.planner.survey import StackSurvey
 from reconvene.projections.render.ansible.variables import named_in
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.verdicts import Done, Held, Verdict, reason_of
@@ -228,7 +229,7 @@ class Operator:
 
     def _is_at_rest(self) -> bool:
         rig = self._rig
-        if any(stack.state not in FINAL for stack in rig.survey.stacks.values()):
+        if any(stack.state not in FINAL or _is_leaving(stack) for stack in rig.survey.stacks.values()):
             return False
         return self.knows_who_is_online and all(
             issued.purpose == "probe" or issued.node in rig.past.silent for issued in rig.past.open.values()
@@ -247,6 +248,11 @@ class Operator:
 
 def _judged(signal: Signal, state: State) -> list[e.Event]:
     return [judge_signal(state, sealed_signal(state, signal, SEALER.seal))]
+
+
+def _is_leaving(stack: StackSurvey) -> bool:
+    """A stack that is cancelled or paused may still have a `leave` on its way."""
+    return any(not (why := reason_of(each)) or why.stance == "passing" for each in stack.brackets.values())
 
 
 def _has_grown(rig: Rig, position: int) -> bool:

@@ -80,6 +80,10 @@ def close(state: State, key: TaskKey, result: Result) -> None:
         brackets.closed(state, key, issued, result)
     if issued.holds and issued.position < state.stacks[key.stack].current.position:
         services.forget_stopped(state, only=issued.node)
+    if any(each.in_doubt for each in state.services.get(issued.node, {}).values()):
+        notify(
+            state, issued.node
+        )  # The report that confirms this settles the doubt, without waiting for a heartbeat.
     if after.closed != issued.attempt:
         remember(state, issued.node, issued.attempt)
     if after.last is not issued:
