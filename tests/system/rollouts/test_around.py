@@ -170,10 +170,8 @@ def test_a_cancel_in_mid_restart_puts_the_node_back_once_it_serves(sim):
 
 
 def test_a_cancel_before_the_restart_puts_the_node_back_without_waiting_for_a_heartbeat(sim):
-    sim.rig.boxes["a"].shutdown = lambda service: 1.0
     sim.apply(shop("2"))
     sim.until_running("a")
-    sim.run(0.05)
     sim.cancel("shop")
     sim.run(0.8)
     assert sim.on("x") == ["drain a", "restore a stopped true"]
