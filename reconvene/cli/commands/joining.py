@@ -71,7 +71,7 @@ async def identity(
     if join is not None and broker:
         raise InputError("give either --join or --broker: an invitation names its broker")
     found = reconvene.joined(dir)
-    if join is not None and (not found or os.path.isfile(join)):
+    if join is not None and (not found or _holds_invitation(join)):
         await reconvene.join(_invitation_in(join), dir, name=node)
         if not found:
             # Starting afresh sheds the cryptography that joining has loaded, which an idle agent has no room for.
@@ -79,6 +79,14 @@ async def identity(
     if not found:
         raise InputError(f"{dir} has not joined a fleet: give --join FILE, or --token-file FILE")
     return node or found.name, broker or found.broker, found.token
+
+
+def _holds_invitation(file: Path) -> bool:
+    """A careful operator wipes it once the machine has joined."""
+    try:
+        return os.path.isfile(file) and bool(_invitation_in(file))
+    except InputError:
+        return False
 
 
 def _invitation_in(file: Path) -> str:

@@ -163,3 +163,19 @@ def test_a_flag_out_of_range_is_refused_before_the_invitation_is_read(tmp_path, 
     arguments = ["agent", "--join", tmp_path / "absent", "--dir", tmp_path / "agent", flag, "0"]
     ended = subprocess.run([sys.executable, "-m", "reconvene", *arguments], capture_output=True, text=True)
     assert ended.returncode and flag in ended.stderr, ended.stderr
+
+
+async def test_a_machine_that_has_joined_starts_though_its_invitation_was_wiped(home, tmp_path):
+    file, folder = tmp_path / "invitation", tmp_path / "node"
+    async with controlled(home) as fleet:
+        await reconvene.join((await fleet.invite("web")).text, folder, name="n1")
+        file.write_bytes(bytes(100))
+        agent = Process(command("agent", "--join", file, "--dir", folder), tmp_path / "agent.log", None)
+
+        async def is_online():
+            assert agent.is_running, agent.output()
+            return (await fleet.nodes())["n1"].link == "online"
+
+        with ExitStack() as stack:
+            stack.callback(agent.start().kill)
+            await waiting.until_async(is_online)
