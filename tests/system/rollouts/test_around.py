@@ -169,11 +169,13 @@ def test_a_cancel_in_mid_restart_puts_the_node_back_once_it_serves(sim):
     assert sim.on("x") == ["drain a", "restore a stopped true"]
 
 
-def test_a_cancel_before_the_restart_puts_the_node_back_without_waiting_for_a_heartbeat(sim):
+def test_a_service_that_a_cancel_leaves_in_doubt_is_asked_about_before_the_next_heartbeat(sim):
     sim.apply(shop("2"))
     sim.until_running("a")
     sim.cancel("shop")
-    sim.run(0.8)
+    sim.run(0.5)
+    assert sim.events[-1].kind == "service_changed"
+    sim.settle(0)
     assert sim.on("x") == ["drain a", "restore a stopped true"]
 
 
