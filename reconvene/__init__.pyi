@@ -79,6 +79,7 @@ from reconvene.domain.views import TaskStatus as TaskStatus
 from reconvene.domain.views import Verification as Verification
 from reconvene.domain.views import Why as Why
 from reconvene.reconciler.agent.context import Invocation as Invocation
+from reconvene.reconciler.agent.context import Previous as Previous
 from reconvene.reconciler.ports import QuorumDriver as QuorumDriver
 from reconvene.rehearsal import RealReport as RealReport
 from reconvene.rehearsal import Unsafe as Unsafe

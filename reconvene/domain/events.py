@@ -279,10 +279,20 @@ class AttemptIssued(TaskEvent, kw_only=True, frozen=True):
     """The time, on the log's clock, at which it is withdrawn unless it has started; 0 for never."""
     reloads: tuple[str, ...] = ()
     """As in its order."""
+    identity: str = ""
+    """For a run, a digest of the value of `replace_on`."""
+    replaces: bool = False
+    """It is an undo that makes way for the same task's next run."""
 
     @property
     def step_in_revision(self) -> str:
         return self.defined_as or self.step
+
+
+class TaskIdentified(TaskEvent, kw_only=True, frozen=True):
+    """A task that ran without `replace_on` takes its present value, so that only a later change replaces it."""
+
+    identity: str
 
 
 class AttemptEvent(Event, frozen=True):

@@ -22,6 +22,7 @@ SECRET_OUTPUTS = "secret_outputs"
 PARTS = "message.parts"
 DIFFERENCES = "keep.difference"
 CONTENT = "content"
+RESOURCES = "call.resources"
 FEATURES = (
     *FIRST_FEATURES,
     "service.stop",
@@ -40,6 +41,7 @@ FEATURES = (
     SECRET_OUTPUTS,
     PARTS,
     DIFFERENCES,
+    RESOURCES,
 )
 """Those of this release's agent."""
 
@@ -66,8 +68,10 @@ def lacking(
     stops: tuple[str, ...] | None = None,
     lapses: bool = False,
     seals: bool = False,
+    resource: bool = False,
 ) -> list[str]:
     needed = dict.fromkeys(
         [*needs(actions), *([] if stops is None else [STOPS]), *[LAPSES] * lapses, *[SECRET_OUTPUTS] * seals]
     )
+    needed |= dict.fromkeys([RESOURCES] * resource)
     return [name for name in needed if name not in features]

@@ -13,8 +13,8 @@ from reconvene.domain.limits import (
     REST_SECONDS,
     SMALLEST_PACKET_BYTES,
 )
-from reconvene.domain.spec import Value
-from reconvene.domain.work import Guard, Halt, Kept, Result, Signal, Work
+from reconvene.domain.spec import Call, Value
+from reconvene.domain.work import Guard, Halt, Kept, Made, Result, Signal, Work
 
 Id = Annotated[str, Meta(max_length=NAME_BYTES)]
 
@@ -94,6 +94,7 @@ class Order(Value, frozen=True):
     """The services to reload and not restart, if they are still up."""
     was: tuple[str, ...] = ()
     """The step's earlier names, but for those that are in use again."""
+    previous: Made | None = None
 
     @property
     def is_exec(self) -> bool:
@@ -109,6 +110,9 @@ class Keep(Value, frozen=True):
     check: str | None = None
     every: float = 60.0
     probation: bool = False
+    call: Call | None = None
+    """In place of `check`."""
+    previous: Made | None = None
 
 
 class Assignment(Message, frozen=True):

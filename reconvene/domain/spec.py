@@ -185,9 +185,9 @@ class Step(Value, kw_only=True, frozen=True):
     retries: int = 0
     repeatable: bool = True
     sync: bool = True
-    check: str | None = None
+    check: str | Call | None = None
     check_every: float = 60.0
-    undo: str | None = None
+    undo: str | Call | None = None
     owns: tuple[str, ...] = ()
     touches: tuple[str, ...] = ()
     approve: Literal["before", "after_canary"] | None = None
@@ -195,6 +195,7 @@ class Step(Value, kw_only=True, frozen=True):
     was: tuple[str, ...] = ()
     around: Around | None = None
     secret_outputs: tuple[str, ...] = ()
+    replace_on: str | None = None
 
     @property
     def all_outputs(self) -> tuple[str, ...]:

@@ -195,7 +195,7 @@ class PlannedTasks(Struct, frozen=True):
 
     stack: str
     step: str
-    action: Literal["run", "undo", "retake", "maybe", "later", "held"]
+    action: Literal["run", "undo", "replace", "retake", "maybe", "later", "held"]
     nodes: tuple[str, ...]
     because: tuple[str, ...]
     batch: int

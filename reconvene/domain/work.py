@@ -24,7 +24,7 @@ from reconvene.domain.errors import InputError
 from reconvene.domain.limits import OUTPUTS_BYTES
 from reconvene.domain.names import check_text
 from reconvene.domain.quorum import Change, Cluster, Observation
-from reconvene.domain.spec import Action, Reboot, Service, Value
+from reconvene.domain.spec import Action, Call, Reboot, Service, Value
 
 Outcome = Literal["withdrawn", "succeeded", "failed", "stopped", "interrupted"]
 Halt = Literal["go", "hold", "stop"]
@@ -44,6 +44,9 @@ SECRET_MARK = "\0"
 """Stands on both sides of a secret's name in rendered text. No other rendered text may contain it."""
 
 MASK = "***"
+
+GIVEN = "given/"
+"""Begins the name of a task's own secret output among its secrets."""
 
 _AROUND = ":around:"
 
@@ -100,6 +103,20 @@ class Work(Value, kw_only=True, frozen=True):
     sync: bool = True
     secret_outputs: tuple[str, ...] = ()
     """Those of `outputs` that are never stored or sent unless sealed."""
+    check: Call | None = None
+    undo: Call | None = None
+    """The step's `check` and `undo` where they are calls, with the values of this run. Neither is an action."""
+
+    @property
+    def is_resource(self) -> bool:
+        return bool(self.check or self.undo)
+
+
+class Made(Value, frozen=True):
+    """A task's last success: its calls, packed, and its outputs. A secret one is the mark of `given/NAME`."""
+
+    calls: tuple[Call, ...] = ()
+    outputs: dict[str, str] = {}
 
 
 @lru_cache(maxsize=256)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from reconvene.domain.events import ONCE, ExecRequested
-from reconvene.domain.features import CONTENT, EXEC, lacking
+from reconvene.domain.features import CONTENT, EXEC, RESOURCES, lacking
 from reconvene.domain.inlining import base64_reference, inlined
 from reconvene.domain.messages import EXEC_STEP, Keep, Order
-from reconvene.domain.spec import Run
-from reconvene.domain.work import Halt, Work
+from reconvene.domain.spec import Call, Run
+from reconvene.domain.work import GIVEN, Halt, Work, is_sealed, sealed_parts
+from reconvene.projections.render.aftercare import made_by, script_or_call
 from reconvene.projections.render.want import fitting_step, work_of
 from reconvene.projections.state import State
 
@@ -27,11 +28,17 @@ def orders(state: State, node: str, seal: Callable[[str], str], heard_at: float 
         issued = current.issued
         work = work_of(state, issued)
         features = state.presence[node].features
-        if lacking(work.actions, features, issued.stops, bool(issued.lapses_at), bool(work.secret_outputs)):
+        seals = bool(work.secret_outputs)
+        if lacking(work.actions, features, issued.stops, bool(issued.lapses_at), seals, work.is_resource):
             continue
         if CONTENT not in features and any(map(base64_reference, work.actions)):
             work = replace(work, actions=tuple(map(inlined, work.actions)))
         secrets = {name: seal(state.secrets[name][1]) for name in work.secrets if name in state.secrets}
+        task = state.task(state.attempts[node][issued.attempt])
+        calls = issued.purpose == "watch" or any(isinstance(action, Call) for action in work.actions)
+        if previous := made_by(state, task) if calls and RESOURCES in features else None:
+            sealed = {name: text for name, text in task.outputs.items() if is_sealed(text)}
+            secrets |= {GIVEN + name: seal(sealed_parts(text)[0]) for name, text in sealed.items()}
         found.append(
             Order(
                 issued.attempt,
@@ -48,6 +55,7 @@ def orders(state: State, node: str, seal: Callable[[str], str], heard_at: float 
                 issued.lapses_at - heard_at if issued.lapses_at else None,
                 reloads=issued.reloads,
                 was=_earlier_names(state, issued.stack, issued.step),
+                previous=previous,
             )
         )
     return (*found, *_exec_orders(state, node, heard_at))
@@ -81,9 +89,13 @@ def keeps(state: State, node: str) -> tuple[Keep, ...]:
             if task and task.fingerprint and not (task.open or task.borrower) and task.last:
                 last, step = task.watcher or task.last, fitting_step(stack, name, task.last)
                 if last.node == node and (last.holds or step.check):
-                    found.append(
-                        Keep(last.stack, last.step, last.attempt, step.check, step.check_every, task.soaking)
-                    )
+                    keep = Keep(last.stack, last.step, last.attempt, None, step.check_every, task.soaking)
+                    check = script_or_call(state, name, task.last, "check")
+                    if not isinstance(check, Call):
+                        keep = replace(keep, check=check)
+                    elif RESOURCES in state.presence[node].features:
+                        keep = replace(keep, call=check, previous=made_by(state, task))
+                    found.append(keep)
     return tuple(found)
 
 

@@ -1,8 +1,10 @@
 """Why a task runs, in words."""
 
 from reconvene.domain.work import Purpose, Steer
-from reconvene.projections.render.want import Want
+from reconvene.projections.render.want import Want, is_replaced
 from reconvene.projections.state import Task
+
+REPLACED = "the value of `replace_on` changed, so it is replaced"
 
 
 def because(task: Task, want: Want, purpose: Purpose = "run", borrower: str = "") -> tuple[str, ...]:
@@ -10,6 +12,8 @@ def because(task: Task, want: Want, purpose: Purpose = "run", borrower: str = ""
         return (f"{action.change.operation} {action.change.node}",) if action.change else ()
     if purpose in ("enter", "leave"):
         return (f"it is the step's `{purpose}`",)
+    if purpose == "run" and (task.vacated or is_replaced(task, want)):
+        return (REPLACED,)
     if purpose == "undo":
         return ("it is no longer wanted",)
     if purpose == "stop":

@@ -39,7 +39,7 @@ def unfit(
 ) -> Reason | None:
     features = state.presence[node].features
     if features != FEATURES and (
-        missing := lacking(work.actions, features, stops, lapses, bool(work.secret_outputs))
+        missing := lacking(work.actions, features, stops, lapses, bool(work.secret_outputs), work.is_resource)
     ):
         return reason("upgrade", who=node, features=", ".join(missing))
     return None

@@ -127,6 +127,12 @@ class Task(Value, frozen=True):
     """Its failure is the exit of a service that it had started with success."""
     watcher: AttemptIssued | None = None
     """The attempt through which another node has taken over its `check`."""
+    made: str = ""
+    """The work of the last run that succeeded, unless that has been undone."""
+    identity: str = ""
+    """A digest of the value of `replace_on` that `last` stands for."""
+    vacated: str = ""
+    """The node on which it has been undone in order to be replaced, until the new run has started."""
 
     @property
     def host(self) -> str | None:

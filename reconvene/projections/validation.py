@@ -183,7 +183,10 @@ def _check_step(name: str, step: Step, defaults: Rollout, where: Where) -> None:
     for index, output in enumerate(step.secret_outputs):
         check_name("step's output", output, (*where, "secret_outputs", index))
     for key, script in (("check", step.check), ("undo", step.undo)):
-        _check_script(script, (*where, key))
+        if isinstance(script, Call):
+            _check_action(script, (*where, key))
+        else:
+            _check_script(script, (*where, key))
     if around := step.around:
         _require(around.enter or around.leave, "needs `enter` or `leave`", (*where, "around"))
         _check_script(around.enter, (*where, "around", "enter"))

@@ -39,6 +39,7 @@ class Start(Value, frozen=True):
     around: Bracketing | None = None
     lapses_at: float = 0.0
     reloads: tuple[str, ...] = ()
+    replaces: bool = False
 
 
 class Stop(Value, frozen=True):

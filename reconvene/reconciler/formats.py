@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from reconvene.domain import events as e
 from reconvene.domain.content import blobs_of
 from reconvene.domain.features import FIRST_FEATURES, lacking
-from reconvene.domain.spec import File
+from reconvene.domain.spec import Call, File
 from reconvene.projections.render.program import Program
 from reconvene.projections.state import State
 
@@ -58,6 +58,8 @@ def _has_new_keys(event: e.Event) -> bool:
                 or any(lacking(step.do, FIRST_FEATURES) for step in steps)
                 or any(isinstance(each, File) and each.syntax for step in steps for each in step.do)
                 or any(step.around or step.secret_outputs for step in steps)
+                or any(step.replace_on is not None for step in steps)
+                or any(isinstance(each, Call) for step in steps for each in (step.check, step.undo))
                 or event.has_windows
                 or any(group.min_available is not None for group in groups)
             )

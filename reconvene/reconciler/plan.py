@@ -8,9 +8,10 @@ from reconvene.domain import events as e
 from reconvene.domain.spec import WaitForSignal
 from reconvene.domain.values import canonical, reference
 from reconvene.domain.work import Steer
-from reconvene.projections.causes import because, reloading
+from reconvene.projections.causes import REPLACED, because, reloading
 from reconvene.projections.inheritance import with_inheritance
 from reconvene.projections.planner.survey import Survey
+from reconvene.projections.render.want import Want
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.verdicts import Forget, Start, Stop
 
@@ -34,6 +35,7 @@ def plan(
     """
     if events := list(_exclusive_events(state, surveyed)):
         return events
+    events += identities(surveyed)
     stored: dict[str, str] = {}
     starts, most = 0, max(STARTS_PER_COMMIT, len(state.nodes) // COMMITS_PER_STEP)
     for key, verdict in surveyed.acts():
@@ -63,6 +65,16 @@ def plan(
         ):
             events.append(e.NodeRemoved(node))
     return [*store_values(state, stored), *events, *milestones(state, surveyed)]
+
+
+def identities(surveyed: Survey) -> Iterator[e.Event]:
+    for stack in surveyed.stacks.values():
+        for step in stack.steps.values():
+            for slot, task in step.tasks.items() if step.spec.replace_on is not None else ():
+                if task.last and not task.identity and isinstance(want := step.wants.slots.get(slot), Want):
+                    yield e.TaskIdentified(
+                        step.stack, step.name, task.last.node, slot == e.ONCE, identity=want.identity
+                    )
 
 
 def milestones(state: State, surveyed: Survey) -> list[e.Event]:
@@ -129,6 +141,7 @@ def _issue(
     stored[reference(work)] = work
     if start.admission and isinstance(first, Steer):
         yield e.MemberAdmitted(key.stack, first.cluster.group, start.admission.endpoint.node, start.admission)
+    causes = because(state.task(key), want, start.purpose, start.borrower) + reloading(start.reloads)
     yield e.AttemptIssued(
         key.stack,
         key.step,
@@ -141,7 +154,7 @@ def _issue(
         purpose=start.purpose,
         fingerprint=want.fingerprint,
         inputs=want.inputs,
-        because=because(state.task(key), want, start.purpose, start.borrower) + reloading(start.reloads),
+        because=(REPLACED,) if start.replaces else causes,
         repeatable=want.work.repeatable,
         waits=sum(isinstance(action, WaitForSignal) for action in want.work.actions),
         holds=want.holds,
@@ -157,4 +170,6 @@ def _issue(
         around=start.around,
         lapses_at=start.lapses_at or 0,  # msgspec leaves out a default 0, but not 0.0
         reloads=start.reloads,
+        identity=want.identity,
+        replaces=start.replaces,
     )

@@ -25,7 +25,7 @@ from msgspec.structs import replace
 
 from reconvene.adapters.host.runs import interpreter
 from reconvene.domain.spec import Run, Stack, Step
-from reconvene.reconciler.agent.context import Handler, Invocation
+from reconvene.reconciler.agent.context import Answer, Handler, Invocation
 from reconvene.rehearsal.shell import Gap, gaps, with_hooks
 
 PARKED_SECONDS = 600
@@ -121,7 +121,8 @@ class Traps:
             Run(self._wrap_script(f"action {at}", each.script)) if isinstance(each, Run) else each
             for at, each in enumerate(step.do, 1)
         )
-        return replace(step, do=actions, undo=step.undo and self._wrap_script("the undo", step.undo))
+        undo = self._wrap_script("the undo", step.undo) if isinstance(step.undo, str) else step.undo
+        return replace(step, do=actions, undo=undo)
 
     def _wrap_script(self, name: str, script: str) -> str:
         file = self._folder / (source := _source_id(name, script))
@@ -137,11 +138,13 @@ class Traps:
     def _wrap_handler(self, name: str, handler: Handler) -> Handler:
         self.sources[source := _source_id(name, "")] = Source(name)
 
-        async def wrapper(*, call: Any, **arguments: Any) -> Mapping[str, Any] | None:
+        async def wrapper(*, call: Any, **arguments: Any) -> Answer:
             if not isinstance(call, Invocation):  # the step has an argument of that name
                 return await handler(call=call, **arguments)
             if "call" in inspect.signature(handler).parameters:
                 arguments["call"] = call
+            if call.purpose == "check":
+                return await handler(**arguments)
             if not (self._marks / f"once,{call.step}").exists():
                 await self._park_if("closed")
             script = Script(call.step, source, 1)

@@ -14,7 +14,7 @@ from reconvene.domain.spec import Call, File, Service, Tree
 from reconvene.domain.values import unpack
 from reconvene.domain.work import Job, Work, as_outputs
 from reconvene.reconciler.agent.actions import ASIDE_SUFFIX
-from reconvene.reconciler.agent.context import Handler, Invocation
+from reconvene.reconciler.agent.context import Answer, Handler, Invocation
 from reconvene.reconciler.ports import Context
 from reconvene.replay.invariants.chronicle import LOOKING, Chronicle, Fail, Key
 from reconvene.replay.invariants.execs import ExecWatch
@@ -208,17 +208,21 @@ class Conduct:
 
     async def _call(
         self, box: Box, process: Process, handler: Handler | None, /, call: Any = None, **_: object
-    ) -> Mapping[str, Any] | None:
+    ) -> Answer:
         if not isinstance(call, Invocation) or not (issued := self._past.issued.get(call.attempt)):
             return {}
         process.check()
+        if call.purpose == "check":
+            if self.is_spoiled(box, *self._past.key(issued)[:2]):
+                return False
+            return await self.calls.make(handler, call, process) if handler else True
 
         def is_it(action: Job) -> bool:
             return isinstance(action, Call) and action.arguments == call.arguments
 
         indexes, act = self._begin(box, issued, is_it), self.act_of(box, issued, is_it)
         await anyio.sleep(act.seconds)
-        outputs: Mapping[str, Any] | None = act.outputs
+        outputs: Answer = act.outputs
         if handler and not act.code:
             outputs = await self.calls.make(handler, call, process)
             given = as_outputs(outputs) if isinstance(outputs, Mapping) else {}

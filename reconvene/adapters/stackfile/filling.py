@@ -17,7 +17,7 @@ _NOT_FOR_ANSIBLE = (
     "{{ {}.late | mandatory('an Ansible template cannot read an item or parameter that only a node can work out; "
     "write that value in the syntax of Ansible') }}"
 )
-_LATER = ("content", "when", "key")
+_LATER = ("content", "when", "key", "replace_on")
 """Filled once the step has been read."""
 
 
@@ -88,7 +88,7 @@ def _for_ansible(value: Any, bindings: Bindings) -> Any:
 
 
 def with_contents(step: Step, bindings: Bindings, where: Where) -> Step:
-    """The step with its files' templates and its `key` filled."""
+    """The step with its files' templates, its `replace_on` and its `key` filled."""
     actions = list(step.do)
     for index, action in enumerate(actions):
         if isinstance(action, File) and action.syntax:
@@ -98,5 +98,7 @@ def with_contents(step: Step, bindings: Bindings, where: Where) -> Step:
         elif isinstance(action, File) and action.content:
             with at((*where, "do", index, "file", "content")):
                 actions[index] = replace(action, content=bindings.content(action.content))
+    with at((*where, "replace_on")):
+        step = replace(step, replace_on=step.replace_on and bindings.expression(step.replace_on))
     with at((*where, "key")):
         return replace(step, do=tuple(actions), key=step.key and bindings.expression(step.key))

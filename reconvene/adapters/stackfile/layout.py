@@ -174,7 +174,16 @@ _ROLLOUT = struct(
     window=optional(_WINDOW),
     canary=optional(one_or_list(leaf("a count, a percentage or nodes", _canary, TEXT.schema), TEXT)),
 )
-_STEP_KEYS = keys_of(Step, do=optional(several(then(record(_ACTION_KEYS), _action))), rollout=_ROLLOUT)
+_SCRIPT_OR_CALL = optional(
+    one_or_mapping(TEXT, then(record({"call": _ACTIONS["call"]}, ["call"]), lambda values: values["call"]))
+)
+_STEP_KEYS = keys_of(
+    Step,
+    check=_SCRIPT_OR_CALL,
+    undo=_SCRIPT_OR_CALL,
+    do=optional(several(then(record(_ACTION_KEYS), _action))),
+    rollout=_ROLLOUT,
+)
 STEP = then(record(_STEP_KEYS | _ACTION_KEYS, ["group"]), _step)
 RECIPE_STEP = then(record(_STEP_KEYS | _ACTION_KEYS), lambda values: _step({"group": ()} | values))
 _PASSED_KEYS = {key: _STEP_KEYS[key] for key in ("group", "after", "watch", "when", "rollout", "was")}

@@ -9,6 +9,7 @@ from reconvene.domain.views import Explanation, Plan, PlannedTasks, Why
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _ACTIONS = {
+    "replace": "the old one is undone first",
     "retake": "lets go for another step, then runs again",
     "maybe": "not known until an earlier step has run",
     "later": "once the node is unlocked, back online or within the limit",

@@ -144,6 +144,15 @@ def _after(task: Task, issued: e.AttemptIssued, result: Result, position: int) -
             released=succeeded,
             stuck=stuck,
         )
+    if issued.replaces and succeeded:
+        # Its readers keep the old outputs until there are new ones.
+        return Task(
+            outputs=task.outputs,
+            ever_done=task.ever_done,
+            closed=issued.attempt,
+            closed_at=position,
+            vacated=issued.node,
+        )
     if issued.purpose == "undo" and succeeded:
         return NO_TASK
     same = task.purpose == issued.purpose and (
@@ -167,4 +176,6 @@ def _after(task: Task, issued: e.AttemptIssued, result: Result, position: int) -
         repairs=task.repairs if same else 0,
         soaking=succeeded and issued.trial and (issued.purpose == "run" or task.soaking),
         stuck=task.stuck if issued.purpose == "retake" else "",
+        made=issued.work if succeeded else task.made,
+        identity=issued.identity if issued.purpose == "run" else task.identity,
     )

@@ -22,14 +22,16 @@ def put_task(state: State, key: TaskKey, task: Task) -> None:
             del state.attempts[issued.node]
     if task.open:
         state.attempts.setdefault(task.open.issued.node, {})[task.open.issued.attempt] = key
-    if task.open or task.last:
+    if task.open or task.last or task.vacated:
         tasks[key.slot] = task
     else:
         tasks.pop(key.slot, None)
-        if before.last:
-            services.forget(state, key, before.last.node)
         if not tasks:
             del stack.tasks[key.step]
+    if before.last and not (task.open or task.last):
+        services.forget(state, key, before.last.node)
+    if before.vacated:
+        state.touch(before.vacated)
     stack.tasks_at[key.step] = state.position
     for attempt in (before.last, *(each.issued for each in (before.open, task.open) if each)):
         if attempt:

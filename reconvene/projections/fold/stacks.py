@@ -66,6 +66,9 @@ def _revise(state: State, revision: e.RevisionApplied) -> None:
             for task in stack.tasks.get(name, {}).values():
                 if task.last:
                     notify(state, (task.watcher or task.last).node)
+        if before and before.replace_on is not None and after.replace_on is None:
+            for slot, task in list(stack.tasks.get(name, {}).items()):
+                put_task(state, TaskKey(revision.stack, name, slot), replace(task, identity=""))
     stack.outages, stack.went_to = (), {}
     if stack.current.deleted and revision.restores is None:
         stack.good = ()
@@ -132,6 +135,8 @@ def _sweep(state: State) -> None:
         numbers = {stack.current.revision, *stack.good, *stack.defined.values()}
         for tasks in stack.tasks.values():
             for task in tasks.values():
+                if task.made:
+                    works.add(task.made)
                 for issued in (task.last, task.watcher, task.open and task.open.issued):
                     if issued:
                         numbers.add(issued.revision)

@@ -41,7 +41,11 @@ def fold_task(state: State, event: e.TaskEvent) -> None:
                 ever_done=True,
                 closed=task.closed,
                 closed_at=task.closed_at,
+                made=task.last.work if task.last else "",
+                identity=task.identity,
             )
+        case e.TaskIdentified():
+            task = replace(task, identity=event.identity)
         case e.TaskResolved():
             task = _again(task, "it was resolved to run again")
         case e.TaskForgotten():

@@ -3,13 +3,15 @@
 from msgspec.structs import replace
 
 from reconvene.domain.events import ONCE, RetryDue
+from reconvene.domain.features import RESOURCES
 from reconvene.domain.reasons import Reason, reason
+from reconvene.domain.spec import Call
 from reconvene.domain.work import Result, is_sealed, tighter
 from reconvene.projections.obstacles import running, stopped
 from reconvene.projections.planner.placement import is_left_out, place
 from reconvene.projections.planner.progress import Kind, Mark, TaskClass
 from reconvene.projections.planner.steps import PlannedStep, Steps
-from reconvene.projections.render.want import Want, fitting_step
+from reconvene.projections.render.want import Want, fitting_step, is_replaced
 from reconvene.projections.state import Bracket, Open, State, Task, TaskKey
 from reconvene.projections.verdicts import (
     DONE,
@@ -68,7 +70,7 @@ def leave_owed(bracket: Bracket, who: str) -> Reason:
 def _classify(steps: Steps, step: PlannedStep, slot: str) -> TaskClass | None:
     want, task = step.wants.slots.get(slot), step.task(slot)
     if want is None:
-        return _unwanted(steps, step, slot, task) if task.open or task.last else None
+        return _unwanted(steps, step, slot, task) if task.open or task.last or task.vacated else None
     if task.open:
         found = _open(steps, step, task.open, want)
         away = task.soaking and task.open.issued.purpose != "run" and "canary_away" not in found.marks
@@ -88,6 +90,7 @@ def _classify(steps: Steps, step: PlannedStep, slot: str) -> TaskClass | None:
     if (
         isinstance(want, Want)
         and task.fingerprint == want.fingerprint
+        and not is_replaced(task, want)
         and not (task.lost and (task.borrower or any(name in want.holds for name in task.lost)))
         and all(
             name in task.outputs and is_sealed(task.outputs[name]) == (name in step.spec.secret_outputs)
@@ -131,6 +134,10 @@ def _current(steps: Steps, step: PlannedStep, slot: str, task: Task) -> TaskClas
         and isinstance(node := place(steps, step), str)
     ):
         return replace(found, node=node)
+    if isinstance(step.spec.check, Call) and (watcher := task.watcher or task.last):
+        presence = steps.state.presence.get(watcher.node)
+        if presence and RESOURCES not in presence.features and watcher.node not in steps.roster.locked:
+            return _settled("waiting", Wait(reason("upgrade", who=watcher.node, features=RESOURCES)))
     return found
 
 
@@ -182,7 +189,7 @@ def _open(steps: Steps, step: PlannedStep, current: Open, want: Want | Reason | 
 
 def _is_wanted(state: State, step: PlannedStep, current: Open, want: Want | Reason | None) -> bool:
     issued = current.issued
-    if issued.purpose not in ("run", "undo") or issued.node in step.outside:
+    if issued.purpose not in ("run", "undo") or issued.replaces or issued.node in step.outside:
         return True
     if want is None or issued.purpose == "undo":
         return (issued.purpose == "undo") == (want is None)
@@ -225,8 +232,12 @@ def _setback(steps: Steps, step: PlannedStep, slot: str, task: Task, want: Want 
         return _settled("waiting", Wait(_LIMITED))
     if isinstance(want, Reason) and kind in ("admission", "leaving"):
         return _settled("waiting", Wait(want), "joining", *owed, node=slot if owed else "")
-    if task.last and task.purpose != "undo":
-        unchanged = isinstance(want, Reason) or want.fingerprint == task.last.fingerprint
+    replaced = is_replaced(task, want)
+    if task.last and (task.purpose != "undo" or replaced):
+        if replaced:
+            unchanged = task.purpose == "undo"
+        else:
+            unchanged = isinstance(want, Reason) or want.fingerprint == task.last.fingerprint
         if task.hold and (unchanged or task.hold != "drift" or not task.last.repeatable):
             held = Held(reason(task.hold, detail=task.voided))
             if task.hold == "interrupted":
@@ -256,6 +267,10 @@ def _due(steps: Steps, step: PlannedStep, slot: str, task: Task, want: Want | Re
     services = steps.state.services.get(node or slot, {})
     names = want.services if isinstance(want, Want) else step.compiled.services
     down = any(name in services and services[name].is_broken for name in names)
+    if task.vacated:
+        return TaskClass("due", None, ("pending", "sound"), node or slot, obstacle, urgent=True)
+    if is_replaced(task, want):
+        node = node or slot  # Its request is its own, and no other node's.
     void = last is not None and not task.fingerprint
     if not (obstacle or node or down or void):
         return _SOUND
@@ -273,6 +288,8 @@ def _failure(step: PlannedStep, slot: str, task: Task, failure: Result, node: st
     if task.failures > step.spec.retries:
         if task.purpose == "undo":
             verdict = Failed(reason("undo_failed", error=failure.error))
+            if wanted:
+                return _settled("failed", verdict, "run_failed", "lost")
             return _settled("failed", verdict, "undo_failed", node=node, wanted=False)
         marks: tuple[Mark, ...] = ("lost", "bad_canary") if task.last and task.last.trial else ("lost",)
         return _settled("failed", Failed(reason("failed", error=failure.error)), "run_failed", *marks)
@@ -287,7 +304,7 @@ def _failure(step: PlannedStep, slot: str, task: Task, failure: Result, node: st
 
 
 def _unwanted(steps: Steps, step: PlannedStep, slot: str, task: Task) -> TaskClass:
-    node = task.open.issued.node if task.open else task.last.node if task.last else slot
+    node = task.open.issued.node if task.open else task.last.node if task.last else task.vacated
     found = _open(steps, step, task.open, None) if task.open else _surplus(steps, step, slot, task, node)
     if "excused" not in found.marks:
         return replace(found, marks=(*found.marks, "owed"), node=found.node or node)
@@ -318,8 +335,8 @@ def _surplus(steps: Steps, step: PlannedStep, slot: str, task: Task, node: str) 
     return TaskClass("surplus", node=doer)
 
 
-def undo_script(state: State, key: TaskKey) -> str | None:
-    """The script that the task has yet to run, if it is to be undone."""
+def undo_script(state: State, key: TaskKey) -> str | Call | None:
+    """The script or call that the task has yet to run, if it is to be undone."""
     task = state.task(key)
     return (
         fitting_step(state.stacks[key.stack], key.step, task.last).undo

@@ -322,6 +322,7 @@ class Engine:
                 lineage=lineage,
                 defined_as=move.defined_as,
                 reloads=move.reloads,
+                replaces=move.purpose == "undo" and request.move.purpose == "run",
                 lapses_at=budgets.windows.closing(demand.windows),
             )
             starts.append((move, start))

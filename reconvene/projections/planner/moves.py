@@ -18,7 +18,8 @@ from reconvene.domain.spec import Around, Reboot, Run, Service
 from reconvene.domain.work import Purpose, Release
 from reconvene.projections.planner.classify import undo_script
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
-from reconvene.projections.render.want import Want, fitting_step, resources, services_in, undo_of, work_of
+from reconvene.projections.render.aftercare import undo_of
+from reconvene.projections.render.want import Want, resources, services_in, work_of
 from reconvene.projections.state import State
 
 
@@ -177,7 +178,7 @@ class NodeMoves:
 
     def undo(self, step: PlannedStep, slot: str, purpose: Purpose = "undo", borrower: str = "") -> Move:
         last = self._last(step, slot)
-        want = undo_of(self.state, last, fitting_step(step.record, step.name, last), step.task(slot).released)
+        want = undo_of(self.state, step.name, last, step.task(slot).released)
         owned = self.owned((step, slot))
         want = replace(want, holds=resources((*want.holds, *(f"service:{name}" for name in owned))))
         return self._stopping(

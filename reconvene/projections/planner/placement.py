@@ -52,7 +52,8 @@ def place(steps: Steps, step: PlannedStep) -> str | Reason:
 
     last, outdated = step.task(ONCE).last, None
     lapses = step.window is not None and not step.record.ignores_windows
-    first = [last.node] if last and steps.roster.is_member(last.node, step.spec.groups) else []
+    before = last.node if last else step.task(ONCE).vacated
+    first = [before] if before and steps.roster.is_member(before, step.spec.groups) else []
     # A rollback may run it before its earlier steps are through everywhere.
     earlier = steps.ancestors(step) if step.record.is_rolling_back else []
     prepared = (

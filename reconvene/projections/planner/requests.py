@@ -18,7 +18,7 @@ from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
 from reconvene.projections.planner.usage import Usage
 from reconvene.projections.planner.visits import Visit, visits_of
 from reconvene.projections.planner.windows import windows_of
-from reconvene.projections.render.want import Want
+from reconvene.projections.render.want import Want, is_replaced
 from reconvene.projections.verdicts import reason_of
 
 _LOCKED = reason("locked")
@@ -136,6 +136,9 @@ class NodePlan:
             else:
                 first.append(way)
                 late, touched = late or clash(moves, way), name
+        if is_replaced(step.task(slot), move.want):
+            # The old one goes only once the new one is admitted.
+            return self._request(move, step.classes[slot].obstacle, late, (moves.undo(step, slot),))
         request = self._request(move, step.classes[slot].obstacle, late, tuple(first))
         return replace(request, touched=touched) if first else request
 

@@ -94,7 +94,12 @@ class Usage:
         moves, (step, slot) = self._moves, ref
         found, task, issued = step.classes[slot], step.task(slot), moves.open.get(ref)
         if "in_flight" in found.marks:
-            self._place(step, runs=issued is None or issued.purpose == "run")
+            self._place(step, runs=issued is None or issued.purpose == "run" or issued.replaces)
+        if task.vacated and found.kind == "due":
+            self.begun[ref] = None
+            self._disrupt(ref)
+            if self._is_at_hand:
+                self._place(step, runs=True)
         if issued or found.kind == "backing_off":
             self._disrupt(ref)
         if issued:

@@ -22,7 +22,7 @@ Fill = Callable[[str, Mode, Where], Any]
 
 
 def fill_step(step: Step, fill: Fill) -> Step:
-    """The step with `fill` applied to each text that may hold expressions, `when` and `key` aside."""
+    """The step with `fill` applied to each text that may hold expressions, `when`, `key` and `replace_on` aside."""
     return replace(
         step,
         do=tuple(_fill_action(action, fill, ("do", index)) for index, action in enumerate(step.do)),
@@ -30,7 +30,20 @@ def fill_step(step: Step, fill: Fill) -> Step:
         user=step.user and fill(step.user, "text", ("user",)),
         owns=tuple(fill(name, "text", ("owns", index)) for index, name in enumerate(step.owns)),
         touches=tuple(fill(name, "text", ("touches", index)) for index, name in enumerate(step.touches)),
+        check=fill_call(step.check, fill, ("check",)) if isinstance(step.check, Call) else step.check,
+        undo=fill_call(step.undo, fill, ("undo",)) if isinstance(step.undo, Call) else step.undo,
     )
+
+
+def fill_call(call: Call, fill: Fill, where: Where) -> Call:
+    def nested(value: Any, at: Where) -> Any:
+        if isinstance(value, dict):
+            return {key: nested(each, (*at, key)) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [nested(each, (*at, index)) for index, each in enumerate(value)]
+        return fill(value, "value", at) if isinstance(value, str) else value
+
+    return replace(call, arguments=nested(call.arguments, (*where, "call", "with")))
 
 
 def _fill_action(action: Action, fill: Fill, where: Where) -> Action:
@@ -40,13 +53,6 @@ def _fill_action(action: Action, fill: Fill, where: Where) -> Action:
         return replace(
             value, **{name: fill(text, modes.get(name, "text"), (*at, name)) for name, text in given.items()}
         )
-
-    def nested(value: Any, at: Where) -> Any:
-        if isinstance(value, dict):
-            return {key: nested(each, (*at, key)) for key, each in value.items()}
-        if isinstance(value, list | tuple):
-            return [nested(each, (*at, index)) for index, each in enumerate(value)]
-        return fill(value, "value", at) if isinstance(value, str) else value
 
     match action:
         case File():
@@ -62,7 +68,7 @@ def _fill_action(action: Action, fill: Fill, where: Where) -> Action:
             ready = ready and fields(ready, (*at, "ready"), "tcp", "http")
             action = replace(fields(action, at, "name", "unit"), command=command, ready=ready)
         case Call():
-            action = replace(action, arguments=nested(action.arguments, (*where, "call", "with")))
+            action = fill_call(action, fill, where)
     return action
 
 
@@ -75,7 +81,7 @@ class CompiledStep:
         self.templates: dict[Where, Template] = {}
         self.ansible = dict(_ansible_files(name, step, revision))
         fill_step(step, self._compile)
-        for key, source in (("when", step.when), ("key", step.key)):
+        for key, source in (("when", step.when), ("key", step.key), ("replace_on", step.replace_on)):
             if source is not None:
                 self._compile(source, "expression", (key,))
         self.around_templates = {
@@ -163,6 +169,10 @@ class Program:
         self.quorums: dict[str, Quorum] = {
             group: settings.quorum for group, settings in revision.groups.items() if settings.quorum
         }
+        for group, quorum in self.quorums.items():
+            if quorum.step in steps and steps[quorum.step].spec.replace_on is not None:
+                cause = f"a member of quorum group {group} cannot be undone while it votes"
+                raise InputError(cause, where=("steps", quorum.step, "replace_on"))
 
     def quorum_of(self, step: CompiledStep) -> str | None:
         """The quorum group whose admission the step's tasks need."""

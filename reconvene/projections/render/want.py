@@ -10,10 +10,10 @@ from reconvene.domain.errors import InputError
 from reconvene.domain.events import AttemptIssued
 from reconvene.domain.inlining import inlined
 from reconvene.domain.limits import WORK_BYTES
-from reconvene.domain.spec import Action, File, Run, Service, Step, Tree, Value
+from reconvene.domain.spec import Action, Call, File, Service, Step, Tree, Value
 from reconvene.domain.values import canonical, digest, pack
-from reconvene.domain.work import SECRET_MARK, Job, Release, Work, decode_work
-from reconvene.projections.state import StackRecord, State
+from reconvene.domain.work import SECRET_MARK, Job, Work, decode_work
+from reconvene.projections.state import StackRecord, State, Task
 
 
 class Want(Value, frozen=True):
@@ -26,6 +26,13 @@ class Want(Value, frozen=True):
     holds: tuple[str, ...] = ()
     touches: tuple[str, ...] = ()
     services: tuple[str, ...] = ()
+    identity: str = ""
+    """A digest of the value of `replace_on`. It is no part of the fingerprint, so adding that key runs nothing."""
+
+
+def is_replaced(task: Task, want: object) -> bool:
+    """Whether what the task has must be undone before it runs."""
+    return bool(task.identity and isinstance(want, Want) and want.identity not in ("", task.identity))
 
 
 def want_of(
@@ -43,6 +50,8 @@ def want_of(
         timeout=step.timeout,
         repeatable=step.repeatable,
         sync=step.sync,
+        check=step.check if isinstance(step.check, Call) else None,
+        undo=step.undo if isinstance(step.undo, Call) else None,
     )
     work = pack(work, values)
     if len(canonical(work)) > WORK_BYTES:
@@ -113,13 +122,3 @@ def fitting_step(stack: StackRecord, step: str, last: AttemptIssued) -> Step:
     ran = stack.revisions[last.revision].steps[last.step_in_revision]
     newest = stack.revisions[stack.defined[step]].steps[step]
     return newest if newest.do == ran.do else ran
-
-
-def undo_of(state: State, last: AttemptIssued, step: Step, released: bool) -> Want:
-    """Stop the services, then run the undo script, in the environment that the step ran in.
-
-    A task that has `released` what it holds has run that script already.
-    """
-    actions = (Release(), Run(step.undo)) if step.undo and not released else (Release(),)
-    work = replace(work_of(state, last), actions=actions, outputs=(), secret_outputs=(), timeout=step.timeout)
-    return Want(replace(work, repeatable=step.repeatable or len(actions) == 1), holds=last.holds)

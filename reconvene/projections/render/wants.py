@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.events import ONCE
 from reconvene.domain.limits import STEP_SECRETS_BYTES
@@ -294,7 +296,11 @@ class Renderer:
             secrets = self._secrets_in(filled)
             if sum(len(self._state.secrets[name][1]) for name in secrets) > STEP_SECRETS_BYTES:
                 raise InputError(f"its secrets are larger than {STEP_SECRETS_BYTES:,} bytes")
-            return want_of(filled, secrets, watched, key, inputs)
+            want = want_of(filled, secrets, watched, key, inputs)
+            if step.replace_on is None:
+                return want
+            value = self._fill(step.replace_on, "expression", ("replace_on",))
+            return replace(want, identity=digest(value, 16))
         except NotKnownYetError as error:
             return error.why
         except InputError as error:

@@ -72,6 +72,8 @@ def _others(step: Step) -> Iterator[Text]:
         yield Text(("when",), step.when, "when")
     if step.key:
         yield Text(("key",), step.key, "key")
+    if step.replace_on:
+        yield Text(("replace_on",), step.replace_on, "key")
     scripts: dict[Where, object] = {("check",): step.check, ("undo",): step.undo}
     if around := step.around:
         scripts |= {("around", "enter"): around.enter, ("around", "leave"): around.leave}

@@ -19,7 +19,7 @@ from reconvene.projections.planner.rollouts import canary_count
 from reconvene.projections.planner.steps import PlannedStep
 from reconvene.projections.planner.survey import StackSurvey, Survey
 from reconvene.projections.planner.windows import schedule_on
-from reconvene.projections.render.want import Want, work_of
+from reconvene.projections.render.want import Want, is_replaced, work_of
 from reconvene.projections.schedules import Schedule
 from reconvene.projections.state import State
 from reconvene.projections.verdicts import Done, Failed, Held, Verdict, reason_of
@@ -29,7 +29,7 @@ DIFFS_PER_STEP = 20
 DIFF_LINES = 400
 DIFF_CHARS = 1_000_000
 
-Action = Literal["run", "undo", "retake", "maybe", "later", "held"]
+Action = Literal["run", "undo", "replace", "retake", "maybe", "later", "held"]
 Fate = tuple[Action, tuple[str, ...]]
 Read = Callable[[Blob], bytes | None]
 """Gives the bytes of a small blob, if they are at hand."""
@@ -49,7 +49,7 @@ def planned_tasks(state: State, surveyed: Survey, read: Read) -> Iterator[Planne
         for slot, fate in slots.items():
             grouped.setdefault(fate, []).append(slot)
         for (action, why), alike in grouped.items():
-            running = action == "run"
+            running = action in ("run", "replace")
             yield PlannedTasks(
                 step.stack,
                 step.name,
@@ -61,7 +61,7 @@ def planned_tasks(state: State, surveyed: Survey, read: Read) -> Iterator[Planne
                 canary_count(step) if running else 0,
                 step.spec.approve if running and step.program.revision.restores is None else None,
                 tuple(_diffs(state, step, alike, read)) if running else (),
-                around=_around(step) if action in ("run", "undo", "retake") else None,
+                around=_around(step) if action in ("run", "undo", "replace", "retake") else None,
             )
 
 
@@ -82,7 +82,9 @@ def _doubt(
     if step.retired:
         return ""
     for name in step.compiled.reads_steps:
-        if any(action in ("run", "maybe", "retake") for action, _ in fates[stack.steps[name]].values()):
+        if any(
+            action in ("run", "replace", "maybe", "retake") for action, _ in fates[stack.steps[name]].values()
+        ):
             return f"it reads outputs of step {name}, which are not known until that has run"
     for name in step.spec.watch:
         if any(action == "maybe" for action, _ in fates[stack.steps[name]].values()):
@@ -110,6 +112,8 @@ def _fate(surveyed: Survey, step: PlannedStep, slot: str, verdict: Verdict, doub
         return ("undo", (because_of,)) if surveyed.is_undone(step, slot) else None
     if isinstance(verdict, Done):
         return ("maybe", (doubt,)) if doubt else None
+    if isinstance(want, Want) and is_replaced(task, want):
+        return ("replace", because(task, want))
     if isinstance(want, Want):
         return ("run", because(task, want) + reloading(_reloads(surveyed, step, slot)))
     if task.fingerprint or step.spec.when:
@@ -231,7 +235,7 @@ def cluster_notes(surveyed: Survey, planned: list[PlannedTasks]) -> Iterator[str
             restarts = [
                 each.step
                 for each in planned
-                if each.action in ("run", "retake")
+                if each.action in ("run", "replace", "retake")
                 and set(each.nodes) & cluster.admissions.keys()
                 and (
                     surveyed.stacks[each.stack].steps[each.step].compiled.disruptive

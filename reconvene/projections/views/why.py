@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from reconvene.domain.reasons import TaskRef
 from reconvene.domain.views import Cause, Explanation
+from reconvene.projections.causes import REPLACED
 from reconvene.projections.planner.survey import Survey
+from reconvene.projections.render.want import is_replaced
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.verdicts import Done, Failed, Held, Running, Start, Stop, Verdict
 from reconvene.projections.views.status import explain, task_status
@@ -28,7 +30,10 @@ def explanations(
         if node is not None and status.node not in (node, None):
             continue
         ran = task.open.issued if task.open else None if status.state == "waiting" else task.last
+        step = surveyed.stacks[stack].steps.get(key.step)
+        replaced = task.vacated or (step and is_replaced(task, step.wants.slots.get(key.slot)))
         story = (
+            bool(replaced),
             key.step,
             status.state,
             explain(verdict),
@@ -43,6 +48,8 @@ def explanations(
             if ran:
                 actor = record.revisions[ran.revision].actor
                 told = replace(told, revision=ran.revision, actor=actor, because=ran.because)
+            if replaced:
+                told = replace(told, because=(REPLACED,))
             stories[story] = (told, [])
         stories[story][1].extend([status.node] if status.node else [])
     return [replace(told, nodes=tuple(nodes)) for told, nodes in stories.values()]

@@ -1,6 +1,5 @@
 """Carries out each kind of action."""
 
-import inspect
 from base64 import b64decode
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -9,19 +8,19 @@ from math import inf
 import anyio
 from msgspec.structs import replace
 
-from reconvene.domain.errors import ActionError, unknown
+from reconvene.domain.errors import ActionError
 from reconvene.domain.limits import LAST_OUTPUT_BYTES, OUTPUT_TAIL_BYTES, OUTPUTS_BYTES
 from reconvene.domain.messages import Order
 from reconvene.domain.spec import Call, File, Ready, Reload, Service, Tree
-from reconvene.domain.work import as_outputs
+from reconvene.domain.work import Release, as_outputs
 from reconvene.reconciler.agent import attachments, trees
 from reconvene.reconciler.agent.context import AgentContext, Invocation, task_name
+from reconvene.reconciler.agent.handlers import invoke, previous_of
 from reconvene.reconciler.agent.records import Supervised
 from reconvene.reconciler.agent.services import Supervisor
-from reconvene.reconciler.agent.transcript import WITHHELD, Transcript, readable, with_last_words
+from reconvene.reconciler.agent.transcript import Transcript, readable, with_last_words
 from reconvene.reconciler.pacing import back_off, monotonic
 from reconvene.reconciler.ports import Exit, ServiceState
-from reconvene.reconciler.tasks import is_failure
 
 STARTUP_SECONDS = 0.25
 """A service with no `ready` must still be running this long after it started. Any has as long to act on a reload."""
@@ -249,23 +248,20 @@ class Actions:
         self._transcript.begin()
         self._transcript.take(*await self._service_output(service), final=True)
 
-    async def call(self, call: Call) -> dict[str, str]:
-        agent, order = self._agent, self._order
-        if call.handler not in agent.handlers:
-            raise ActionError(unknown("handler", call.handler, agent.handlers).cause)
-        handler, arguments = agent.handlers[call.handler], dict(call.arguments)
-        if "call" not in arguments and "call" in inspect.signature(handler).parameters:
-            env = agent.context(self._work.env, None, order.secrets).env
-            arguments["call"] = Invocation(
-                agent.node, order.stack, order.step, order.attempt, call.arguments, env
-            )
-        try:
-            given = await handler(**arguments)
-        except BaseException as error:
-            if not is_failure(error):
-                raise
-            said = f"[{WITHHELD}]" if self._transcript.mask.withholds else error
-            raise ActionError(f"handler {call.handler} raised {type(error).__name__}: {said}") from error
+    async def call(self, call: Call, index: int) -> dict[str, str]:
+        agent, order, actions = self._agent, self._order, self._work.actions
+        nth = sum(isinstance(each, Call) and each.handler == call.handler for each in actions[:index])
+        invocation = Invocation(
+            agent.node,
+            order.stack,
+            order.step,
+            order.attempt,
+            call.arguments,
+            dict(agent.context(self._work.env, None, order.secrets).env),
+            previous_of(agent, order.previous, order.secrets, call.handler, nth),
+            "undo" if isinstance(actions[0], Release) else "run",
+        )
+        given = await invoke(agent, call.handler, invocation, self._transcript.mask.withholds)
         if self._work.sync:
             await agent.host.machine.flush()
         outputs = as_outputs(given) if isinstance(given, Mapping) else {}

@@ -17,6 +17,7 @@ from reconvene.domain.messages import Order, Output, Progress
 from reconvene.domain.quorum import Observation
 from reconvene.domain.spec import Call, File, Reboot, Run, Service, Tree, WaitForSignal
 from reconvene.domain.work import (
+    GIVEN,
     WAITING_FOR_SIGNAL,
     Halt,
     Job,
@@ -33,7 +34,7 @@ from reconvene.domain.work import (
 )
 from reconvene.reconciler.agent import attachments, clusters, trees
 from reconvene.reconciler.agent.actions import Actions, Pairs, ScriptError, outputs_of
-from reconvene.reconciler.agent.context import GIVEN, AgentContext, as_secrets, task_name
+from reconvene.reconciler.agent.context import AgentContext, as_secrets, task_name
 from reconvene.reconciler.agent.records import Cursor, Installed, Supervised
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT, Masker, Transcript
@@ -208,6 +209,9 @@ class Attempt:
         self.order = replace(
             self.order, work=await self._agent.content.unpacked(self.order.work, self.order.attempt)
         )
+        if made := self.order.previous:
+            calls = await self._agent.content.unpacked(made.calls, self.order.attempt)
+            self.order = replace(self.order, previous=replace(made, calls=calls))
         await self._gather_content()
         self._observed = await self._guards.at_risk(begun=False)
         self._records.orders.put(self.order.attempt, self.order)
@@ -359,7 +363,7 @@ class Attempt:
                 await actions.switch(action)
             case Call():
                 await self._resume(resumed)
-                return await actions.call(action)
+                return await actions.call(action, self._cursor.index)
         return {}
 
     async def _script(self, actions: Actions, script: str, resumed: bool) -> dict[str, str]:
@@ -456,7 +460,7 @@ class Attempt:
         if isinstance(work.actions[0], Steer) or (isinstance(work.actions[0], Release) and order.fingerprint):
             return
         undone = isinstance(work.actions[0], Release) and result.outcome == "succeeded"
-        brief, bare = replace(result, output=""), replace(work, actions=())
+        brief, bare = replace(result, output=""), replace(work, actions=(), check=None, undo=None)
         kept = Kept(
             order.stack,
             order.step,
@@ -478,7 +482,7 @@ class Attempt:
         if self._begun:
             self._remember(result)
         self._records.orders.put(
-            self.order.attempt, replace(self.order, work=replace(self.order.work, actions=()))
+            self.order.attempt, replace(self.order, work=replace(self.order.work, actions=()), previous=None)
         )
         await self._save(result=result, output="")
         self.result, self._note = result, ""

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import anyio
 from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError
 from reconvene.domain.spec import Value
-from reconvene.domain.work import SECRET_MARK, is_sealed, sealed_parts, written_name
+from reconvene.domain.work import GIVEN, SECRET_MARK, is_sealed, sealed_parts, written_name
 from reconvene.reconciler.agent.content import Content
 from reconvene.reconciler.agent.reboot_lock import RebootLock
 from reconvene.reconciler.agent.records import Records
@@ -21,10 +21,19 @@ from reconvene.reconciler.sealing import Sealer
 
 LOOK_SECONDS = 1.0
 FORMER_SECRETS = 100
-GIVEN = "given/"
-"""Begins the name of a task's own secret output, which is kept to be masked."""
 
-Handler = Callable[..., Awaitable[Mapping[str, Any] | None]]
+Answer = Mapping[str, Any] | bool | str | None
+Handler = Callable[..., Awaitable[Answer]]
+
+
+class Previous(Value, frozen=True):
+    """The arguments and outputs of a task's last run that succeeded."""
+
+    arguments: dict[str, Any]
+    outputs: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"Previous({self.arguments}, outputs {', '.join(self.outputs)})"
 
 
 class Invocation(Value, frozen=True):
@@ -36,6 +45,8 @@ class Invocation(Value, frozen=True):
     attempt: str
     arguments: dict[str, Any]
     env: dict[str, str]
+    previous: Previous | None = None
+    purpose: Literal["run", "check", "undo"] = "run"
 
     def __repr__(self) -> str:
         return f"Invocation({self.stack}/{self.step} on {self.node})"

@@ -8,7 +8,10 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError, StoreError
 from reconvene.domain.messages import Drift, Keep
-from reconvene.reconciler.agent.context import AgentContext, task_name
+from reconvene.domain.spec import Call
+from reconvene.domain.work import Made
+from reconvene.reconciler.agent.context import AgentContext, Invocation, task_name
+from reconvene.reconciler.agent.handlers import invoke, previous_of
 from reconvene.reconciler.agent.records import Installed
 from reconvene.reconciler.agent.services import Supervisor
 from reconvene.reconciler.agent.transcript import Transcript
@@ -19,6 +22,7 @@ PROBATION_SECONDS = 0.5
 FIRST_LOOK_SECONDS = 60.0
 CHECK_SECONDS = 60.0
 DETAIL_BYTES = 500
+UNKNOWN = "unknown"
 
 
 class DriftWatcher:
@@ -67,7 +71,9 @@ class DriftWatcher:
         every = min(keep.every, PROBATION_SECONDS) if keep.probation else keep.every
         with scope:
             try:
-                check = await self._agent.content.unpacked(keep.check)
+                check = await self._agent.content.unpacked(keep.call or keep.check)
+                if made := keep.previous:
+                    made = replace(made, calls=await self._agent.content.unpacked(made.calls))
             except ActionError as error:
                 self._found(task, keep, f"its check could not be fetched: {error}")
                 return
@@ -79,7 +85,11 @@ class DriftWatcher:
             ):
                 if check:
                     await self._supervisor.warmed(task, keep.attempt, lambda _: None)
-                detail = await self._files(task, installed) or (check and await self._check(check, installed))
+                detail = await self._files(task, installed)
+                if isinstance(check, Call):
+                    detail = detail or await self._ask(check, made, installed)
+                elif check:
+                    detail = detail or await self._check(check, installed)
                 if detail and self._installed(task, keep):
                     self._found(task, keep, detail)
                 await anyio.sleep(every)
@@ -92,6 +102,24 @@ class DriftWatcher:
                 return f"{'tree' if is_tree else 'file'} {path} " + (
                     "is missing" if now is None else "was changed"
                 )
+        return None
+
+    async def _ask(self, check: Call, made: Made | None, installed: Installed) -> str | None:
+        agent, kept = self._agent, installed.kept
+        try:
+            env = dict(agent.context(kept.work.env, None, installed.secrets).env)
+            previous = previous_of(agent, made, installed.secrets, check.handler)
+            call = Invocation(
+                agent.node, kept.stack, kept.step, kept.attempt, check.arguments, env, previous, "check"
+            )
+            with anyio.move_on_after(CHECK_SECONDS) as limit:
+                answer = await invoke(agent, check.handler, call)
+        except ActionError as error:
+            return agent.masker()(f"its check failed: {error}")
+        if limit.cancelled_caught:
+            return f"its check took more than {CHECK_SECONDS:g}s"
+        if answer is False or (isinstance(answer, str) and answer != UNKNOWN):
+            return agent.masker()(f"its check answered: {answer}")[:DETAIL_BYTES]
         return None
 
     async def _check(self, script: str, installed: Installed) -> str | None:

@@ -29,7 +29,7 @@ from reconvene.reconciler.commands.limit import left_down, limited
 from reconvene.reconciler.commands.lookup import stack_named
 from reconvene.reconciler.commands.nodes import listed_by, matches
 from reconvene.reconciler.ledger import supposing
-from reconvene.reconciler.plan import milestones, rollback_to, store_values
+from reconvene.reconciler.plan import identities, milestones, rollback_to, store_values
 
 
 def apply(
@@ -187,13 +187,14 @@ def rollback(state: State, name: str, cache: Cache | None = None) -> list[e.Even
 
 
 def _milestone(state: State, name: str, cache: Cache | None) -> list[e.Event]:
-    """A revision that is being replaced may have converged before any controller said so."""
+    """A revision that is being replaced may have converged before any controller said so.
+
+    Nor may one have noted the value of a `replace_on` that it added.
+    """
     record = state.stacks.get(name)
-    return (
-        milestones(state, survey(state, cache))
-        if record and record.current.revision not in record.good
-        else []
-    )
+    if not record or record.current.revision in record.good:
+        return []
+    return [*identities(surveyed := survey(state, cache)), *milestones(state, surveyed)]
 
 
 @contextmanager

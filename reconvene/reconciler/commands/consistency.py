@@ -10,7 +10,7 @@ from reconvene.projections.planner.steps import PlannedStep
 from reconvene.projections.planner.survey import Cache, StackSurvey, Survey, survey
 from reconvene.projections.render.around import enter_and_leave
 from reconvene.projections.render.references import touch_order_error
-from reconvene.projections.render.want import Want, all_owned_by, fitting_step, resources
+from reconvene.projections.render.want import Want, all_owned_by, fitting_step, is_replaced, resources
 from reconvene.projections.selectors import select_list
 from reconvene.projections.state import ALL, State
 from reconvene.reconciler.ledger import supposing
@@ -153,7 +153,8 @@ def undone(state: State, surveyed: Survey) -> Undone:
         for step in stack.steps.values():
             for slot, task in step.tasks.items():
                 want = step.wants.slots.get(slot)
-                if want is None or (isinstance(want, Reason) and want.kind == "leaving"):
+                leaves = isinstance(want, Reason) and want.kind == "leaving"
+                if want is None or leaves or is_replaced(task, want):
                     issued = task.open.issued if task.open else task.last
                     if issued and (
                         want

@@ -6,7 +6,7 @@ from reconvene.domain import events as e
 from reconvene.domain.errors import InputError, RejectedError
 from reconvene.domain.work import as_outputs, outputs_problem
 from reconvene.projections.planner.survey import Cache, survey
-from reconvene.projections.render.want import Want
+from reconvene.projections.render.want import Want, is_replaced
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.verdicts import Failed, Held
 from reconvene.reconciler.commands.lookup import check_step, node_named, stack_named
@@ -94,7 +94,9 @@ def resolve(
     if not done or step not in surveyed.steps:
         return [e.TaskResolved(stack, step, issued.node, once)]
     want = surveyed.steps[step].wants.slots.get(key.slot)
-    if want is None:
+    if want is None or (
+        task.open.issued.replaces if task.open else task.purpose == "undo" and is_replaced(task, want)
+    ):
         return [e.TaskForgotten(stack, step, issued.node, once)]
     # Outputs of an earlier run say nothing of one that failed or was cut short.
     spec, given = surveyed.steps[step].spec, as_outputs(outputs)

@@ -51,6 +51,8 @@ class Chronicle:
         self.failed: set[Key] = set()
         self.left: dict[Key, e.AttemptIssued] = {}
         """The last run of each task that has acted, however it ended, and has not been undone."""
+        self.vacated: set[Key] = set()
+        """The tasks that have been undone in order to be replaced."""
         self.disturbed: set[Key] = set()
         """Tasks that have lost, since they succeeded, something that they had put in place."""
         self.visits: dict[str, dict[str, e.AttemptIssued]] = {}
@@ -114,6 +116,8 @@ class Chronicle:
 
     def is_visiting(self, issued: e.AttemptIssued) -> bool:
         """Whether the attempt goes on with a visit that has begun on its node."""
+        if issued.purpose == "run" and self.key(issued) in self.vacated:
+            return True
         visit = self.visits.get(issued.around.subject if issued.around else issued.node)
         if not visit or issued.purpose != "run":
             return bool(visit)
@@ -245,6 +249,7 @@ class Chronicle:
         self.in_effect = {moved(key): each for key, each in self.in_effect.items()}
         self.left = {moved(key): each for key, each in self.left.items()}
         self.failed, self.disturbed = set(map(moved, self.failed)), set(map(moved, self.disturbed))
+        self.vacated = set(map(moved, self.vacated))
         self.approved |= {moved((*each, ""))[:2] for each in self.approved}
 
     def _let_go(self, issued: e.AttemptIssued) -> None:
@@ -307,7 +312,10 @@ class Chronicle:
             self._end_loan(key)
         if issued.purpose != "undo":
             self.left[key] = issued
+            self.vacated.discard(key)
         elif outcome == "succeeded":
+            if issued.replaces:
+                self.vacated.add(key)
             self.left.pop(key, None)
             self._end_loan(key)
             self.down -= {(name, issued.node) for name in self.services(issued)}

@@ -51,6 +51,8 @@ def _issue(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
         yield 4, f"though the step was only renamed, to {heir}"
     if issued.purpose == "run":
         yield from _run(past, issued, visiting)
+    elif issued.replaces:
+        yield from _replacement(past, issued, visiting)
     elif issued.purpose == "undo":
         yield from _undo(past, issued, visiting)
     elif issued.purpose == "release" and not visiting:
@@ -89,6 +91,17 @@ def _run(past: Chronicle, issued: e.AttemptIssued, visiting: bool) -> Iterator[B
     ):
         yield 4, f"though {done.attempt} had done just that, and nothing has changed since"
     if not (visiting or past.is_founder(issued)):
+        yield from _batch(past, issued, batch(revision, step, _size(past, step.groups)))
+
+
+def _replacement(past: Chronicle, issued: e.AttemptIssued, visiting: bool) -> Iterator[Breach]:
+    revision = past.revisions[issued.stack]
+    step = revision.steps[issued.step]
+    if step.replace_on is None:
+        yield 4, "as a replacement, though the step has no `replace_on`"
+    if step.approve == "before" and not (revision.restores or key_of(issued)[:2] in past.approved):
+        yield 3, "without approval"
+    if not visiting:
         yield from _batch(past, issued, batch(revision, step, _size(past, step.groups)))
 
 

@@ -20,7 +20,14 @@ class ZoneWatch:
                     self._judge(event)
             case e.AttemptClosed() if event.result.outcome == "succeeded":
                 pass
-            case e.ValueStored() | e.StepSoaked() | e.GroupSettled() | e.TaskForgotten() | e.AttemptNoted():
+            case (
+                e.ValueStored()
+                | e.TaskIdentified()
+                | e.StepSoaked()
+                | e.GroupSettled()
+                | e.TaskForgotten()
+                | e.AttemptNoted()
+            ):
                 pass
             case e.WindowsMoved():
                 pass

@@ -7,7 +7,7 @@ from contextlib import suppress
 from types import coroutine
 from typing import Any
 
-from reconvene.reconciler.agent.context import Handler, Invocation
+from reconvene.reconciler.agent.context import Answer, Handler, Invocation
 from reconvene.replay.world.process import Process
 
 
@@ -17,10 +17,10 @@ class Calls:
         """With none, a stand-in answers to every name."""
         self._cut_short: list[Generator[Any, Any, Any]] = []
 
-    async def make(self, handler: Handler, call: Invocation, process: Process) -> Mapping[str, Any] | None:
+    async def make(self, handler: Handler, call: Invocation, process: Process) -> Answer:
         process.check()
         given = {"call": call} if "call" in inspect.signature(handler).parameters else {}
-        outputs: Mapping[str, Any] | None = await self._in_steps(handler(**call.arguments, **given), process)
+        outputs: Answer = await self._in_steps(handler(**call.arguments, **given), process)
         return outputs
 
     @coroutine
