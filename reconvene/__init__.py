@@ -1,7 +1,7 @@
 """Reconvene rolls software out to a fleet of Linux machines, and carries on after any crash.
 
-The names listed in `__init__.pyi`, and `reconvene.testing`, are the public API; every other module is private.
-They are imported on first use, so that an agent loads only what it needs.
+The names listed in `__init__.pyi`, `reconvene.events` and `reconvene.testing` are the public API; every other
+module is private. The names are imported on first use, so that an agent loads only what it needs.
 """
 
 import ast

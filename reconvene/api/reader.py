@@ -1,7 +1,7 @@
 """Everything that can be asked of a fleet without changing it."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from math import inf
 
 import anyio
@@ -10,6 +10,7 @@ import msgspec
 from reconvene.api.service_output import service_output
 from reconvene.domain import events as e
 from reconvene.domain import views
+from reconvene.domain.checkpoints import checkpoint_of, place_of
 from reconvene.domain.errors import (
     FormatError,
     HistoryChangedError,
@@ -164,12 +165,32 @@ class Reader:
             for name, value in (("stack", stack), ("node", node), ("kind", kind))
             if value is not None
         }
-        stamp = next((event.time for event in await self._store.read(after - 1, 1)), None) if after else None
+        stamp = (
+            next((event.time for event in await self._store.read(after - 1, 1, lenient=True)), None)
+            if after
+            else None
+        )
         while True:
-            async for event in events_after(self._store, after, stamp=stamp):
+            async for event in events_after(self._store, after, stamp=stamp, lenient=True):
                 after, stamp = event.position, event.time
                 if all(getattr(event, name, None) == value for name, value in wanted.items()):
                     yield event
+            if not follow:
+                return
+            await self._store.moved(after, stamp)
+
+    async def subscribe(
+        self, checkpoint: str | None = None, *, follow: bool = True
+    ) -> AsyncGenerator[tuple[e.Event, str]]:
+        """Yield each event after `checkpoint`, with the checkpoint to store beside its effect.
+
+        Raises `HistoryChangedError` if the log no longer holds the event that a checkpoint came with.
+        """
+        after, stamp = (0, None) if checkpoint is None else place_of(checkpoint)
+        while True:
+            async for event in events_after(self._store, after, stamp=stamp, lenient=True):
+                after, stamp = event.position, event.time
+                yield event, checkpoint_of(event)
             if not follow:
                 return
             await self._store.moved(after, stamp)

@@ -553,6 +553,28 @@ for _leaf in KINDS.values():
 _decoder = msgspec.json.Decoder(_any_event)
 
 
+class UnknownEvent(Event, frozen=True):
+    """An event of a later release, whose kind or values this one does not know. It is no kind of its own."""
+
+    stored: dict[str, Any] = {}
+
+    @property
+    def kind(self) -> str:
+        return str(self.stored["kind"])
+
+    def summary(self) -> str:
+        return self.kind
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"position": self.position, **self.stored, "cause": self.cause}
+
+
+def decode_unknown(data: bytes) -> UnknownEvent:
+    stored = msgspec.json.decode(data, type=dict[str, Any])
+    common = {name: stored[name] for name in Event.__struct_fields__ if name in stored}
+    return UnknownEvent(stored, **common)
+
+
 def encode_event(event: Event) -> bytes:
     return msgspec.json.encode(event)
 

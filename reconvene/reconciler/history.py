@@ -13,11 +13,11 @@ from reconvene.reconciler.ports import Store
 
 
 async def events_after(
-    store: Store, after: int, until: int | None = None, stamp: float | None = None
+    store: Store, after: int, until: int | None = None, stamp: float | None = None, *, lenient: bool = False
 ) -> AsyncIterator[Event]:
     """All of one history, which `stamp` names as it does for the store."""
     while (limit := PAGE_EVENTS if until is None else min(PAGE_EVENTS, until - after)) > 0:
-        page = await store.read(after, limit, stamp)
+        page = await store.read(after, limit, stamp, lenient=lenient)
         for event in page:
             yield event
         if len(page) < limit:

@@ -103,7 +103,9 @@ class Log:
     def __str__(self) -> str:
         return self._database.name
 
-    async def read(self, after: int, limit: int, stamp: float | None = None) -> Sequence[Event]:
+    async def read(
+        self, after: int, limit: int, stamp: float | None = None, *, lenient: bool = False
+    ) -> Sequence[Event]:
         after = min(after, _LAST_POSITION)
         until = min(after + limit, _LAST_POSITION)
         start, known = after - 1 if after and stamp is not None else after, self._head
@@ -115,15 +117,15 @@ class Log:
         else:
             if head < known == self._head:
                 self._head = head
-            events = to_events(str(self), rows, start, min(head, until))
+            events = to_events(str(self), rows, start, min(head, until), lenient)
             check_stamp(str(self), rows[:1], after, stamp)
             return events[after - start :]
         # Halving finds the first event that cannot be read.
         half = limit // 2
-        first = await self.read(after, half, stamp)
+        first = await self.read(after, half, stamp, lenient=lenient)
         if len(first) < half:
             return first
-        return [*first, *await self.read(after + half, limit - half, first[-1].time)]
+        return [*first, *await self.read(after + half, limit - half, first[-1].time, lenient=lenient)]
 
     async def append(self, events: Sequence[Event], stamp: float | None = None) -> None:
         self._require_writable()
@@ -153,7 +155,7 @@ class Log:
             try:
                 if stamp is not None and now >= next_check:
                     next_check = now + QUIET_POLL_SECONDS
-                    await self.read(past, 0, stamp)
+                    await self.read(past, 0, stamp, lenient=True)
                 elif rung or now >= self._next_poll:
                     await self._poll(now, rung)
                 else:

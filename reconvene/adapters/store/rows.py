@@ -11,7 +11,7 @@ from zlib import crc32
 import msgspec
 
 from reconvene.domain.errors import FormatError, HistoryChangedError
-from reconvene.domain.events import Event, decode_event, encode_event
+from reconvene.domain.events import Event, decode_event, decode_unknown, encode_event
 
 FORMAT = 1
 STREAM = "fleet"
@@ -32,7 +32,7 @@ def damaged(name: str, position: int, how: object) -> FormatError:
 def check_stamp(name: str, rows: Sequence[Row], position: int, stamp: float | None) -> None:
     """`rows` is what the log holds at `position`, which must be the event of that time."""
     if position and stamp is not None:
-        found = to_events(name, rows, position - 1, position) if rows else []
+        found = to_events(name, rows, position - 1, position, lenient=True) if rows else []
         if [event.time for event in found] != [stamp]:
             raise HistoryChangedError.at(position)
 
@@ -56,7 +56,7 @@ def to_rows(events: Sequence[Event]) -> list[Row]:
     return rows
 
 
-def to_events(name: str, rows: Sequence[Row], after: int, last: int) -> list[Event]:
+def to_events(name: str, rows: Sequence[Row], after: int, last: int, lenient: bool = False) -> list[Event]:
     """The events from `after + 1` to `last`, which is exactly what `rows` must hold."""
     events = []
     for position, (stored_at, topic, state) in enumerate(rows, after + 1):
@@ -67,11 +67,13 @@ def to_events(name: str, rows: Sequence[Row], after: int, last: int) -> list[Eve
         try:
             event = decode_event(state)
         except (msgspec.DecodeError, UnicodeDecodeError, TypeError) as error:
-            if isinstance(state, bytes) and str(topic).endswith(f":{crc32(state):08x}"):
+            if not (isinstance(state, bytes) and str(topic).endswith(f":{crc32(state):08x}")):
+                raise damaged(name, position, "the event does not match its checksum") from error
+            if not lenient:
                 raise FormatError(
                     f"the event at position {position} of the log {name} is from a newer release: {error}"
                 ) from error
-            raise damaged(name, position, "the event does not match its checksum") from error
+            event = decode_unknown(state)
         if topic != _topic(event, state) or event.position != position:
             raise damaged(name, position, "the event does not match its checksum")
         events.append(event)

@@ -20,10 +20,13 @@ class Store(Protocol):
     def content(self) -> Content:
         """The bytes that events name, in the same database."""
 
-    async def read(self, after: int, limit: int, stamp: float | None = None) -> Sequence[Event]:
+    async def read(
+        self, after: int, limit: int, stamp: float | None = None, *, lenient: bool = False
+    ) -> Sequence[Event]:
         """Up to `limit` events from position `after + 1`, and fewer only at the end of the log.
 
-        Raises `FormatError`, naming the position, at a gap or a damaged event.
+        Raises `FormatError`, naming the position, at a gap or a damaged event. So it does at an event of a
+        later release, which with `lenient` is an `UnknownEvent` instead.
         """
 
     async def append(self, events: Sequence[Event], stamp: float | None = None) -> None:

@@ -106,7 +106,9 @@ class SimStore:
         self._process = process or Process()
         self.content = SimContent(log.blobs, log.write, self._process)
 
-    async def read(self, after: int, limit: int, stamp: float | None = None) -> Sequence[Event]:
+    async def read(
+        self, after: int, limit: int, stamp: float | None = None, *, lenient: bool = False
+    ) -> Sequence[Event]:
         await self._process.pause()
         if self._log.failures < 1 and self._process.fate.happens(self._log.failures / 4):
             raise StoreError("the simulated disk refused a read")
