@@ -9,8 +9,13 @@ from msgspec.structs import replace
 
 import reconvene
 from reconvene import Call, Node, Rollout, Run, Service, Stack, Step
+from reconvene.domain.events import NodeOnline
+from reconvene.domain.features import FIRST_FEATURES
+from reconvene.replay.scenario import Simulation
+from reconvene.replay.world.host import Act
 from reconvene.testing import assert_recovers
 from tests.support.soak import SOAK
+from tests.support.tabletop import Tabletop
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "resource"
 
@@ -69,7 +74,7 @@ def pool(region, *more, nodes="abc", **keys):
         replace_on="vars.region",
         **keys,
     )
-    return Stack("pool", {"thing": step}, {name: Node() for name in nodes}, vars={"region": region})
+    return Stack("s", {"thing": step}, {name: Node() for name in nodes}, vars={"region": region})
 
 
 @pytest.mark.parametrize(
@@ -119,3 +124,53 @@ def test_a_step_of_scripts_is_replaced_though_its_actions_are_the_same():
         assert world.runs("thing") == 1
 
     assert_recovers(new, start=old, cuts=2, then=ran)
+
+
+def purposes(sim):
+    return [event.purpose for event in sim.events if event.kind == "attempt_issued"]
+
+
+def test_a_failed_undo_halts_the_rollout_and_makes_nothing_until_it_is_resolved():
+    with Simulation() as sim:
+        sim.apply(pool("north", nodes="ab", rollout=Rollout(batch=1)))
+        sim.wait("s")
+        sim.fail("thing", undo=True, node="a")
+        sim.apply(pool("south", nodes="ab", rollout=Rollout(batch=1)))
+        sim.wait("s", "failed")
+        assert purposes(sim)[2:] == ["undo"]
+        sim.resolve("s", "thing", "a", done=True)
+        sim.wait("s", "converged")
+        assert purposes(sim)[2:] == ["undo", "run", "undo", "run"]
+
+
+def test_a_stack_can_be_deleted_between_the_undo_and_the_run():
+    with Simulation() as sim:
+        sim.apply(pool("north", nodes="a"))
+        sim.wait("s")
+        sim.behave("thing", Act(seconds=5), undo=True)
+        sim.apply(pool("south", nodes="a"))
+        sim.until(lambda: "undo" in purposes(sim))
+        sim.delete("s")
+        sim.wait("s", "deleted")
+        assert purposes(sim) == ["run", "undo"]
+
+
+def test_the_value_of_an_added_replace_on_is_noted_even_with_no_controller():
+    with Simulation() as sim:
+        stack = pool("north", nodes="a")
+        sim.apply(replace(stack, steps={"thing": replace(stack.steps["thing"], replace_on=None)}))
+        sim.wait("s")
+        sim.power_off("controller")
+        sim.apply(stack)
+        sim.apply(pool("south", nodes="a"))
+        sim.power_on("controller")
+        sim.wait("s")
+        assert purposes(sim) == ["run", "undo", "run"]
+
+
+def test_an_old_agent_is_not_sent_a_step_whose_undo_is_a_call():
+    table = Tabletop()
+    table.apply(pool("north", nodes="a"), arrive=False)
+    table.happen(NodeOnline("a", "s", "i", features=FIRST_FEATURES))
+    table.settle()
+    assert "upgrade the agent of a" in table.task("thing", "a").reason

@@ -97,13 +97,13 @@ def test_previous_follows_a_move_and_a_rename_and_a_new_replace_on_replaces_noth
     fleet.start_controller()
     for node in "ab":
         start_example(fleet, node, program, node, fleet.broker, fleet.agent_dir(node), notes)
+        fleet.wait_for_node(node)
     fleet.until(lambda: len(calls("check")) > 2)
     first = [{"n": 1}, {"key": "hidden-1"}]
     assert calls("check")[0] == ["check", "a", None, first]
 
     fleet.api.unlock_node("b")
     fleet.api.lock_node("a")
-    fleet.wait_for_node("b")
     apply(2, "new:\n    was: old")
     fleet.apply(STACK % (2, "new:\n    replace_on: vars.n"))
     fleet.wait("s")
