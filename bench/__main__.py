@@ -16,7 +16,7 @@ import pytest
 from bench.rig import ROOT
 from bench.rows.durable import crash, durable, latency
 from bench.rows.failover import failover
-from bench.rows.history import history
+from bench.rows.history import history, revisions
 from bench.rows.links import delta, large, slow
 from bench.rows.passes import passes
 from bench.rows.rest import rest
@@ -35,6 +35,7 @@ ROWS = {
         agent,
         replay,
         history,
+        revisions,
         passes,
         scale,
         delta,

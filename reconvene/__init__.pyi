@@ -58,7 +58,10 @@ from reconvene.domain.spec import WaitForSignal as WaitForSignal
 from reconvene.domain.spec import Window as Window
 from reconvene.domain.views import Applied as Applied
 from reconvene.domain.views import Cause as Cause
+from reconvene.domain.views import ChangedFile as ChangedFile
 from reconvene.domain.views import Collected as Collected
+from reconvene.domain.views import Diff as Diff
+from reconvene.domain.views import Difference as Difference
 from reconvene.domain.views import DownService as DownService
 from reconvene.domain.views import Executed as Executed
 from reconvene.domain.views import Execution as Execution
@@ -71,6 +74,7 @@ from reconvene.domain.views import Outage as Outage
 from reconvene.domain.views import Plan as Plan
 from reconvene.domain.views import PlannedTasks as PlannedTasks
 from reconvene.domain.views import Refused as Refused
+from reconvene.domain.views import Revision as Revision
 from reconvene.domain.views import ServiceCount as ServiceCount
 from reconvene.domain.views import StackStatus as StackStatus
 from reconvene.domain.views import StackWarning as StackWarning

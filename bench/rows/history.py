@@ -1,7 +1,9 @@
-"""Whether a long log slows `status` and the controller's start."""
+"""Whether a long log slows `status`, the controller's start, `history` and `diff`."""
 
 import json
+import tempfile
 import time
+from pathlib import Path
 
 from bench.results import Figure, expect, ratio
 from bench.rig import STACK, calls, kill, rig
@@ -13,9 +15,10 @@ from reconvene.projections.planner.survey import Cache, survey
 from reconvene.reconciler.commands.apply import apply
 from reconvene.reconciler.ledger import SNAPSHOT, Ledger
 from reconvene.reconciler.plan import plan
+from tests.support.postgres import Postgres
 
 
-async def write_history(fleet, steps, events):
+async def write_history(fleet, steps, events, url=None):
     """Roll out revisions with the real planner, and results made up here, until the log is that long."""
     sources, cache = SystemSources(), Cache()
 
@@ -26,7 +29,7 @@ async def write_history(fleet, steps, events):
         ]
         return closed or plan(state, survey(state, cache), sources.new_id, lambda node: True)
 
-    async with open_store(fleet.folder / "home" / "log.db") as store:
+    async with open_store(url or fleet.folder / "home" / "log.db") as store:
         ledger = Ledger(store, sources, e.CONTROLLER)
         online = [e.NodeOnline(node, sources.new_id(), sources.new_id()) for node in fleet.nodes]
         await ledger.command(lambda _: [e.ControllerStarted(sources.new_id()), *online])
@@ -67,3 +70,32 @@ async def history(nodes=1_000, steps=5, events=1_000_000, repeats=5):
         yield few
         yield many
         yield ratio(f"long / short: {what}", many, few, at_most=2)
+
+
+async def _looks_back(nodes, steps, events, repeats, url):
+    figures = []
+    async with rig(nodes, store=url) as fleet:
+        length = await write_history(fleet, steps, events, url)
+        for words, is_right in (
+            (["history", STACK], lambda told: told[-1]["outcome"] == "converged"),
+            (["diff", STACK, "1", "2"], lambda told: len(told["steps"]) == steps),
+        ):
+            runs = [await fleet.command(*words, "--json") for _ in range(repeats)]
+            expect(all(is_right(json.loads(printed)) for _, printed in runs), f"the {words[0]} is wrong")
+            name = f"{words[0]}, {'PostgreSQL' if url else 'SQLite'}, {length:,} events"
+            figures.append(Figure(name, [seconds for seconds, _ in runs], "s"))
+    return figures
+
+
+async def revisions(nodes=1_000, steps=5, events=1_000_000, repeats=5):
+    """`history` and `diff` on a log of 1,000,000 events against a short one, in each database."""
+    with (
+        tempfile.TemporaryDirectory(prefix="reconvene-bench-") as folder,
+        Postgres(Path(folder) / "db") as server,
+    ):
+        for database, new_url in (("SQLite", lambda: None), ("PostgreSQL", server.new_database)):
+            short, long = [await _looks_back(nodes, steps, each, repeats, new_url()) for each in (0, events)]
+            for what, few, many in zip(("history", "diff"), short, long, strict=True):
+                yield few
+                yield many
+                yield ratio(f"long / short: {what}, {database}", many, few, at_most=2)

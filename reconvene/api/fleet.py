@@ -26,7 +26,7 @@ from reconvene.domain.work import make_signal
 from reconvene.projections.selectors import select
 from reconvene.projections.slips import shared_nodes, slips_in
 from reconvene.projections.state import State
-from reconvene.reconciler import content, execs
+from reconvene.reconciler import content, execs, revisions
 from reconvene.reconciler.commands import apply, invitations, nodes, secrets, steer
 from reconvene.reconciler.commands.lookup import node_named
 from reconvene.reconciler.ledger import Decider, Ledger
@@ -54,13 +54,15 @@ class Fleet(Reader):
         allow_outage: bool = False,
         limit: str | None = None,
         now: bool = False,
+        message: str = "",
+        if_changed: bool = False,
     ) -> views.Applied:
         """Make `stack` what is wanted. Unchanged, it only retries what failed and resumes what was cancelled.
 
         Without `allow_undo`, an apply that would undo something raises `ConfirmationError`. Without
         `allow_outage`, one that cannot be made within the rollout limits raises `OutageError`. With `limit`,
         a selector, the other nodes keep what they have until an apply without it. With `now`, this rollout
-        ignores the stack's windows.
+        ignores the stack's windows. With `if_changed`, nothing at all is done if this is what was last applied.
         """
         stack = with_content_attached(stack)
         return await self._revise(
@@ -74,6 +76,8 @@ class Fleet(Reader):
                 allow_outage=allow_outage,
                 limit=limit,
                 now=now,
+                message=message,
+                if_changed=if_changed,
                 cache=self._cache,
             ),
         )
@@ -89,14 +93,27 @@ class Fleet(Reader):
         texts = await content.small_ones(self._store.content, stack, shown)
         return preview(await self._state(), read=texts.get)
 
-    async def rollback(self, stack: str) -> views.Applied:
-        """A new revision with the steps and variables of the last different one that converged."""
-        return await self._revise(stack, lambda state: apply.rollback(state, stack, self._cache))
+    async def rollback(self, stack: str, *, to: int | None = None, message: str = "") -> views.Applied:
+        """A new revision with the steps and variables of revision `to`, or of the last different one that converged."""
+        earlier = (
+            None
+            if to is None
+            else await revisions.earlier(self._store, await self._ledger.refresh(), stack, to)
+        )
+        async with content.retained(self._store.content, earlier.revision) if earlier else nullcontext():
+            return await self._revise(
+                stack, lambda state: apply.rollback(state, stack, self._cache, to=earlier, message=message)
+            )
 
-    async def delete(self, stack: str, *, allow_undo: bool = True, now: bool = False) -> views.Applied:
+    async def delete(
+        self, stack: str, *, allow_undo: bool = True, now: bool = False, message: str = ""
+    ) -> views.Applied:
         """Undo every step, in reverse order. The nodes stay in the fleet."""
         return await self._revise(
-            stack, lambda state: apply.delete(state, stack, allow_undo=allow_undo, now=now, cache=self._cache)
+            stack,
+            lambda state: apply.delete(
+                state, stack, allow_undo=allow_undo, now=now, message=message, cache=self._cache
+            ),
         )
 
     async def cancel(self, stack: str, *, force: bool = False) -> tuple[views.OpenAttempt, ...]:

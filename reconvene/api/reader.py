@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import AsyncIterator
+from datetime import datetime
 from math import inf
 
 import anyio
 import msgspec
 
+from reconvene.api.moments import Moment, moment
 from reconvene.api.service_output import service_output
 from reconvene.domain import events as e
 from reconvene.domain import views
@@ -28,10 +30,11 @@ from reconvene.projections.views.arrivals import explanation_with, status_with
 from reconvene.projections.views.present import survey_now
 from reconvene.projections.views.status import node_status, stack_status
 from reconvene.projections.views.why import explanations
+from reconvene.reconciler import revisions
 from reconvene.reconciler.commands.lookup import node_named, stack_named, steps_named
 from reconvene.reconciler.commands.steer import locate
 from reconvene.reconciler.content import problems_in
-from reconvene.reconciler.history import events_after, state_at, verify
+from reconvene.reconciler.history import events_after, position_before, position_beyond, state_at, verify
 from reconvene.reconciler.ledger import Ledger
 from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, LOSS, Loss, output_note
 from reconvene.reconciler.ports import Store
@@ -59,8 +62,8 @@ class Reader:
     def _cache(self) -> Cache:
         return self._ledger.cache
 
-    async def status(self, stack: str | None = None, *, at: int | None = None) -> views.FleetStatus:
-        """Every stack, or one, and every node: now, or as of log position `at`."""
+    async def status(self, stack: str | None = None, *, at: Moment | None = None) -> views.FleetStatus:
+        """Every stack, or one, and every node: now, or as of `at`, a log position or a time."""
         arrivals = await self._arrivals() if at is None else []
         if at is None:
             controller, seen = await self._store.has_leader(), await self._last_seen()
@@ -69,7 +72,9 @@ class Reader:
             loss = _describe(self._loss, msgspec.json.decode(noted, type=Loss) if noted else None)
         else:
             controller, seen, silent, loss = None, {}, None, None
-            surveyed = survey(state := await state_at(self._store, at))
+            surveyed = survey(state := await state_at(self._store, await self._position(at)))
+            if not state.position and isinstance(when := moment(at), datetime):
+                raise InputError(f"the log begins after {when.isoformat(timespec='seconds')}")
         if stack is not None:
             stack_named(state, stack)
         stacks = {
@@ -79,6 +84,16 @@ class Reader:
             stacks = {name: status_with(each, arrivals) for name, each in stacks.items()}
         nodes = {name: node_status(state, name, seen) for name in sorted(state.nodes)}
         return views.FleetStatus(state.position, stacks, nodes, controller, silent, loss)
+
+    async def history(self, stack: str) -> list[views.Revision]:
+        """Every revision of the stack, oldest first."""
+        state, surveyed = survey_now(await self._state(), self._cache, time.time())
+        stack_named(state, stack)
+        return await revisions.history(self._store, state, stack, surveyed.stacks[stack].state)
+
+    async def diff(self, stack: str, old: int, new: int) -> views.Diff:
+        """The variables, steps and files that differ between two revisions."""
+        return await revisions.diff(self._store, await self._state(), stack, old, new)
 
     async def has_controller(self) -> bool:
         return await self._store.has_leader()
@@ -148,15 +163,18 @@ class Reader:
     async def events(
         self,
         *,
-        after: int = 0,
+        after: Moment = 0,
+        since: Moment | None = None,
+        until: Moment | None = None,
         follow: bool = False,
         stack: str | None = None,
         node: str | None = None,
         kind: str | None = None,
     ) -> AsyncIterator[e.Event]:
-        """The log from position `after + 1`, and with `follow` whatever is appended later."""
-        if after < 0:
-            raise InputError("a position cannot be negative")
+        """The log from position `after + 1`, and with `follow` whatever is appended later.
+
+        `since` and `until` are positions or times, and include what they name.
+        """
         if kind is not None and kind not in e.KINDS:
             raise unknown("kind of event", kind, e.KINDS)
         wanted = {
@@ -164,15 +182,20 @@ class Reader:
             for name, value in (("stack", stack), ("node", node), ("kind", kind))
             if value is not None
         }
+        after, last, earliest, latest = await self._range(after, since, until, follow)
         stamp = next((event.time for event in await self._store.read(after - 1, 1)), None) if after else None
         while True:
-            async for event in events_after(self._store, after, stamp=stamp):
+            async for event in events_after(self._store, after, last, stamp):
                 after, stamp = event.position, event.time
-                if all(getattr(event, name, None) == value for name, value in wanted.items()):
+                if earliest <= event.time <= latest and all(
+                    getattr(event, name, None) == value for name, value in wanted.items()
+                ):
                     yield event
-            if not follow:
+            if not follow or (last is not None and after >= last):
                 return
-            await self._store.moved(after, stamp)
+            with anyio.move_on_after(latest - time.time()):
+                await self._store.moved(after, stamp)
+            follow = time.time() <= latest
 
     async def logs(
         self, stack: str, step: str, node: str, *, follow: bool = False, service: bool = False
@@ -224,6 +247,27 @@ class Reader:
         except FormatError as error:
             problems = [str(error)]
         return views.Verification(found.events, tuple(problems))
+
+    async def _position(self, at: Moment) -> int:
+        if isinstance(when := moment(at), int):
+            return when
+        latest = when.timestamp()
+        return await position_before(self._store, await self._state(), lambda time: time > latest)
+
+    async def _range(
+        self, after: Moment, since: Moment | None, until: Moment | None, follow: bool
+    ) -> tuple[int, int | None, float, float]:
+        """The positions to read between, and the earliest and the latest time that are wanted."""
+        start, end = moment(0 if since is None else since), None if until is None else moment(until)
+        earliest = start.timestamp() if isinstance(start, datetime) else -inf
+        latest = end.timestamp() if isinstance(end, datetime) else inf
+        if earliest > latest or (isinstance(start, int) and isinstance(end, int) and start > end):
+            raise InputError("`since` is later than `until`")
+        if isinstance(start, datetime):
+            start = 1 + await position_before(self._store, await self._state(), lambda time: time >= earliest)
+        if isinstance(end, datetime):
+            end = None if follow and latest > time.time() else position_beyond(await self._state(), latest)
+        return max(await self._position(after), start - 1), end, earliest, latest
 
     async def _state(self) -> State:
         state, self._loss = await self._ledger.refresh(), self._ledger.loss

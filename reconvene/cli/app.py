@@ -34,7 +34,7 @@ PANELS: dict[str, tuple[Command, ...]] = {
         stacks.delete,
         stacks.recipe,
     ),
-    "Look": (looking.status, looking.why, looking.logs, looking.events),
+    "Look": (looking.status, looking.why, looking.logs, looking.events, looking.history, looking.diff),
     "Steer": (
         steering.cancel,
         steering.pause,

@@ -62,6 +62,7 @@ Limit = Annotated[
     str | None,
     Option("--limit", metavar="SELECTOR", help="Change only these nodes; the others keep what they have."),
 ]
+Message = Annotated[str, Option("--message", "-m", metavar="TEXT", help="Say why, for `history`.")]
 Prune = Annotated[bool, Option("--prune", help="Remove the nodes that the stack lists no longer.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before undoing something.")]
 AllowHost = Annotated[

@@ -121,6 +121,7 @@ class RevisionApplied(Event, frozen=True):
     """Groups with another `ready_after`, each with the step whose nodes stay ready."""
     limit: tuple[str, ...] | None = None
     """The only nodes that it may change, but for those that are leaving."""
+    message: str = ""
 
     @property
     def has_windows(self) -> bool:

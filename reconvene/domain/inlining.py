@@ -5,8 +5,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from reconvene.domain.events import RevisionApplied
 from reconvene.domain.spec import File, Stack
-from reconvene.domain.values import PREFIX
+from reconvene.domain.values import PREFIX, digest
 
 T = TypeVar("T")
 
@@ -31,3 +32,10 @@ def with_texts(stack: Stack, texts: Mapping[str, str]) -> Stack:
 
     steps = {name: replace(step, do=tuple(map(known, step.do))) for name, step in stack.steps.items()}
     return replace(stack, steps=steps)
+
+
+def content_of(revision: RevisionApplied) -> str:
+    """A digest of what a packed revision asks for, whichever form its sources have."""
+    steps = {name: replace(step, do=tuple(map(inlined, step.do))) for name, step in revision.steps.items()}
+    settings = (revision.groups, revision.nodes, revision.rollout, revision.on_failure, revision.limit)
+    return digest((steps, revision.vars, settings, revision.deleted))

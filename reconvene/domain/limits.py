@@ -16,6 +16,7 @@ EXPANSIONS = 5_000
 """Items, uses of recipes and steps in one stack, together."""
 WINDOW_SECONDS = 366 * 24 * 3600
 NAME_BYTES = 200
+REVISION_MESSAGE_CHARS = 10_000
 SELECTOR_CHARS = 64 * KIB
 SELECTOR_TERMS = 1_000
 

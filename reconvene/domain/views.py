@@ -128,6 +128,44 @@ class Applied(Struct, frozen=True):
     warnings: tuple[StackWarning, ...] = ()
 
 
+class Revision(Struct, frozen=True):
+    """One entry of a stack's history. `changed` names what differs from the revision before it."""
+
+    revision: int
+    position: int
+    time: float
+    actor: str
+    message: str | None
+    outcome: StackState | Literal["rolled_back", "superseded"]
+    changed: tuple[str, ...]
+    restores: int | None = None
+    deleted: bool = False
+
+
+class Difference(Struct, frozen=True):
+    change: Literal["added", "removed", "changed"]
+    old: Any
+    new: Any
+
+
+class ChangedFile(Struct, frozen=True):
+    step: str
+    path: str
+    diff: str
+
+
+class Diff(Struct, frozen=True):
+    """From revision `old` to revision `new`. The bodies of files are in `files`, and left out of `steps`."""
+
+    stack: str
+    old: int
+    new: int
+    vars: dict[str, Difference]
+    steps: dict[str, Difference]
+    files: tuple[ChangedFile, ...]
+    settings: dict[str, Difference]
+
+
 class OpenAttempt(Struct, frozen=True):
     step: str
     node: str

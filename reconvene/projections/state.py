@@ -29,6 +29,9 @@ from reconvene.domain.spec import Group, Value
 from reconvene.domain.work import Halt, Purpose, Result, Signal
 
 ALL = "all"
+STRETCH_EVENTS = 10_000
+
+Outcome = Literal["converged", "degraded", "failed", "cancelled", "rolled_back", "superseded", "deleted"]
 
 
 class TaskKey(NamedTuple):
@@ -210,6 +213,14 @@ class Bracket(Value, frozen=True):
         return reason("around_failed", error=failure.error, step=self.task.step, node=self.subject)
 
 
+class Indexed(Value, array_like=True, frozen=True):
+    """The positions of a revision and of its long texts, and how it stood when it was replaced."""
+
+    position: int
+    values: tuple[int, ...] = ()
+    outcome: Outcome | None = None
+
+
 class StackRecord(Struct):
     current: RevisionApplied
     revisions: dict[int, RevisionApplied] = {}
@@ -247,6 +258,10 @@ class StackRecord(Struct):
     cancelled: bool = False
     rejected: tuple[int, ...] = ()
     """Positions of the latest rejections."""
+    index: dict[int, Indexed] = {}
+    """Every revision that it has had."""
+    applied: str = ""
+    """A digest of the last revision that was neither a rollback nor a deletion."""
 
     @property
     def is_rolling_back(self) -> bool:
@@ -304,6 +319,10 @@ class State(Struct):
     terms: dict[str, tuple[int, int]] = {}
     """For each term, its last own event, and its last position (0 while it lasts)."""
     values: dict[str, str] = {}
+    stored_at: dict[str, int] = {}
+    """Where each of `values` is."""
+    times: dict[int, tuple[float, float]] = {}
+    """The earliest and the latest time in each stretch of `STRETCH_EVENTS` events. Clocks can go back."""
     secrets: dict[str, tuple[int, str]] = {}
     """The position at which each was set, which is its version, and its sealed text. Secret outputs are here too."""
     stacks: dict[str, StackRecord] = {}

@@ -2,14 +2,14 @@
 
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from hashlib import sha256
 
 from msgspec import Struct
 
 from reconvene.domain import events as e
 from reconvene.domain.content import Blob, blobs_of, pieces
-from reconvene.domain.errors import ContentError, InputError
+from reconvene.domain.errors import ContentError, InputError, RejectedError
 from reconvene.domain.limits import MIB
 from reconvene.domain.manifest import blobs_in
 from reconvene.domain.spec import File, Stack
@@ -42,6 +42,19 @@ async def uploaded(content: Content, stack: Stack) -> AsyncIterator[None]:
                     where=("steps", step),
                 )
         await content.put({blob: opener for blob, opener in openers.items() if blob.sha256 not in held})
+        yield
+
+
+@asynccontextmanager
+async def retained(content: Content, revision: e.RevisionApplied) -> AsyncIterator[None]:
+    """Within the block the store keeps an earlier revision's content. It is refused if some has gone."""
+    named = await _named_by(content, _uses_in(revision))
+    async with content.claim(set(named)) if named else nullcontext():
+        if gone := sorted(named.keys() - (await content.sizes(named)).keys()):
+            raise RejectedError(
+                f"`gc` has collected the content of {named[gone[0]]}; nothing was stored. "
+                "Apply that revision's files again instead"
+            )
         yield
 
 

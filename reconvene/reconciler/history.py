@@ -1,20 +1,21 @@
 """Reads the log as history: a range of it, the state at a position, and whether all of it holds together."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 
 from reconvene.domain.errors import FormatError, InputError
 from reconvene.domain.events import Event
 from reconvene.domain.views import Verification
 from reconvene.projections.fold import fold
 from reconvene.projections.planner.survey import survey
-from reconvene.projections.state import State
+from reconvene.projections.state import STRETCH_EVENTS, State
 from reconvene.reconciler.ledger import PAGE_EVENTS, Ledger
 from reconvene.reconciler.ports import Store
 
 
 async def events_after(
     store: Store, after: int, until: int | None = None, stamp: float | None = None
-) -> AsyncIterator[Event]:
+) -> AsyncGenerator[Event, None]:
     """All of one history, which `stamp` names as it does for the store."""
     while (limit := PAGE_EVENTS if until is None else min(PAGE_EVENTS, until - after)) > 0:
         page = await store.read(after, limit, stamp)
@@ -37,6 +38,24 @@ async def state_at(store: Store, position: int) -> State:
     if (state := await fold_until(store, State(), position)).position < position:
         raise InputError(f"the log ends at position {state.position}, before {position}")
     return state
+
+
+async def position_before(store: Store, state: State, is_late: Callable[[float], bool]) -> int:
+    """The position just before the first event whose time is late, or else the last one."""
+    end = state.position
+    stretch = next((number for number, (_, latest) in state.times.items() if is_late(latest)), None)
+    if stretch is not None:
+        async with aclosing(events_after(store, stretch * STRETCH_EVENTS, end)) as events:
+            async for event in events:
+                if is_late(event.time):
+                    return event.position - 1
+    return end
+
+
+def position_beyond(state: State, time: float) -> int:
+    """A position after which no event so far is as early as `time`."""
+    early = (number for number, (earliest, _) in state.times.items() if earliest <= time)
+    return min(state.position, (max(early, default=-1) + 1) * STRETCH_EVENTS)
 
 
 async def verify(store: Store, ledger: Ledger) -> Verification:

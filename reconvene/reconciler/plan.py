@@ -97,7 +97,13 @@ def rollback_to(state: State, stack: str, revision: int) -> e.RevisionApplied:
     return with_inheritance(
         record,
         replace(
-            good, revision=number, groups=groups, nodes=current.nodes, limit=current.limit, restores=revision
+            good,
+            revision=number,
+            groups=groups,
+            nodes=current.nodes,
+            limit=current.limit,
+            restores=revision,
+            message="",
         ),
     )
 

@@ -1,6 +1,8 @@
 """Commands that only read."""
 
 import time
+from datetime import datetime
+from itertools import chain
 from typing import Annotated
 
 from typer import Argument, Option
@@ -11,18 +13,46 @@ from reconvene.cli.options import Follow, Json, NodeName, StackName, StepName
 from reconvene.cli.terminal import say_either, say_json, write
 from reconvene.domain.errors import unknown
 
+_WHEN = "a log position, a time in ISO 8601, or a span such as 2h."
+
 
 async def status(
     fleet: "reconvene.Fleet",
     stack: Annotated[str | None, Argument(metavar="[STACK]", help="Only this stack.")] = None,
-    at: Annotated[int | None, Option(metavar="POSITION", help="As it was at this log position.")] = None,
+    at: Annotated[str | None, Option(metavar="WHEN", help=f"As it was then: {_WHEN}")] = None,
     json: Json = False,
 ) -> None:
     """Show how far each step is, and what needs attention."""
+    from reconvene.api.moments import moment
+    from reconvene.cli.display.history import local
     from reconvene.cli.display.status import fleet_lines
 
-    found = await fleet.status(stack, at=at)
-    say_either(found, fleet_lines(found), json=json)
+    when = None if at is None else moment(at)
+    found = await fleet.status(stack, at=when)
+    heading = [f"as of {local(when)}"] if isinstance(when, datetime) else []
+    say_either(found, chain(heading, fleet_lines(found)), json=json)
+
+
+async def history(fleet: "reconvene.Fleet", stack: StackName, json: Json = False) -> None:
+    """List a stack's revisions: who changed what, when, and how it ended."""
+    from reconvene.cli.display.history import history_lines
+
+    found = await fleet.history(stack)
+    say_either(found, history_lines(found), json=json)
+
+
+async def diff(
+    fleet: "reconvene.Fleet",
+    stack: StackName,
+    old: Annotated[int, Argument(metavar="A", help="The revision to compare from.")],
+    new: Annotated[int, Argument(metavar="B", help="The revision to compare to.")],
+    json: Json = False,
+) -> None:
+    """Show the variables, steps and files that differ between two revisions."""
+    from reconvene.cli.display.history import diff_lines
+
+    found = await fleet.diff(stack, old, new)
+    say_either(found, diff_lines(found), json=json)
 
 
 async def why(
@@ -65,7 +95,9 @@ async def logs(
 
 async def events(
     fleet: "reconvene.Fleet",
-    after: Annotated[int, Option(metavar="N", help="Begin after this log position.")] = 0,
+    after: Annotated[str, Option(metavar="WHEN", help=f"Begin after this: {_WHEN}")] = "0",
+    since: Annotated[str | None, Option(metavar="WHEN", help="Only from then on.")] = None,
+    until: Annotated[str | None, Option(metavar="WHEN", help="Only up to then.")] = None,
     follow: Follow = False,
     stack: Annotated[str | None, Option("--stack", metavar="STACK", help="Only about this stack.")] = None,
     node: Annotated[str | None, Option("--node", metavar="NODE", help="Only about this node.")] = None,
@@ -74,7 +106,9 @@ async def events(
 ) -> None:
     """Print the log, one event to a line."""
     found = False
-    async for event in fleet.events(after=after, follow=follow, stack=stack, node=node, kind=kind):
+    async for event in fleet.events(
+        after=after, since=since, until=until, follow=follow, stack=stack, node=node, kind=kind
+    ):
         found = True
         if json:
             say_json(event.to_dict(), indent=0)

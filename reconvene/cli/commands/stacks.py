@@ -13,6 +13,7 @@ from reconvene.cli.options import (
     Inventories,
     Json,
     Limit,
+    Message,
     Now,
     Prune,
     StackFile,
@@ -103,6 +104,10 @@ async def apply(
     yes: Yes = False,
     allow_outage: AllowOutage = False,
     now: Now = False,
+    message: Message = "",
+    if_changed: Annotated[
+        bool, Option("--if-changed", help="Do nothing if this is what was last applied, however that ended.")
+    ] = False,
 ) -> None:
     """Make a stack file what is wanted."""
     stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
@@ -116,6 +121,8 @@ async def apply(
                 allow_undo=undo,
                 allow_outage=allow_outage,
                 now=now,
+                message=message,
+                if_changed=if_changed,
             ),
             yes,
         )
@@ -139,16 +146,30 @@ async def wait(
         await follow(fleet, stack, revision=revision, timeout=limit, json=json)
 
 
-async def rollback(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False) -> None:
-    """Return to the steps and variables that last converged."""
-    await announce_revision(fleet, await fleet.rollback(stack), waiting)
+async def rollback(
+    fleet: "reconvene.Fleet",
+    waiting: Waiting,
+    stack: StackName,
+    to: Annotated[int | None, Option(metavar="N", help="Return to this revision.")] = None,
+    message: Message = "",
+    yes: Yes = False,
+) -> None:
+    """Return to the steps and variables that last converged, or to those of a chosen revision."""
+    await announce_revision(fleet, await fleet.rollback(stack, to=to, message=message), waiting)
 
 
 async def delete(
-    fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False, now: Now = False
+    fleet: "reconvene.Fleet",
+    waiting: Waiting,
+    stack: StackName,
+    yes: Yes = False,
+    now: Now = False,
+    message: Message = "",
 ) -> None:
     """Undo a stack's steps in reverse order. Its nodes stay."""
-    applied = await confirmed(lambda undo: fleet.delete(stack, allow_undo=undo, now=now), yes)
+    applied = await confirmed(
+        lambda undo: fleet.delete(stack, allow_undo=undo, now=now, message=message), yes
+    )
     await announce_revision(fleet, applied, waiting)
 
 

@@ -55,8 +55,12 @@ def _planned(tasks: PlannedTasks, stack: str) -> Iterator[Line]:
         yield ["    ", dim("because: "), "; ".join(tasks.because)]
     for diff in tasks.diffs:
         yield ["    ", dim("file "), *on(diff.path, diff.nodes), ":"]
-        for line in diff.diff.rstrip("\n").split("\n"):
-            yield ["      ", Styled(line, _DIFF_STYLES.get(line[:1], ""))]
+        yield from diff_text(diff.diff, "      ")
+
+
+def diff_text(diff: str, indent: str) -> Iterator[Line]:
+    for line in diff.rstrip("\n").split("\n"):
+        yield [indent, Styled(line, _DIFF_STYLES.get(line[:1], ""))]
 
 
 def why_lines(why: Why) -> Iterator[Line]:

@@ -12,8 +12,8 @@ _STYLES = {
     "green": "converged done active online deleted run",
     "cyan": "converging running",
     "yellow": "blocked paused held degraded cancelled locked leaving unknown undo retake",
-    "red": "failed offline conflict ahead",
-    "dim": "waiting maybe later",
+    "red": "failed rolled_back offline conflict ahead",
+    "dim": "waiting superseded maybe later",
 }
 
 

@@ -7,16 +7,19 @@ from reconvene.domain.errors import FormatError
 from reconvene.projections.fold.attempts import fold_attempt, fold_rejection
 from reconvene.projections.fold.clusters import fold_cluster
 from reconvene.projections.fold.execs import fold_exec
+from reconvene.projections.fold.index import note_time
 from reconvene.projections.fold.invitations import fold_joining
 from reconvene.projections.fold.nodes import fold_node
 from reconvene.projections.fold.stacks import fold_stack
 from reconvene.projections.fold.tasks import fold_task
-from reconvene.projections.state import State
+from reconvene.projections.state import STRETCH_EVENTS, State
 
 
 def fold(state: State, event: e.Event) -> None:
     if event.position != state.position + 1:
         raise FormatError(f"the log jumps from position {state.position} to {event.position}")
+    if event.time != state.time or not state.position % STRETCH_EVENTS:
+        note_time(state, event)
     state.position, state.time = event.position, event.time
     try:
         _dispatch(state, event)
@@ -42,7 +45,7 @@ def _dispatch(state: State, event: e.Event) -> None:
         case e.AttemptEvent():
             fold_attempt(state, event)
         case e.ValueStored():
-            state.values[event.ref] = event.text
+            state.values[event.ref], state.stored_at[event.ref] = event.text, event.position
         case e.NodeEvent():
             fold_node(state, event)
         case e.Rejection():

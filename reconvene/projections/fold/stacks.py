@@ -9,6 +9,7 @@ from reconvene.domain.values import references, references_in
 from reconvene.projections.fold import brackets, services
 from reconvene.projections.fold.attempts import halt
 from reconvene.projections.fold.clusters import outdate
+from reconvene.projections.fold.index import note_revision
 from reconvene.projections.fold.records import notify, put_task
 from reconvene.projections.fold.renames import inherit
 from reconvene.projections.fold.tasks import unfailed
@@ -59,6 +60,7 @@ def fold_stack(state: State, event: e.Event) -> None:
 
 def _revise(state: State, revision: e.RevisionApplied) -> None:
     stack = state.stacks.setdefault(revision.stack, StackRecord(revision))
+    note_revision(state, stack, revision)
     inherit(state, stack, revision)
     for name, after in revision.steps.items():
         before = stack.current.steps.get(revision.renames.get(name, name))
@@ -141,3 +143,4 @@ def _sweep(state: State) -> None:
     for work in works:
         live.update(references_in(state.values[work]))
     state.values = {ref: text for ref, text in state.values.items() if ref in works or ref in live}
+    state.stored_at = {ref: at for ref, at in state.stored_at.items() if ref in state.values}

@@ -57,9 +57,10 @@ def misfit(state: State, cache: RenderCache, name: str, target: int) -> str:
             return f"revision {target} reads group {group}, which is gone"
     then, now = (render_all(state, roster, each) for each in (earlier, current))
     names = {service for step in earlier.steps.values() for service in step.services}
+    then_at = record.good_at.get(target) or record.index[target + 1].position
     for node in sorted(state.services):
         for service, each in state.services[node].items():
-            had = each.owner.stack == name and each.since < record.good_at[target]
+            had = each.owner.stack == name and each.since < then_at
             written = service in names or any("${{" in text for text in names)
             if (
                 had

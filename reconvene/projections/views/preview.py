@@ -157,17 +157,22 @@ def _diffs(state: State, step: PlannedStep, slots: list[str], read: Read) -> Ite
             if isinstance(file, File | Tree) and file != before.get(file.path):
                 pairs.setdefault((before.get(file.path), file), (want, []))[1].append(_node(step, slot))
     for (old, new), (want, nodes) in islice(pairs.items(), DIFFS_PER_STEP):
-        old, new = unpack(old, state.values), unpack(new, want.values)
-        if isinstance(new, Tree):
-            lines = iter(tree_changes(old if isinstance(old, Tree) else None, new, read))
-        else:
-            was = _lines(old, read) if isinstance(old, File) else []
-            lines = unified_diff(
-                was, _lines(new, read), new.path if old else "/dev/null", new.path, lineterm=""
-            )
-        shown = list(islice(lines, DIFF_LINES + 1))
-        shown[DIFF_LINES:] = ["[the rest is left out]"] if len(shown) > DIFF_LINES else []
-        yield FileDiff(new.path, tuple(filter(None, nodes)), "\n".join(shown))
+        text = file_diff(unpack(old, state.values), unpack(new, want.values), read)
+        yield FileDiff(new.path, tuple(filter(None, nodes)), text)
+
+
+def file_diff(old: File | Tree | None, new: File | Tree | None, read: Read) -> str:
+    if isinstance(new, Tree):
+        lines = iter(tree_changes(old if isinstance(old, Tree) else None, new, read))
+    elif isinstance(old, Tree) and new is None:
+        lines = iter([f"--- {old.path}", "+++ /dev/null", f"-[tree {old.digest[:16]}]"])
+    else:
+        was, now = (_lines(each, read) if isinstance(each, File) else [] for each in (old, new))
+        before, after = (each.path if each else "/dev/null" for each in (old, new))
+        lines = unified_diff(was, now, before, after, lineterm="")
+    shown = list(islice(lines, DIFF_LINES + 1))
+    shown[DIFF_LINES:] = ["[the rest is left out]"] if len(shown) > DIFF_LINES else []
+    return "\n".join(shown)
 
 
 def _lines(file: File, read: Read) -> list[str]:

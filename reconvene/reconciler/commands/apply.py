@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.errors import ConfirmationError, InputError, OutageError, RejectedError
-from reconvene.domain.inlining import with_texts
-from reconvene.domain.spec import Group, Stack
-from reconvene.domain.values import canonical, references
+from reconvene.domain.inlining import content_of, with_texts
+from reconvene.domain.limits import REVISION_MESSAGE_CHARS
+from reconvene.domain.names import check_text
+from reconvene.domain.spec import Group, Node, Stack
+from reconvene.domain.values import pack, references
 from reconvene.domain.views import Outage, Plan
 from reconvene.projections.inheritance import unknown_names, unnamed_renames, with_inheritance
 from reconvene.projections.planner.rollback import misfit, rollback_target
@@ -32,6 +35,13 @@ from reconvene.reconciler.ledger import supposing
 from reconvene.reconciler.plan import milestones, rollback_to, store_values
 
 
+class Earlier(NamedTuple):
+    """A revision that the state may have dropped, and the texts that it refers to."""
+
+    revision: e.RevisionApplied
+    values: dict[str, str]
+
+
 def apply(
     state: State,
     stack: Stack,
@@ -42,9 +52,12 @@ def apply(
     allow_outage: bool = False,
     limit: str | None = None,
     now: bool = False,
+    message: str = "",
+    if_changed: bool = False,
     cache: Cache | None = None,
 ) -> list[e.Event]:
     cache = cache or Cache()
+    _check_message(message)
     with _located(stack):
         events = _changes(state, stack := check_stack(stack), prune, limit)
         record = state.stacks.get(stack.name)
@@ -52,6 +65,8 @@ def apply(
             raise RejectedError(
                 f"stack {stack.name} is at revision {current}, not {if_revision}; nothing was stored"
             )
+        if if_changed and _was_last_applied(state, stack.name, events):
+            return []
         if not events:
             waiting = survey(state, cache).outages() if allow_outage else []
             return [
@@ -73,11 +88,45 @@ def apply(
         if lines := [*_run_again(state, events), *left_down(state, events), *lines]:
             raise ConfirmationError(lines)
     return [
-        *_milestone(state, stack.name, cache),
-        *events,
+        *_recorded(state, stack.name, cache, events, message),
         *_allowed(outages),
         *_at_once(state, stack.name, events, now),
     ]
+
+
+def _was_last_applied(state: State, name: str, events: list[e.Event]) -> bool:
+    """A listed node that someone has removed since is no change to the file."""
+    if (record := state.stacks.get(name)) is None:
+        return False
+    for event in events:
+        if isinstance(event, e.NodeLeaving) or (
+            isinstance(event, e.NodeUpdated)
+            and not matches(state.nodes[event.node], Node(groups=event.groups, vars=event.vars))
+        ):
+            return False
+    revision = next((each for each in events if isinstance(each, e.RevisionApplied)), record.current)
+    return content_of(revision) == record.applied
+
+
+def _check_message(message: str) -> None:
+    if len(message) > REVISION_MESSAGE_CHARS:
+        raise InputError(f"a message has at most {REVISION_MESSAGE_CHARS:,} characters")
+    check_text(message)
+
+
+def _recorded(
+    state: State, name: str, cache: Cache | None, events: list[e.Event], message: str
+) -> list[e.Event]:
+    """`events`, which end in a revision, with its message, and after the milestone of the one it replaces.
+
+    A milestone drops texts from the state. Those that the revision needs are stored again.
+    """
+    *others, revision = events
+    milestone = _milestone(state, name, cache)
+    values = {ref: state.values[ref] for ref in references(revision) if ref in state.values}
+    revision = replace(revision, message=pack(message, values))
+    stored = store_values(supposing(state, milestone) if milestone and values else state, values)
+    return [*milestone, *stored, *others, revision]
 
 
 def _at_once(state: State, name: str, events: list[e.Event], now: bool) -> list[e.Event]:
@@ -155,9 +204,16 @@ def preview(
 
 
 def delete(
-    state: State, name: str, *, allow_undo: bool = True, now: bool = False, cache: Cache | None = None
+    state: State,
+    name: str,
+    *,
+    allow_undo: bool = True,
+    now: bool = False,
+    message: str = "",
+    cache: Cache | None = None,
 ) -> list[e.Event]:
     record = stack_named(state, name)
+    _check_message(message)
     if record.current.deleted:
         return [*_retried(state, name), *_at_once(state, name, [], now)]
     resumed = [e.StackResumed(name)] if record.paused else []
@@ -170,20 +226,37 @@ def delete(
                 *_newly(undone(state, survey(state, cache)), undone(future, survey(future))),
             ]
         )
-    return [*_milestone(state, name, cache), *resumed, deletion, *_at_once(state, name, [deletion], now)]
+    return [
+        *_recorded(state, name, cache, [*resumed, deletion], message),
+        *_at_once(state, name, [deletion], now),
+    ]
 
 
-def rollback(state: State, name: str, cache: Cache | None = None) -> list[e.Event]:
-    stack_named(state, name)
-    if (target := rollback_target(state, name)) is None:
+def rollback(
+    state: State, name: str, cache: Cache | None = None, *, to: Earlier | None = None, message: str = ""
+) -> list[e.Event]:
+    """Going `to` the steps and variables that are wanted already changes nothing."""
+    record, recalled = stack_named(state, name), state
+    _check_message(message)
+    if to:
+        target, recalled = to.revision.revision, state.copy()
+        if to.revision.deleted:
+            raise InputError(f"revision {target} deleted stack {name}; `reconvene delete` does that again")
+        recalled.stacks[name].revisions[target] = to.revision
+        recalled.values |= to.values
+        if recalled.stacks[name].is_alike(target, record.current.revision) and not record.current.deleted:
+            return []
+    elif (last := rollback_target(state, name)) is not None:
+        target = last
+    else:
         raise RejectedError(f"stack {name} has no earlier revision that converged")
-    if why := misfit(state, cache or Cache(), name, target):
+    if why := misfit(recalled, Cache() if to else cache or Cache(), name, target):
         raise RejectedError(
             f"stack {name} cannot be rolled back, since {why}; apply a corrected file instead"
         )
-    events: list[e.Event] = [rollback_to(state, name, target)]
+    events = [*store_values(state, to.values if to else {}), rollback_to(recalled, name, target)]
     vet(state, events, cache or Cache())
-    return [*_milestone(state, name, cache), *events]
+    return _recorded(state, name, cache, events, message)
 
 
 def _milestone(state: State, name: str, cache: Cache | None) -> list[e.Event]:
@@ -216,18 +289,13 @@ def _changes(state: State, stack: Stack, prune: bool, limit: str | None) -> list
     revision = revision_of(stack, record.current.revision + 1 if record else 1, values)
     if limit is not None:
         membership, revision = limited(state, membership, revision, limit)
-    if record and not membership and _content(revision) == _content(record.current):
+    if record and not membership and content_of(revision) == content_of(record.current):
         return []
     return [
         *store_values(state, values),
         *membership,
         with_inheritance(record, revision) if record else revision,
     ]
-
-
-def _content(revision: e.RevisionApplied) -> bytes:
-    bare = replace(revision, revision=0, restores=None, renames={}, ready_from={})
-    return canonical(replace(bare, position=0, time=0.0, actor="", cause=0))
 
 
 def _retried(state: State, name: str) -> list[e.Event]:
