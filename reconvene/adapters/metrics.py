@@ -113,6 +113,8 @@ class _Endpoint:
             return
         yield _gauge("broker_connected", "1 while the broker is in reach.", {(): loop.link.is_up})
         yield _gauge("log_position", "The last position of the log.", {(): loop.ledger.state.position})
+        pending = len(loop.ledger.state.outbox)
+        yield _gauge("notices_pending", "Notices that the receiver has yet to take.", {(): pending})
         yield CounterMetricFamily(
             "reconvene_messages_dropped",
             "Messages that were malformed, too large or not signed by a current token.",

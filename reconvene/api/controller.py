@@ -1,6 +1,7 @@
 """The controller."""
 
 import logging
+from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 
 import anyio
@@ -11,14 +12,17 @@ from reconvene.adapters.joining.files import url_holding
 from reconvene.adapters.listener import is_loopback
 from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.adapters.sources import SystemSources
+from reconvene.adapters.webhook import Webhook
 from reconvene.api.addresses import host_and_port
 from reconvene.api.fleet import Fleet
 from reconvene.domain.errors import InputError, StoreError
 from reconvene.domain.events import CONTROLLER
 from reconvene.domain.names import CONTROLLER_USER
+from reconvene.reconciler.controller.courier import Courier
 from reconvene.reconciler.controller.joins import Joins
 from reconvene.reconciler.controller.loop import ControllerLoop
 from reconvene.reconciler.ledger import Ledger
+from reconvene.reconciler.notices import checked_kinds
 from reconvene.reconciler.parts import checked_size
 from reconvene.reconciler.ports import Transport
 
@@ -30,6 +34,12 @@ _HANDOVER_SECONDS = 6.0
 log = logging.getLogger("reconvene")
 
 
+def courier_for(url: str | None, kinds: Iterable[str] | None) -> Courier | None:
+    if url is None and kinds is not None:
+        raise InputError("kinds of notice are chosen, but there is no URL to notify")
+    return None if url is None else Courier(Webhook(url), checked_kinds(kinds), SystemSources())
+
+
 class Controller:
     """Drives a fleet through the broker at `broker`, or else through one of its own at `listen`.
 
@@ -37,6 +47,7 @@ class Controller:
 
     With `metrics`, a `HOST:PORT`, it serves `/metrics` for Prometheus and `/health` there.
     `max_message` is the broker's largest packet, in bytes.
+    `notify` is a URL to POST notices to: those of the kinds in `notify_on`, or else all.
     """
 
     def __init__(
@@ -47,6 +58,8 @@ class Controller:
         listen: str | None = None,
         metrics: str | None = None,
         max_message: int | None = None,
+        notify: str | None = None,
+        notify_on: Iterable[str] | None = None,
     ) -> None:
         if broker and listen:
             raise InputError("give either a broker to use or an address to listen on, not both")
@@ -55,6 +68,7 @@ class Controller:
         self._may_choose = not (broker or listen)
         self._listen = host_and_port(listen or DEFAULT_LISTEN)
         self._metrics = host_and_port(metrics) if metrics else None
+        self._courier = courier_for(notify, notify_on)
 
     async def run(self) -> None:
         """Run until cancelled, standing by while another leads. Raises `DeposedError` if one takes over."""
@@ -78,6 +92,7 @@ class Controller:
                 self._max_message,
             )
             loop.joins = Joins(key, authority, SystemSources())
+            loop.courier = self._courier
             if self._metrics:
                 from reconvene.adapters.metrics import serve_metrics
 

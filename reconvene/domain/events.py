@@ -508,6 +508,35 @@ class ExecClosed(ExecEvent, frozen=True):
     end: int = 0
 
 
+# Notices
+
+NoticeKind = Literal["failed", "degraded", "rolled_back", "converged", "blocked"]
+
+
+class NoticeEvent(Event, frozen=True):
+    pass
+
+
+class NoticesChosen(NoticeEvent, frozen=True):
+    """The kinds that are sent from now on. With none, notices are off."""
+
+    kinds: tuple[NoticeKind, ...] = ()
+
+
+class NoticeRaised(NoticeEvent, frozen=True):
+    """It is sent only if its kind is chosen. `needs` has the step and the kind of each reason for a block."""
+
+    stack: str
+    revision: int
+    notice: NoticeKind
+    needs: tuple[tuple[str, str], ...] = ()
+    text: str = ""
+
+
+class NoticeDelivered(NoticeEvent, frozen=True):
+    raised_at: int
+
+
 # Groups
 
 

@@ -19,6 +19,8 @@ from reconvene.domain.events import (
     InvitationIssued,
     InvitationUsed,
     NodeAhead,
+    NoticeKind,
+    NoticeRaised,
     RevisionApplied,
 )
 from reconvene.domain.facts import Facts
@@ -340,6 +342,11 @@ class State(Struct):
     facts_at: int = 0
     """When a node's facts last changed, or the reason why it has none."""
     execs: dict[str, ExecRecord] = {}
+    notify_on: tuple[NoticeKind, ...] = ()
+    noticed: dict[str, NoticeRaised] = {}
+    """The last notice of each stack."""
+    outbox: dict[int, NoticeRaised] = {}
+    """Those that the receiver has yet to take, by position and in that order."""
 
     def task(self, key: TaskKey) -> Task:
         stack = self.stacks.get(key.stack)

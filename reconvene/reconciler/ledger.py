@@ -11,13 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from reconvene.domain.errors import ConflictError, HistoryChangedError, RejectedError, StoreError
-from reconvene.domain.events import Event
+from reconvene.domain.events import CONTROLLER, Event
 from reconvene.domain.version import VERSION
 from reconvene.projections.fold import fold
 from reconvene.projections.planner.survey import Cache
 from reconvene.projections.state import State
 from reconvene.reconciler.formats import with_format
 from reconvene.reconciler.notes import LOSS, Loss
+from reconvene.reconciler.notices import with_outcomes
 from reconvene.reconciler.ports import Sources, Store
 
 Decider = Callable[[State], Sequence[Event]]
@@ -144,6 +145,8 @@ class Ledger:
     async def _append(self, events: Sequence[Event]) -> Sequence[Event]:
         """Even with no events, all that the decision rested on is durable once this returns."""
         if events:
+            if self._actor != CONTROLLER:
+                events = with_outcomes(self.state, self.cache, events)
             events = stamped(
                 with_format(self.state, events), self.state.position, self._sources.now(), self._actor
             )

@@ -16,6 +16,7 @@ from reconvene.projections.fold import fold, fold_all
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
 from reconvene.reconciler.agent.loop import AgentLoop
+from reconvene.reconciler.controller.courier import Courier
 from reconvene.reconciler.controller.loop import ControllerLoop
 from reconvene.replay.conduct import Conduct, EveryName
 from reconvene.replay.invariants.chronicle import Chronicle
@@ -30,6 +31,7 @@ from reconvene.replay.world.host import host_of
 from reconvene.replay.world.loop import SpinError, VirtualLoop
 from reconvene.replay.world.network import SimBroker, SimTransport
 from reconvene.replay.world.process import Fate, Process
+from reconvene.replay.world.receiver import SimReceiver
 from reconvene.replay.world.snapshots import EagerLedger
 from reconvene.replay.world.sources import SimCipher, SimSources
 from reconvene.replay.world.stand_ins import StandIns
@@ -70,6 +72,7 @@ class Rig:
         self.log = SimLog(history)
         self.stand_ins = StandIns(self.log.blobs)
         self.broker = SimBroker(self.fate)
+        self.receiver = SimReceiver()
         self.boxes: dict[str, Box] = {}
         self.controller: ControllerLoop | None = None
         self.broken: InvariantError | None = None
@@ -233,6 +236,8 @@ class Rig:
             store, transport, FLEET_KEY, self.sources, CIPHER, max_message=self.max_message
         )
         self.controller.ledger = self._ledger = EagerLedger(store, self.sources, e.CONTROLLER)
+        if self.receiver.kinds:
+            self.controller.courier = Courier(self.receiver, self.receiver.kinds, self.sources)
         await self.controller.run()
 
     async def _serve(self, box: Box, token: Token, process: Process) -> None:

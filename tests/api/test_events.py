@@ -2,6 +2,7 @@
 
 import random
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -108,8 +109,9 @@ async def test_a_kind_of_a_later_release_breaks_no_consumer(fleet, tmp_path):
 
 def test_the_manual_s_projection_passes_mypy(tmp_path):
     (program := tmp_path / "failures.py").write_text(PROGRAM)
-    cache = f"--cache-dir={tmp_path / 'cache'}"
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", cache, program]
+    if (ROOT / ".mypy_cache").exists():
+        shutil.copytree(ROOT / ".mypy_cache", tmp_path / "cache")
+    command = [sys.executable, "-m", "mypy", "--strict", "--cache-dir", tmp_path / "cache", program]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
 

@@ -1,4 +1,4 @@
-"""One GET by HTTP's rules: logins, redirects and `Retry-After`. Imported only when it is needed."""
+"""One request by HTTP's rules: logins, redirects and `Retry-After`. Imported only when it is needed."""
 
 import re
 import ssl
@@ -175,6 +175,13 @@ def get(url: str, headers: Mapping[str, str], abandoned: Event) -> Answer:
         if abandoned.wait(wait):
             raise FetchError("it was abandoned", final=True)
     raise FetchError(f"it redirects more than {MOST_REDIRECTS} times", final=True)
+
+
+def post(url: str, json: bytes) -> Answer:
+    """The first answer, even if it is a redirect. What it raises may quote the URL."""
+    request = request_for(url)
+    request.add_header("Content-Type", "application/json")
+    return Answer(build_opener(_FinalResponses, _EveryStatus).open(request, json, SILENCE_SECONDS))
 
 
 def _redirected(url: str, location: str) -> str:

@@ -38,6 +38,13 @@ async def controller(
         str | None, Option(metavar="HOST:PORT", help="Serve /metrics and /health here.")
     ] = None,
     max_message: MaxMessage = None,
+    notify: Annotated[
+        str | None, Option(metavar="URL", help="POST notices here (default: $RECONVENE_NOTIFY).")
+    ] = None,
+    notify_on: Annotated[
+        str | None,
+        Option(metavar="KINDS", help="Some of failed, degraded, rolled_back, converged and blocked."),
+    ] = None,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
     lifeline: Lifeline = False,
@@ -46,13 +53,19 @@ async def controller(
     log = start_logging(log_format, log_level)
     async with until_stopped(lifeline=lifeline):
         from reconvene.adapters.mqtt.client import MqttTransport
+        from reconvene.api.controller import courier_for
         from reconvene.reconciler.parts import checked_size
 
         if broker is not None and listen is not None:
             raise InputError("give either --broker or --listen, not both")
         if broker is None and listen is None:
             broker = os.environ.get("RECONVENE_BROKER") or None
+        if notify is None:
+            notify = os.environ.get("RECONVENE_NOTIFY") or None
+        if notify_on is None:
+            notify_on = os.environ.get("RECONVENE_NOTIFY_ON") or None
         # Bad input must leave no home behind.
+        courier_for(notify, notify_on)
         checked_size(max_message)
         if broker is not None:
             MqttTransport(broker)
@@ -61,7 +74,13 @@ async def controller(
                 host_and_port(address)
         async with place.open(create=True) as fleet:
             await reconvene.Controller(
-                fleet, broker=broker, listen=listen, metrics=metrics, max_message=max_message
+                fleet,
+                broker=broker,
+                listen=listen,
+                metrics=metrics,
+                max_message=max_message,
+                notify=notify,
+                notify_on=notify_on,
             ).run()
     log.info("stopped")
 

@@ -19,8 +19,9 @@ from reconvene.domain.messages import Arrival, Chunk, Piece
 from reconvene.domain.values import canonical
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.state import State
-from reconvene.reconciler import execs
+from reconvene.reconciler import execs, notices
 from reconvene.reconciler.access import ControllerAccess
+from reconvene.reconciler.controller.courier import Courier
 from reconvene.reconciler.controller.depot import Depot
 from reconvene.reconciler.controller.exchange import Exchange
 from reconvene.reconciler.controller.joins import Joins
@@ -85,6 +86,8 @@ class ControllerLoop:
         )
         self.joins: Joins | None = None
         """Without it, no machine can join."""
+        self.courier: Courier | None = None
+        """Without it, notices are off."""
         self._timers = Timers(self.exchange)
         self._roll_call = RollCall(self.exchange)
         self._alarm = Alarm()
@@ -134,6 +137,8 @@ class ControllerLoop:
                 for job in (self.link.run, self._watch_log, self._tick, self._serve_inlined, depot.run):
                     tasks.start_soon(job)
                 tasks.start_soon(self._keep_notes, depot)
+                if self.courier:
+                    tasks.start_soon(self.courier.run, self._alarm.ring)
                 await self._loop()
         finally:
             self.leading = False
@@ -198,6 +203,8 @@ class ControllerLoop:
         self.exchange.logged(news, monotonic())
         if self.ledger.state.execs:
             await self._commit(self._advance_execs)
+        if self.courier and self.ledger.state.outbox:
+            await self._commit(self.courier.receipts)
         if newly_heard or self._planned_at != self.ledger.state.position:
             self._plan_due = -inf
         if self._next_plan() <= monotonic():
@@ -205,6 +212,8 @@ class ControllerLoop:
             issued = any(isinstance(event, e.AttemptIssued) for event in events)
             self._planned_at = self.ledger.state.position
             self._plan_due = monotonic() + issued * FOLLOW_UP_SECONDS if events else inf
+        if self.courier:
+            self.courier.follow(self.ledger.state)
         self.exchange.follow(now := monotonic())
         for messages in self.exchange.outgoing(now):
             await self.link.send(messages)
@@ -220,11 +229,15 @@ class ControllerLoop:
         held = self._roll_call.held(state, self.surveyed, monotonic())
         if self._windows_have_moved():
             return [e.WindowsMoved()]
-        wanted = self.surveyed.timers if self.link.is_up else []
+        if chosen := notices.choose(state, self.surveyed, self.courier.kinds if self.courier else ()):
+            return chosen
+        changes = notices.changes(state, self.surveyed)
+        wanted = [*self.surveyed.timers, *notices.timers(changes)] if self.link.is_up else []
         elapsed = self._timers.elapsed(wanted, monotonic())
-        return elapsed or plan(
+        events = [each for each in elapsed if each not in changes] or plan(
             state, self.surveyed, self._sources.new_id, self.exchange.is_live, self._sources.now(), held
         )
+        return [*notices.raised(state, self.surveyed, changes, elapsed), *events]
 
     def _advance_execs(self, state: State) -> Sequence[e.Event]:
         def is_live(node: str) -> bool:
@@ -331,4 +344,5 @@ _NOTABLE = (
     e.RevisionConverged,
     e.Rejection,
     e.DriftDetected,
+    e.NoticesChosen,
 )
