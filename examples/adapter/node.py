@@ -18,6 +18,7 @@ import sys
 import tempfile
 import threading
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from paho.mqtt.client import CallbackAPIVersion, Client
@@ -67,8 +68,8 @@ class Node:
         signature, _, body = payload.partition(b"\n")
         if not hmac.compare_digest(signature, self.signature(self.down, body)):
             return
-        message = json.loads(body)
-        with self.lock:
+        with self.lock, suppress(ValueError, LookupError, TypeError):  # what is malformed is ignored
+            message = json.loads(body)
             if message["type"] == "challenge":
                 self.me |= {"nonce": message["nonce"], "heartbeat": message.get("heartbeat", 2)}
                 self.news.set()

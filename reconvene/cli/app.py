@@ -8,6 +8,7 @@ from typer.core import TyperGroup, TyperOption
 
 from reconvene import __version__
 from reconvene.cli.commands import (
+    conformance,
     execs,
     joining,
     local,
@@ -48,6 +49,7 @@ PANELS: dict[str, tuple[Command, ...]] = {
     ),
     "Look after": (
         replay.replay,
+        conformance.conform,
         operations.verify,
         operations.backup,
         operations.restore,

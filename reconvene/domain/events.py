@@ -304,6 +304,8 @@ class AttemptNoted(AttemptEvent, frozen=True):
 
 class AttemptClosed(AttemptEvent, frozen=True):
     result: Result
+    forced_by: str = ""
+    """If the node gave no result: the kind of the event that ends the attempt, which follows in this commit."""
 
 
 class AttemptAbandoned(AttemptEvent, frozen=True):

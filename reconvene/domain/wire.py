@@ -83,6 +83,10 @@ def sign(key: bytes, on_topic: str, message: Message) -> bytes:
         body = msgspec.json.encode(replace(message, data=b"")) + b"\n" + message.data
     else:
         body = msgspec.json.encode(message)
+    return sign_body(key, on_topic, body)
+
+
+def sign_body(key: bytes, on_topic: str, body: bytes) -> bytes:
     return _signature(key, on_topic, body) + b"\n" + body
 
 
@@ -98,14 +102,33 @@ def decode(body: bytes, decoder: "msgspec.json.Decoder[M]") -> M:
     return replace(message, data=data) if isinstance(message, Piece) else message
 
 
-def verify(key: bytes, on_topic: str, payload: bytes, decoder: "msgspec.json.Decoder[M]") -> M | None:
-    """The message, or `None` if it is too large, wrongly signed or malformed."""
+class Malformed(Value, frozen=True):
+    """Why a message cannot be read, with the field if one is at fault. It is safe to print."""
+
+    why: str
+
+    @property
+    def is_of_unknown_type(self) -> bool:
+        return self.why.startswith("Invalid value") and self.why.endswith("`$.type`")
+
+
+def read(
+    key: bytes, on_topic: str, payload: bytes, decoder: "msgspec.json.Decoder[M]"
+) -> M | Malformed | None:
+    """The message, or what is wrong with it, or `None` if it is wrongly signed."""
     if len(payload) > MESSAGE_BYTES:
-        return None
+        return Malformed(f"it is larger than {MESSAGE_BYTES} bytes")
     body = payload[65:]
     if not hmac.compare_digest(payload[:64], _signature(key, on_topic, body)):
         return None
     try:
         return decode(body, decoder)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        what, at, field = str(error).rpartition(" - at ")
+        return Malformed(f"{what[:200]}{at}{field[:200]}".encode("unicode_escape").decode())
+
+
+def verify(key: bytes, on_topic: str, payload: bytes, decoder: "msgspec.json.Decoder[M]") -> M | None:
+    """The message, or `None` if it is too large, wrongly signed or malformed."""
+    message = read(key, on_topic, payload, decoder)
+    return None if isinstance(message, Malformed) else message

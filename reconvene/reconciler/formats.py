@@ -63,6 +63,9 @@ def _has_new_keys(event: e.Event) -> bool:
             )
         case e.AttemptIssued():
             return event.stops is not None or bool(event.defined_as or event.lapses_at)
+        case e.AttemptClosed():
+            # An older release would take it that the node has had the order. These two make that moot.
+            return event.forced_by not in ("", "node_removed", "node_online")
         case e.JoiningEvent() | e.ExecRequested():
             return True
     return False

@@ -16,6 +16,7 @@ from reconvene.domain.version import VERSION
 from reconvene.projections.fold import fold
 from reconvene.projections.planner.survey import Cache
 from reconvene.projections.state import State
+from reconvene.reconciler.closures import with_closures
 from reconvene.reconciler.formats import with_format
 from reconvene.reconciler.notes import LOSS, Loss
 from reconvene.reconciler.ports import Sources, Store
@@ -145,7 +146,10 @@ class Ledger:
         """Even with no events, all that the decision rested on is durable once this returns."""
         if events:
             events = stamped(
-                with_format(self.state, events), self.state.position, self._sources.now(), self._actor
+                with_format(self.state, with_closures(self.state, events)),
+                self.state.position,
+                self._sources.now(),
+                self._actor,
             )
             await self._store.append(events, self.state.time)
             for event in events:

@@ -38,7 +38,11 @@ def replay_log(
     fold_all(events)
     history = with_stand_ins(events)
     possible = list(_cuts(history))
-    results = {each.attempt: each.result for each in history if isinstance(each, e.AttemptClosed)}
+    results = {
+        each.attempt: each.result
+        for each in history
+        if isinstance(each, e.AttemptClosed) and not each.forced_by
+    }
     command = f"reconvene replay {shlex.quote(file)}" if file else "reconvene replay"
     commits = len({position for position, _ in possible})
     scope = f"cuts of everything at once, after {commits} commits, with open attempts unsent, running and finished"

@@ -19,6 +19,7 @@ from reconvene.reconciler.agent.loop import AgentLoop
 from reconvene.reconciler.controller.loop import ControllerLoop
 from reconvene.replay.conduct import Conduct, EveryName
 from reconvene.replay.invariants.chronicle import Chronicle
+from reconvene.replay.invariants.closures import unjust_closures
 from reconvene.replay.invariants.execs import ExecWatch
 from reconvene.replay.invariants.judge import Judge
 from reconvene.replay.invariants.log import breaches
@@ -294,12 +295,21 @@ class Rig:
             self.fail(9, f"the controller's timers or stack states at position {live.position} are stale")
 
     def _committed(self, events: Sequence[e.Event]) -> None:
+        forced: list[e.AttemptClosed] = []
         for event in events:
             for invariant, text in breaches(self.past, event):
                 self.fail(invariant, text)
+            self.diary.append((self.loop.now, event))
+            if isinstance(event, e.AttemptClosed) and event.forced_by:
+                forced.append(event)  # The checks work out for themselves what its cause ends.
+                if event is events[-1]:
+                    self.fail(6, f"attempt {event.attempt} was closed by force, with no cause")
+                continue
+            for text in unjust_closures(self.past, forced, event):
+                self.fail(6, text)
+            forced.clear()
             if isinstance(event, e.AttemptClosed):
                 self.wire.closed(event)
-            self.diary.append((self.loop.now, event))
             self.judge.before(event)
             self.execs.follow(event)
             self.past.follow(event)

@@ -18,6 +18,8 @@ def fold_attempt(state: State, event: e.AttemptEvent) -> None:
     if not (current := task.open):
         raise KeyError(event.attempt)
     match event:
+        case e.AttemptClosed() if event.forced_by:
+            close(state, key, event.result)
         case e.AttemptClosed():
             presence = state.presence[event.node]
             floor = max(presence.floor, current.issued.position)

@@ -26,6 +26,8 @@ UNANSWERED_SECONDS = 15.0
 """The longest pause of an agent that no controller has answered. A new controller greets every node."""
 QUIET_UNANSWERED_SECONDS = 60.0
 """That of a quiet node with nothing to do."""
+COMPLAINT_GAP_SECONDS = 60.0
+"""Between lines in the log about malformed messages."""
 FETCH_TRIES = 3
 """This many unanswered requests for one chunk are worth a line in the log."""
 
@@ -62,6 +64,7 @@ class Reporter:
         self.on_connection: Callable[[], object] = tuple
         self._tries = 0
         self._warned = False
+        self._next_complaint = 0.0
         self._alarm = Alarm()
         self._awaited = ("", 0)
         self._chunks: list[m.Chunk] = []
@@ -186,8 +189,12 @@ class Reporter:
                     data.clear()
 
     def _deliver(self, topic: str, payload: bytes) -> None:
-        message = wire.verify(self._token.key, topic, payload, wire.DOWN)
-        if isinstance(message, m.Part):
+        message = wire.read(self._token.key, topic, payload, wire.DOWN)
+        if isinstance(message, wire.Malformed):
+            if monotonic() >= self._next_complaint:
+                self._next_complaint = monotonic() + COMPLAINT_GAP_SECONDS
+                log.warning("dropped a message that cannot be read: %s", message.why)
+        elif isinstance(message, m.Part):
             if whole := self._joiner.join(topic, message, monotonic()):
                 self._deliver(topic, whole)
         elif isinstance(message, m.Chunk):

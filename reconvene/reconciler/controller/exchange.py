@@ -63,7 +63,8 @@ class Exchange:
         self.peers: dict[str, Peer] = {}
         self.notes: dict[str, bytes] = {}
         self.dropped = 0
-        self._warned_at = -inf
+        self._warned_at = {False: -inf, True: -inf}
+        """By whether the message was malformed, so that forgeries cannot hide that."""
         self._listened = 0.0
         """Seconds for which this controller has been up and connected. Silence is measured in these."""
         self._followed = -1
@@ -119,15 +120,9 @@ class Exchange:
     def receive(self, topic: str, payload: bytes, now: float) -> bool:
         """Returns whether the controller's loop has something to do because of it."""
         peer = self._peer(node := topic.rpartition("/")[2])
-        message = wire.verify(peer.token.key, topic, payload, wire.UP) if peer else None
-        if peer is None or message is None:
-            self.dropped += 1
-            if now >= self._warned_at + WARNING_GAP_SECONDS:
-                self._warned_at = now
-                log.warning(
-                    "dropped a message for node %a: it is unknown, or that is not its current token",
-                    node[:80],
-                )
+        message = wire.read(peer.token.key, topic, payload, wire.UP) if peer else None
+        if peer is None or message is None or isinstance(message, wire.Malformed):
+            self.drop(topic, message if isinstance(message, wire.Malformed) else None, now)
             return False
         if isinstance(message, m.Part):
             whole = self._joiner.join(topic, message, now)
@@ -165,6 +160,13 @@ class Exchange:
             return False
         self._news[node] = None
         return True
+
+    def drop(self, topic: str, malformed: wire.Malformed | None, now: float) -> None:
+        self.dropped += 1
+        if now >= self._warned_at[bool(malformed)] + WARNING_GAP_SECONDS:
+            self._warned_at[bool(malformed)] = now
+            why = malformed.why if malformed else "it is unknown, or that is not its current token"
+            log.warning("dropped a message for node %a: %s", topic.rpartition("/")[2][:80], why)
 
     def _filled_in(self, peer: Peer, report: m.Report) -> m.Report | None:
         """The report with what it left out as known, or `None` if that is not known here."""

@@ -32,14 +32,15 @@ class Joins:
         self.waiting: dict[str, dict[JoinRequest, None]] = {}
         """By invitation."""
 
-    def receive(self, topic: str, payload: bytes) -> bool:
-        """Whether this is a request that is signed with its invitation's secret."""
+    def receive(self, topic: str, payload: bytes) -> bool | wire.Malformed | None:
+        """True for a request that is signed with its invitation's secret, or else what is wrong with such a one."""
         user = topic.rpartition("/")[2]
         if not user.startswith(USER_PREFIX) or len(payload) > JOIN_REQUEST_BYTES:
             return False
         id = user.removeprefix(USER_PREFIX)
-        if not (request := wire.verify(secret_of(self._key, id), topic, payload, _REQUEST)):
-            return False
+        request = wire.read(secret_of(self._key, id), topic, payload, _REQUEST)
+        if not isinstance(request, JoinRequest):
+            return request
         if len(queue := self.waiting.setdefault(id, {})) < WAITING_JOINS:
             queue[request] = None
         return True

@@ -266,9 +266,10 @@ class ControllerLoop:
         self._alarm.ring()
 
     def _deliver(self, topic: str, payload: bytes) -> None:
-        if (self.joins and self.joins.receive(topic, payload)) or self.exchange.receive(
-            topic, payload, monotonic()
-        ):
+        joining = self.joins.receive(topic, payload) if self.joins else None
+        if isinstance(joining, wire.Malformed):
+            self.exchange.drop(topic, joining, monotonic())
+        elif joining or self.exchange.receive(topic, payload, monotonic()):
             self._alarm.ring()
 
     async def _serve_inlined(self) -> None:

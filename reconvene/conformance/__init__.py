@@ -1,0 +1,1 @@
+"""`conform`: plays the controller to any program that speaks the protocol, and judges what it does."""
