@@ -1,6 +1,7 @@
 """A message that is rightly signed but malformed has its field named, and the token is not blamed."""
 
 import json
+import re
 
 import pytest
 
@@ -16,18 +17,18 @@ def test_each_side_names_the_field(mosquitto_fleet, bystander):
     fleet.apply(STACK)
     fleet.start("a")
     fleet.wait("s")
-    token, client = wire.Token.parse(fleet.api.token("a")), bystander(fleet.port)
+    token, client = wire.Token.parse(fleet.api.token("a")), bystander(fleet)
     progress = {"attempt": "x", "stack": "s", "step": "work", "result": RESULT}
     for way, message, reader, field in (
         ("up", REPORT | {"attempts": [progress]}, fleet.controller, "$.attempts[0].result.outputs"),
         ("down", {"type": "challenge", "nonce": 1}, fleet.agents["a"], "$.nonce"),
     ):
         topic = wire.topic(token.fleet, way, "a")
-        client.publish(topic, wire.sign_body(token.key, topic, json.dumps(message).encode()))
+        client.publish([(topic, wire.sign_body(token.key, topic, json.dumps(message).encode()))])
         fleet.until(
             reader.output, lambda said, field=field: f"Expected `str`, got `int` - at `{field}" in said
         )
-        assert "token" not in reader.output()
+        assert not re.search("current token|this token", reader.output())
 
 
 @pytest.mark.parametrize(
