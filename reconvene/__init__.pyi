@@ -19,6 +19,7 @@ from reconvene.api.replay import replay_log as replay_log
 from reconvene.api.replay import replay_stack as replay_stack
 from reconvene.api.stack_files import load as load
 from reconvene.api.stack_files import validate as validate
+from reconvene.domain.errors import ClosedError as ClosedError
 from reconvene.domain.errors import ConfirmationError as ConfirmationError
 from reconvene.domain.errors import DeposedError as DeposedError
 from reconvene.domain.errors import Error as Error

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -13,16 +13,18 @@ from reconvene.adapters.sources import SystemSources
 from reconvene.adapters.store import backups, copy_log, open_store, sqlite_files
 from reconvene.adapters.store.copying import copy_content
 from reconvene.adapters.store.log import TURN_WAIT_SECONDS
-from reconvene.api.actor import whoami
+from reconvene.api.actor import checked_actor, whoami
 from reconvene.domain import events as e
 from reconvene.domain.errors import FormatError, InputError, RejectedError
 from reconvene.domain.wire import fleet_id
 from reconvene.projections.fold import fold
 from reconvene.projections.state import State
 from reconvene.reconciler.commands.invitations import kept_by_restore
+from reconvene.reconciler.formats import with_format
 from reconvene.reconciler.history import events_after, fold_until
 from reconvene.reconciler.ledger import stamped
 from reconvene.reconciler.ports import Store
+from reconvene.reconciler.requests import RepeatedError, Request
 
 _LEADER_WAIT_SECONDS = 1.0
 _RUNNING = "a controller is running on this log; stop it and any standby, then restore"
@@ -49,6 +51,7 @@ async def restore(
     store: str | None = None,
     force: bool = False,
     actor: str | None = None,
+    request_id: str | None = None,
 ) -> int:
     """Make the backup at `path` the fleet's log, and return the backup's last position.
 
@@ -57,21 +60,32 @@ async def restore(
     `replaced-TIME` of the home; one of another fleet is replaced only with `force`. Raises `RejectedError`
     while a controller runs.
     """
-    source, place = Path(path), Home(Path(home))
+    source, place, actor = Path(path), Home(Path(home)), checked_actor(actor) or whoami()
     if source.is_file() and not backups.is_sqlite(source):
         raise InputError(f"{source} is neither a backup nor a log.db")
     async with open_store(source, read_only=True) as backup:
         state = await _checked(source, backup)
         key = _key_for(source, state.fleet, place)
-        present = await _what_is_readable(store or place.log)
+        present, led = await _what_is_readable(store or place.log)
+        answered: Sequence[e.Event] = ()
+        if request_id is not None:
+            asked = {"backup": (state.position, state.time), "force": force}
+            request = Request.of(key, actor, request_id, "restore", asked)
+            try:
+                request.require_new(present)
+            except RepeatedError:
+                return state.position
+            answered = with_format(state, [request.answered(state.position)])
+        if led:
+            raise RejectedError(_RUNNING)
         _check_fleets(place, present, state.fleet, force)
-        sequel = [*_revocations(state, present), *kept_by_restore(state, present), e.LogRestored()]
+        sequel = [*_revocations(state, present), *kept_by_restore(state, present), *answered, e.LogRestored()]
         place.create_folder()
         with backups.workplace(place.path, f"restore into {place.path}") as folder:
             draft = folder / "log.db"
             async with open_store(draft, create=True) as copy:
                 position = await _copy(backup, copy)
-                await copy.append(stamped(sequel, position, SystemSources().now(), actor or whoami()))
+                await copy.append(stamped(sequel, position, SystemSources().now(), actor))
             await anyio.to_thread.run_sync(backups.make_whole, draft, None)
             await (_into_postgres(draft, key, place, store) if store else _into_sqlite(draft, key, place))
     return position
@@ -118,18 +132,17 @@ def _key_for(source: Path, fleet: str, place: Home) -> bytes:
     raise InputError(f"{source} is a log without its key; put that fleet's fleet.key in {place.path} first")
 
 
-async def _what_is_readable(location: Path | str) -> State:
-    """The state of the log that is to be replaced, as far as there is one and it is sound."""
-    state = State()
+async def _what_is_readable(location: Path | str) -> tuple[State, bool]:
+    """The state of the log that is to be replaced, as far as it is sound, and whether a controller runs on it."""
+    state, led = State(), False
     with suppress(InputError, FormatError):
         async with open_store(location, read_only=True) as present:
-            if await present.has_leader():
-                raise RejectedError(_RUNNING)
+            led = await present.has_leader()
             for first in await present.read(0, 1):
                 fold(state, first)
             async for event in events_after(present, state.position):
                 fold(state, event)
-    return state
+    return state, led
 
 
 def _check_fleets(place: Home, present: State, fleet: str, force: bool) -> None:

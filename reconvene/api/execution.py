@@ -32,6 +32,7 @@ RESTART_SECONDS = 5.0
 class Following:
     store: Store
     ledger: Ledger
+    actor: str | None
     id: str
     position: int
     """One before the request."""
@@ -60,7 +61,7 @@ class Following:
     async def cancel(self) -> None:
         """Stop it, and stay until nothing more can start."""
         with anyio.move_on_after(EXEC_START_SECONDS + RESTART_SECONDS, shield=True), suppress(StoreError):
-            await self.ledger.command(partial(execs.cancel, id=self.id))
+            await self.ledger.command(partial(execs.cancel, id=self.id), self.actor)
             await self.to_the_end()
 
     async def _mind_the_controller(self) -> None:
@@ -75,7 +76,7 @@ class Following:
         gone = anyio.current_time() >= self._unled_since + RESTART_SECONDS
         decide = partial(execs.abandon, id=self.id, why=why, now=time.time() if gone else None)
         if decide(await self.ledger.refresh()):
-            await self.ledger.command(decide)
+            await self.ledger.command(decide, self.actor)
 
     async def _read_log(self) -> None:
         async for event in events_after(self.store, self.position):

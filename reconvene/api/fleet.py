@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ from reconvene.adapters.home import Home
 from reconvene.adapters.sources import SystemSources
 from reconvene.adapters.stack_content import with_content_attached
 from reconvene.adapters.store import open_store
-from reconvene.api.actor import whoami
+from reconvene.api.actor import checked_actor, whoami
 from reconvene.api.backup import back_up
 from reconvene.api.execution import Following
-from reconvene.api.reader import Reader
+from reconvene.api.writer import Writer, writes
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
 from reconvene.domain.content import Blob
@@ -30,20 +30,19 @@ from reconvene.reconciler import content, execs
 from reconvene.reconciler.commands import apply, invitations, nodes, secrets, steer
 from reconvene.reconciler.commands.lookup import node_named
 from reconvene.reconciler.ledger import Decider, Ledger
-from reconvene.reconciler.ports import Store
 from reconvene.reconciler.reports import judge_signal, sealed_signal
 from reconvene.reconciler.sealing import Sealer
 
 
-class Fleet(Reader):
-    """Made by `reconvene.open`. A command has been stored durably by the time it returns."""
+class Fleet(Writer):
+    """Made by `reconvene.open`. A command has been stored durably by the time it returns.
 
-    def __init__(self, home: Home, store: Store, ledger: Ledger, identity: str) -> None:
-        super().__init__(store, ledger)
-        self._home, self._identity = home, identity
+    Each command takes an `actor`, and a `request_id`, with which a repeat returns the first result.
+    """
 
     # Stacks
 
+    @writes
     async def apply(
         self,
         stack: Stack,
@@ -54,6 +53,8 @@ class Fleet(Reader):
         allow_outage: bool = False,
         limit: str | None = None,
         now: bool = False,
+        request_id: str | None = None,
+        actor: str | None = None,
     ) -> views.Applied:
         """Make `stack` what is wanted. Unchanged, it only retries what failed and resumes what was cancelled.
 
@@ -62,7 +63,6 @@ class Fleet(Reader):
         a selector, the other nodes keep what they have until an apply without it. With `now`, this rollout
         ignores the stack's windows.
         """
-        stack = with_content_attached(stack)
         return await self._revise(
             stack,
             lambda state: apply.apply(
@@ -89,70 +89,127 @@ class Fleet(Reader):
         texts = await content.small_ones(self._store.content, stack, shown)
         return preview(await self._state(), read=texts.get)
 
-    async def rollback(self, stack: str) -> views.Applied:
+    @writes
+    async def rollback(
+        self, stack: str, *, request_id: str | None = None, actor: str | None = None
+    ) -> views.Applied:
         """A new revision with the steps and variables of the last different one that converged."""
         return await self._revise(stack, lambda state: apply.rollback(state, stack, self._cache))
 
-    async def delete(self, stack: str, *, allow_undo: bool = True, now: bool = False) -> views.Applied:
+    @writes
+    async def delete(
+        self,
+        stack: str,
+        *,
+        allow_undo: bool = True,
+        now: bool = False,
+        request_id: str | None = None,
+        actor: str | None = None,
+    ) -> views.Applied:
         """Undo every step, in reverse order. The nodes stay in the fleet."""
         return await self._revise(
             stack, lambda state: apply.delete(state, stack, allow_undo=allow_undo, now=now, cache=self._cache)
         )
 
-    async def cancel(self, stack: str, *, force: bool = False) -> tuple[views.OpenAttempt, ...]:
+    @writes
+    async def cancel(
+        self, stack: str, *, force: bool = False, request_id: str | None = None, actor: str | None = None
+    ) -> tuple[views.OpenAttempt, ...]:
         """Stop the update and roll nothing back. Returns the attempts whose end is not confirmed yet."""
-        await self._command(lambda state: steer.cancel(state, stack, force=force))
-        return tuple(
-            views.OpenAttempt(each.issued.step, each.issued.node, each.issued.attempt, each.halt == "stop")
-            for each in self._ledger.state.open_attempts()
-            if each.issued.stack == stack
+
+        def still_open(state: State, events: Sequence[e.Event]) -> tuple[views.OpenAttempt, ...]:
+            return tuple(
+                views.OpenAttempt(
+                    each.issued.step, each.issued.node, each.issued.attempt, each.halt == "stop"
+                )
+                for each in state.open_attempts()
+                if each.issued.stack == stack
+            )
+
+        return await self._answered(
+            lambda state: steer.cancel(state, stack, force=force), still_open, tuple[views.OpenAttempt, ...]
         )
 
-    async def pause(self, stack: str) -> None:
+    @writes
+    async def pause(self, stack: str, *, request_id: str | None = None, actor: str | None = None) -> None:
         """Start nothing more, and let running attempts finish."""
         await self._command(lambda state: steer.pause(state, stack))
 
-    async def resume(self, stack: str) -> None:
+    @writes
+    async def resume(self, stack: str, *, request_id: str | None = None, actor: str | None = None) -> None:
         """Go on after `pause` or `cancel`."""
         await self._command(lambda state: steer.resume(state, stack))
 
-    async def retry(self, stack: str) -> None:
+    @writes
+    async def retry(self, stack: str, *, request_id: str | None = None, actor: str | None = None) -> None:
         """Try again whatever has failed."""
         await self._command(lambda state: steer.retry(state, stack))
 
-    async def approve(self, stack: str, step: str) -> None:
+    @writes
+    async def approve(
+        self, stack: str, step: str, *, request_id: str | None = None, actor: str | None = None
+    ) -> None:
         await self._command(lambda state: steer.approve(state, stack, step))
 
-    async def rerun(self, stack: str, step: str, node: str | None = None) -> None:
+    @writes
+    async def rerun(
+        self,
+        stack: str,
+        step: str,
+        node: str | None = None,
+        *,
+        request_id: str | None = None,
+        actor: str | None = None,
+    ) -> None:
         """Run a step again though nothing has changed, under its rollout limits."""
         await self._command(lambda state: steer.rerun(state, stack, step, node))
 
+    @writes
     async def resolve(
-        self, stack: str, step: str, node: str, *, done: bool, outputs: Mapping[str, str] | None = None
+        self,
+        stack: str,
+        step: str,
+        node: str,
+        *,
+        done: bool,
+        outputs: Mapping[str, str] | None = None,
+        request_id: str | None = None,
+        actor: str | None = None,
     ) -> None:
         """Say that a held or failed task, or one on a silent node, is `done`, or else is to run again."""
-        await self._decide_and_commit(
+        await self._command(
             lambda state: steer.resolve(
                 state, stack, step, node, done=done, outputs=outputs, cache=self._cache, seal=self._seal
-            )
+            ),
+            rehearsed=True,
         )
 
+    @writes
     async def signal(
-        self, attempt: str, *, fail: bool = False, outputs: Mapping[str, str] | None = None
+        self,
+        attempt: str,
+        *,
+        fail: bool = False,
+        outputs: Mapping[str, str] | None = None,
+        request_id: str | None = None,
+        actor: str | None = None,
     ) -> None:
         """End an attempt's `wait`. A rejection is recorded, and raised as `RejectedError`."""
         signal = make_signal(SystemSources().new_id(), attempt, fail, outputs)
-        for event in await self._decide_and_commit(
-            lambda state: [judge_signal(state, sealed_signal(state, signal, self._seal), cache=self._cache)]
+        for reason in await self._answered(
+            lambda state: [judge_signal(state, sealed_signal(state, signal, self._seal), cache=self._cache)],
+            lambda state, events: [each.reason for each in events if isinstance(each, e.SignalRejected)],
+            list[str],
+            rehearsed=True,
         ):
-            if isinstance(event, e.SignalRejected):
-                raise RejectedError(f"the signal was rejected: {event.reason}")
+            raise RejectedError(f"the signal was rejected: {reason}")
 
     def _seal(self, outputs: Mapping[str, str], secret: Collection[str]) -> dict[str, str]:
         return Sealer(AeadCipher(), wire.sealing_key(self._key()), tags=True).seal(outputs, secret)
 
     # Nodes
 
+    @writes
     async def add_node(
         self,
         name: str,
@@ -160,57 +217,106 @@ class Fleet(Reader):
         groups: Iterable[str] = (),
         vars: Mapping[str, Any] | None = None,
         locked: bool = False,
+        request_id: str | None = None,
+        actor: str | None = None,
     ) -> None:
         node = Node(
             groups=(groups,) if isinstance(groups, str) else tuple(groups),
             vars=dict(vars or {}),
             locked=locked,
         )
-        await self._decide_and_commit(lambda state: nodes.add(state, name, node, self._cache))
+        await self._command(lambda state: nodes.add(state, name, node, self._cache), rehearsed=True)
 
-    async def lock_node(self, name: str) -> list[str]:
+    @writes
+    async def lock_node(
+        self, name: str, *, request_id: str | None = None, actor: str | None = None
+    ) -> list[str]:
         """Give the nodes of a selector no new work, and let them hold up nobody. Returns their names."""
         return await self._on_nodes(name, nodes.staying, nodes.lock)
 
-    async def unlock_node(self, name: str) -> list[str]:
+    @writes
+    async def unlock_node(
+        self, name: str, *, request_id: str | None = None, actor: str | None = None
+    ) -> list[str]:
         """Let the nodes of a selector catch up. Returns their names."""
         return await self._on_nodes(name, nodes.staying, nodes.unlock)
 
-    async def remove_node(self, name: str, *, force: bool = False) -> None:
+    @writes
+    async def remove_node(
+        self, name: str, *, force: bool = False, request_id: str | None = None, actor: str | None = None
+    ) -> None:
         """Undo its steps, then remove it and revoke its token. `force` skips the undo."""
         await self._command(lambda state: nodes.remove(state, name, force=force))
 
-    async def accept_node(self, name: str) -> list[str]:
+    @writes
+    async def accept_node(
+        self, name: str, *, request_id: str | None = None, actor: str | None = None
+    ) -> list[str]:
         """After a restore, adopt the results of a node that is ahead, or stop waiting for one that is silent.
 
         `name` is a selector. Returns the names of its nodes.
         """
         return await self._on_nodes(name, select, nodes.accept)
 
-    async def token(self, name: str, *, rotate: bool = False) -> str:
+    async def token(
+        self, name: str, *, rotate: bool = False, request_id: str | None = None, actor: str | None = None
+    ) -> str:
         """What the node's agent needs. `rotate` revokes the one that it has."""
-        return (await self.tokens([name], rotate=rotate))[name]
+        return (await self.tokens([name], rotate=rotate, request_id=request_id, actor=actor))[name]
 
-    async def tokens(self, names: Iterable[str] | None = None, *, rotate: bool = False) -> dict[str, str]:
+    @writes
+    async def tokens(
+        self,
+        names: Iterable[str] | None = None,
+        *,
+        rotate: bool = False,
+        request_id: str | None = None,
+        actor: str | None = None,
+    ) -> dict[str, str]:
         """The tokens of these nodes, or of all."""
-        key, state = self._key(), await self._ledger.refresh()
-        chosen = sorted(state.nodes) if names is None else [node_named(state, name).name for name in names]
-        if rotate:
-            await self._command(lambda state: nodes.rotate(state, chosen))
-        return {name: wire.Token.issue(key, name, state.generations.get(name, 0)).text for name in chosen}
+        key = self._key()
+
+        def generations(state: State, events: Sequence[e.Event] = ()) -> dict[str, int]:
+            chosen = (
+                sorted(state.nodes) if names is None else [node_named(state, name).name for name in names]
+            )
+            return {name: state.generations.get(name, 0) for name in chosen}
+
+        def decide(state: State) -> list[e.Event]:
+            return nodes.rotate(state, list(generations(state))) if rotate else []
+
+        if rotate or request_id is not None:
+            found = await self._answered(decide, generations, dict[str, int])
+        else:
+            found = generations(await self._ledger.refresh())
+        return {name: wire.Token.issue(key, name, generation).text for name, generation in found.items()}
 
     # Joining
 
-    async def init_broker(self, dir: str | os.PathLike[str], *, host: str, port: int = 8883) -> Path:
+    @writes
+    async def init_broker(
+        self,
+        dir: str | os.PathLike[str],
+        *,
+        host: str,
+        port: int = 8883,
+        request_id: str | None = None,
+        actor: str | None = None,
+    ) -> Path:
         """Write Mosquitto's files to `dir`, and make that broker the fleet's. Returns its configuration file."""
         from reconvene.adapters.joining.authority import FleetAuthority
         from reconvene.adapters.joining.mosquitto import broker_url, write_broker
 
         url = broker_url(host, port)
-        configuration = write_broker(Path(dir).resolve(), FleetAuthority(self._key()), host, port)
-        await self._command(lambda state: invitations.choose_broker(state, url))
-        return configuration
 
+        async def write() -> str:
+            return str(write_broker(Path(dir).resolve(), FleetAuthority(self._key()), host, port))
+
+        return Path(
+            await self._beside_the_log(write, str, lambda state: invitations.choose_broker(state, url))
+        )
+
+    @writes
     async def invite(
         self,
         groups: Iterable[str],
@@ -218,23 +324,31 @@ class Fleet(Reader):
         uses: int | None = None,
         expires: float | None = None,
         approve: bool = False,
+        request_id: str | None = None,
+        actor: str | None = None,
     ) -> Invitation:
         """Let `uses` machines join these groups within `expires` seconds. With `approve`, each starts locked."""
         from reconvene.adapters.joining.authority import FleetAuthority
 
         authority, sources = FleetAuthority(self._key()), SystemSources()
         id, names = sources.new_id(), (groups,) if isinstance(groups, str) else tuple(groups)
-        await self._command(
-            lambda state: invitations.invite(state, id, names, uses, expires, approve, sources.now())
+        issued = await self._answered(
+            lambda state: invitations.invite(state, id, names, uses, expires, approve, sources.now()),
+            lambda state, events: (id, state.broker),
+            tuple[str, str],
         )
-        return authority.invitation(id, self._ledger.state.broker)
+        return authority.invitation(*issued)
 
-    async def revoke_invitation(self, id: str) -> None:
+    @writes
+    async def revoke_invitation(
+        self, id: str, *, request_id: str | None = None, actor: str | None = None
+    ) -> None:
         """The machines that have joined with it stay."""
         await self._command(lambda state: invitations.revoke(state, id))
 
     # Operations
 
+    @writes
     async def exec(
         self,
         selector: str,
@@ -244,38 +358,63 @@ class Fleet(Reader):
         timeout: float | None = None,
         on_output: Callable[[str, str], None] | None = None,
         on_result: Callable[[str, views.Execution], None] | None = None,
+        request_id: str | None = None,
+        actor: str | None = None,
     ) -> views.Executed:
         """Run a program with its arguments once, now, on the chosen nodes that are online. A failure is not raised.
 
         The callbacks get a node's name, and its new output or its answer. Cancelling the call stops the command.
         """
         id, position = SystemSources().new_id(), (await self._ledger.refresh()).position
-        following = Following(self._store, self._ledger, id, position, on_output, on_result)
+        follow = partial(
+            Following, self._store, self._ledger, actor, on_output=on_output, on_result=on_result
+        )
+        following = own = follow(id, position)
         try:
-            await self._command(lambda state: execs.request(state, id, selector, command, batch, timeout))
+            first = await self._answered(
+                lambda state: execs.request(state, id, selector, command, batch, timeout),
+                lambda state, events: (id, position),
+                tuple[str, int],
+            )
+            if first[0] != id:
+                following = follow(*first)
             return await following.to_the_end()
         except BaseException:
-            await following.cancel()
+            if following is own:
+                await own.cancel()
             raise
 
-    async def set_secret(self, name: str, value: str) -> None:
+    @writes
+    async def set_secret(
+        self, name: str, value: str, *, request_id: str | None = None, actor: str | None = None
+    ) -> None:
         """Steps that read it run again, under their rollout limits, unless it has this value already."""
         key = wire.sealing_key(self._key())
         await self._command(lambda state: secrets.set_secret(state, name, value, key, AeadCipher()))
 
-    async def backup(self, path: str | os.PathLike[str]) -> int:
+    @writes
+    async def backup(
+        self, path: str | os.PathLike[str], *, request_id: str | None = None, actor: str | None = None
+    ) -> int:
         """Write the log, its content and the key to a new file, while the fleet runs. Returns the last position."""
-        return await back_up(self._store, self._key(), Path(path))
+        return await self._beside_the_log(partial(back_up, self._store, self._key(), Path(path)), int)
 
-    async def gc(self, *, keep: int = 10, damaged: bool = False) -> views.Collected:
+    @writes
+    async def gc(
+        self,
+        *,
+        keep: int = 10,
+        damaged: bool = False,
+        request_id: str | None = None,
+        actor: str | None = None,
+    ) -> views.Collected:
         """Drop the stored content that neither a node, a rollback nor the last `keep` revisions of a stack need.
 
         With `damaged`, also drop what is damaged, so that the next apply stores it again.
         """
-        return await content.collect(self._store, keep, damaged)
-
-    async def _command(self, decide: Decider) -> Sequence[e.Event]:
-        return await self._ledger.command(self._on_this_history(decide))
+        return await self._beside_the_log(
+            partial(content.collect, self._store, keep, damaged), views.Collected
+        )
 
     async def _on_nodes(
         self,
@@ -289,28 +428,7 @@ class Fleet(Reader):
             names[:] = choose(state, selector)
             return decide(state, selector)
 
-        await self._command(noting)
-        return names
-
-    async def _decide_and_commit(self, decide: Decider, stack: Stack | None = None) -> Sequence[e.Event]:
-        """Decide once before taking the turn. With the cache warm, a large fleet's controller is not held up.
-
-        The content of `stack` is uploaded in between, and so not for a command that is refused.
-        """
-        decide = self._on_this_history(decide)
-        decide(await self._ledger.refresh())
-        async with content.uploaded(self._store.content, stack) if stack else nullcontext():
-            return await self._ledger.command(decide)
-
-    def _on_this_history(self, decide: Decider) -> Decider:
-        """A command that is the first call to meet a replaced log is refused: its caller had another in mind."""
-        loss = self._loss
-
-        def checked(state: State) -> Sequence[e.Event]:
-            self._require_history(loss)
-            return decide(state)
-
-        return checked
+        return await self._answered(noting, lambda state, events: names, list[str])
 
     async def _revise(self, stack: Stack | str, decide: Decider) -> views.Applied:
         warnings: tuple[views.StackWarning, ...] = ()
@@ -322,20 +440,13 @@ class Fleet(Reader):
                 warnings = (*slips_in(stack), *shared_nodes(state, stack, events))
             return events
 
-        events = await self._decide_and_commit(decide_and_warn, None if isinstance(stack, str) else stack)
-        state, name = self._ledger.state, stack if isinstance(stack, str) else stack.name
-        changed = any(isinstance(event, e.RevisionApplied) for event in events)
-        return views.Applied(name, state.stacks[name].current.revision, changed, state.position, warnings)
+        def applied(state: State, events: Sequence[e.Event]) -> views.Applied:
+            name = stack if isinstance(stack, str) else stack.name
+            changed = any(isinstance(event, e.RevisionApplied) for event in events)
+            return views.Applied(name, state.stacks[name].current.revision, changed, state.position, warnings)
 
-    def _key(self) -> bytes:
-        if not self._home.exists():
-            raise InputError(
-                f"the store holds a fleet already, and its key is not in {self._home.path}; copy fleet.key there "
-                "from that fleet's home, or name an empty database for a new fleet"
-            )
-        if wire.fleet_id(key := self._home.key()) != self._identity:
-            raise InputError(f"the key in {self._home.path} belongs to another fleet than this log")
-        return key
+        uploaded = None if isinstance(stack, str) else stack
+        return await self._answered(decide_and_warn, applied, views.Applied, rehearsed=True, stack=uploaded)
 
 
 @asynccontextmanager
@@ -351,8 +462,7 @@ async def open(
     `store` is the URL of a PostgreSQL database that holds the log instead; the home is then needed only for
     its key. `actor` is recorded with each command, and is `user@host` by default.
     """
-    if actor == e.CONTROLLER:
-        raise InputError(f"{actor!r} is the controller's own name in the log")
+    actor = checked_actor(actor)
     place = Home(Path(home))
     if store is None:
         if create:

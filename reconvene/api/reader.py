@@ -1,7 +1,7 @@
 """Everything that can be asked of a fleet without changing it."""
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from math import inf
 
 import anyio
@@ -131,7 +131,9 @@ class Reader:
         _check_revision(state.stacks[stack].current, now, revision)
         return now
 
-    async def watch(self, stack: str, *, revision: int | None = None) -> AsyncIterator[views.StackStatus]:
+    async def watch(
+        self, stack: str, *, revision: int | None = None
+    ) -> AsyncGenerator[views.StackStatus, None]:
         """Yield the stack's status as it changes, until `wait` would return or raise."""
         loss = self._loss
         state, surveyed = await self._survey()
@@ -153,7 +155,7 @@ class Reader:
         stack: str | None = None,
         node: str | None = None,
         kind: str | None = None,
-    ) -> AsyncIterator[e.Event]:
+    ) -> AsyncGenerator[e.Event, None]:
         """The log from position `after + 1`, and with `follow` whatever is appended later."""
         if after < 0:
             raise InputError("a position cannot be negative")
@@ -165,6 +167,8 @@ class Reader:
             if value is not None
         }
         stamp = next((event.time for event in await self._store.read(after - 1, 1)), None) if after else None
+        if after and stamp is None:
+            raise InputError(f"the log ends at position {(await self._state()).position}, before {after}")
         while True:
             async for event in events_after(self._store, after, stamp=stamp):
                 after, stamp = event.position, event.time
@@ -176,7 +180,7 @@ class Reader:
 
     async def logs(
         self, stack: str, step: str, node: str, *, follow: bool = False, service: bool = False
-    ) -> AsyncIterator[str]:
+    ) -> AsyncGenerator[str, None]:
         """The end of the output of the task's open or last attempt; with `follow`, until that attempt ends.
 
         With `service`, that of the task's services instead, which `follow` follows for ever.

@@ -62,6 +62,14 @@ Limit = Annotated[
     str | None,
     Option("--limit", metavar="SELECTOR", help="Change only these nodes; the others keep what they have."),
 ]
+RequestId = Annotated[
+    str | None,
+    Option(
+        "--request-id",
+        metavar="ID",
+        help="A repeat with this id changes nothing, and gives the first result.",
+    ),
+]
 Prune = Annotated[bool, Option("--prune", help="Remove the nodes that the stack lists no longer.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before undoing something.")]
 AllowHost = Annotated[

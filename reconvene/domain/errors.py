@@ -63,6 +63,10 @@ class StoreError(Error):
     """A log or journal cannot be read or written at present. A failed write may or may not have landed."""
 
 
+class ClosedError(Error):
+    """The fleet has been closed. The work itself goes on."""
+
+
 class FormatError(Error):
     """A log or journal is damaged, or was written by a newer release."""
 

@@ -26,7 +26,7 @@ ONCE = ""
 
 _UNSAID = re.compile(
     "kind|position|time|actor|cause|text|sealed|output|end|work|fingerprint|incarnation|guards|kept|nodes|admissions"
-    "|features|key|lineage"
+    "|digest|answer|features|key|lineage"
 )
 
 
@@ -91,6 +91,15 @@ class FormatRaised(Event, frozen=True):
 class ValueStored(Event, frozen=True):
     ref: str
     text: str
+
+
+class RequestAnswered(Event, frozen=True):
+    """Ends the commit of a command that had a request id. `answer` is JSON, from which a repeat gets its result."""
+
+    request_id: str
+    command: str
+    digest: str
+    answer: str
 
 
 class SecretSet(Event, frozen=True):

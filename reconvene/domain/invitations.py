@@ -47,6 +47,10 @@ class Invitation(Value, frozen=True):
         body = base64.urlsafe_b64encode(msgspec.json.encode(self)).decode()
         return f"reconvene-invitation1:{self.id}:{body}:{_checksum(body)}"
 
+    def to_dict(self) -> dict[str, str]:
+        """As `node invite --json` prints it."""
+        return {"id": self.id, "invitation": self.text}
+
     def topic(self, direction: wire.Direction) -> str:
         return wire.topic(self.fleet, direction, USER_PREFIX + self.id)
 

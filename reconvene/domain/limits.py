@@ -71,6 +71,11 @@ EXEC_BYTES = 64 * KIB
 EXEC_START_SECONDS = 10.0
 OPEN_EXECS = 16
 
+# Request ids
+REQUEST_ID_BYTES = 200
+REMEMBERED_REQUESTS = 10_000
+"""The latest of a fleet, whatever their age and actor."""
+
 # Joining
 JOIN_NAME_BYTES = 64
 JOIN_REQUEST_BYTES = 1 * KIB

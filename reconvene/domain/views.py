@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from reconvene.domain.errors import InputError
 from reconvene.domain.events import ExecState
@@ -15,7 +15,13 @@ TaskState = Literal["waiting", "running", "done", "failed", "held"]
 FINAL = ("converged", "degraded", "failed", "cancelled", "deleted")
 
 
-class TaskStatus(Struct, frozen=True, gc=False):
+class View(Struct, frozen=True):
+    def to_dict(self) -> dict[str, Any]:
+        """Its fields as JSON has them, in new dicts and lists."""
+        return json.decode(json.encode(self), type=dict[str, Any])
+
+
+class TaskStatus(View, frozen=True, gc=False):
     """`attempt` is the open attempt, or else the last one. `node` is `None` for a `once` task not yet placed."""
 
     step: str
@@ -33,19 +39,19 @@ class TaskStatus(Struct, frozen=True, gc=False):
     """The end of the output of a task that failed or is held."""
 
 
-class StepStatus(Struct, frozen=True):
+class StepStatus(View, frozen=True):
     after: tuple[str, ...]
     counts: dict[TaskState, int]
 
 
-class ServiceCount(Struct, frozen=True):
+class ServiceCount(View, frozen=True):
     """On how many nodes a service is wanted, and on how many of those that are online it is up."""
 
     wanted: int
     up: int
 
 
-class DownService(Struct, frozen=True):
+class DownService(View, frozen=True):
     """`output` is the end of what it printed before it went down."""
 
     service: str
@@ -56,7 +62,7 @@ class DownService(Struct, frozen=True):
     output: str = ""
 
 
-class StackStatus(Struct, frozen=True):
+class StackStatus(View, frozen=True):
     name: str
     revision: int
     state: StackState
@@ -80,7 +86,7 @@ class StackStatus(Struct, frozen=True):
         return self.state in FINAL
 
 
-class NodeStatus(Struct, frozen=True):
+class NodeStatus(View, frozen=True):
     state: Literal["active", "locked", "leaving"]
     online: bool
     groups: tuple[str, ...]
@@ -94,7 +100,7 @@ class NodeStatus(Struct, frozen=True):
     """`None` until its agent has reported them."""
 
 
-class FleetStatus(Struct, frozen=True):
+class FleetStatus(View, frozen=True):
     position: int
     stacks: dict[str, StackStatus]
     nodes: dict[str, NodeStatus]
@@ -106,7 +112,7 @@ class FleetStatus(Struct, frozen=True):
     """What was lost, if the log has been found replaced within the last day."""
 
 
-class StackWarning(Struct, frozen=True):
+class StackWarning(View, frozen=True):
     """Something that is legal, and almost surely not meant. `where` is its path of keys in the stack."""
 
     kind: str
@@ -119,7 +125,7 @@ class StackWarning(Struct, frozen=True):
         return str(InputError(self.text, where=(self.where,), file=self.file, line=self.line))
 
 
-class Applied(Struct, frozen=True):
+class Applied(View, frozen=True):
     stack: str
     revision: int
     changed: bool
@@ -128,7 +134,7 @@ class Applied(Struct, frozen=True):
     warnings: tuple[StackWarning, ...] = ()
 
 
-class OpenAttempt(Struct, frozen=True):
+class OpenAttempt(View, frozen=True):
     step: str
     node: str
     attempt: str
@@ -136,7 +142,7 @@ class OpenAttempt(Struct, frozen=True):
     """False if it is not repeatable, and so is left to finish."""
 
 
-class Cause(Struct, frozen=True):
+class Cause(View, frozen=True):
     """One link of the chain from a waiting task down to the root of its wait."""
 
     stack: str
@@ -148,7 +154,7 @@ class Cause(Struct, frozen=True):
     remedy: str | None = None
 
 
-class Explanation(Struct, frozen=True):
+class Explanation(View, frozen=True):
     """Why these tasks of one step stand as they do, and what made their latest attempt run."""
 
     step: str
@@ -161,7 +167,7 @@ class Explanation(Struct, frozen=True):
     because: tuple[str, ...] = ()
 
 
-class Refused(Struct, frozen=True):
+class Refused(View, frozen=True):
     """A signal or a result that was rejected."""
 
     position: int
@@ -171,7 +177,7 @@ class Refused(Struct, frozen=True):
     reason: str
 
 
-class Why(Struct, frozen=True):
+class Why(View, frozen=True):
     stack: str
     state: StackState
     tasks: tuple[Explanation, ...]
@@ -180,13 +186,13 @@ class Why(Struct, frozen=True):
     controller_silent: float | None = None
 
 
-class FileDiff(Struct, frozen=True):
+class FileDiff(View, frozen=True):
     path: str
     nodes: tuple[str, ...]
     diff: str
 
 
-class PlannedTasks(Struct, frozen=True):
+class PlannedTasks(View, frozen=True):
     """`maybe` depends on something that does not exist yet; `retake` lets go for another step and runs again.
 
     `nodes` is empty for a `once` step that is not yet placed. `later` tasks are on nodes that are locked,
@@ -207,7 +213,7 @@ class PlannedTasks(Struct, frozen=True):
     """Who runs the step's `enter` and `leave`, in words."""
 
 
-class Outage(Struct, frozen=True):
+class Outage(View, frozen=True):
     """A service that the edit would take down on `nodes` at once, which is more than its rollout allows."""
 
     stack: str
@@ -216,7 +222,7 @@ class Outage(Struct, frozen=True):
     because: str
 
 
-class Plan(Struct, frozen=True):
+class Plan(View, frozen=True):
     stack: str
     revision: int
     changed: bool
@@ -230,12 +236,12 @@ class Plan(Struct, frozen=True):
     warnings: tuple[StackWarning, ...] = ()
 
 
-class Verification(Struct, frozen=True):
+class Verification(View, frozen=True):
     events: int
     problems: tuple[str, ...]
 
 
-class Collected(Struct, frozen=True):
+class Collected(View, frozen=True):
     """How many pieces of content `gc` dropped and kept, and their sizes."""
 
     dropped: int
@@ -244,7 +250,7 @@ class Collected(Struct, frozen=True):
     kept_bytes: int
 
 
-class Execution(Struct, frozen=True):
+class Execution(View, frozen=True):
     """What became of an ad-hoc command on one node. `error` says why it is not `done`."""
 
     state: ExecState
@@ -253,7 +259,7 @@ class Execution(Struct, frozen=True):
     error: str | None = None
 
 
-class Executed(Struct, frozen=True):
+class Executed(View, frozen=True):
     nodes: dict[str, Execution]
 
     @property

@@ -295,6 +295,12 @@ class ExecRecord(Struct):
     cancelled: ExecCancelled | None = None
 
 
+class RequestRecord(Value, frozen=True):
+    position: int
+    command: str
+    digest: str
+
+
 class State(Struct):
     position: int = 0
     time: float = 0.0
@@ -340,6 +346,8 @@ class State(Struct):
     facts_at: int = 0
     """When a node's facts last changed, or the reason why it has none."""
     execs: dict[str, ExecRecord] = {}
+    requests: dict[str, RequestRecord] = {}
+    """By id and actor, oldest first."""
 
     def task(self, key: TaskKey) -> Task:
         stack = self.stacks.get(key.stack)

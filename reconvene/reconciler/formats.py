@@ -63,6 +63,6 @@ def _has_new_keys(event: e.Event) -> bool:
             )
         case e.AttemptIssued():
             return event.stops is not None or bool(event.defined_as or event.lapses_at)
-        case e.JoiningEvent() | e.ExecRequested():
+        case e.JoiningEvent() | e.ExecRequested() | e.RequestAnswered():
             return True
     return False

@@ -40,7 +40,7 @@ class Ledger:
     def __init__(self, store: Store, sources: Sources, actor: str) -> None:
         self.state, self.cache = State(), Cache()
         self.loss: Loss | None = None
-        self._store, self._sources, self._actor = store, sources, actor
+        self._store, self._sources, self.actor = store, sources, actor
         self._lock = anyio.Lock(fast_acquire=True)
         self._snapshot_at = self._secured_at = 0
         self._fleet = ""
@@ -57,7 +57,7 @@ class Ledger:
             await self._catch_up()
         return self.state
 
-    async def command(self, decide: Decider) -> Sequence[Event]:
+    async def command(self, decide: Decider, actor: str | None = None) -> Sequence[Event]:
         """Append what `decide` makes of the newest state, holding the turn so as not to be starved."""
         async with self._lock:
             await self._catch_up()
@@ -66,7 +66,7 @@ class Ledger:
                     await self._catch_up()
                     events = decide(self.state)
                     try:
-                        return await self._append(events)
+                        return await self._append(events, actor)
                     except (ConflictError, HistoryChangedError):
                         continue
         raise StoreError("the log kept moving; nothing was stored")
@@ -141,11 +141,11 @@ class Ledger:
         self.state, self._snapshot_at = state, state.position
         return True
 
-    async def _append(self, events: Sequence[Event]) -> Sequence[Event]:
+    async def _append(self, events: Sequence[Event], actor: str | None = None) -> Sequence[Event]:
         """Even with no events, all that the decision rested on is durable once this returns."""
         if events:
             events = stamped(
-                with_format(self.state, events), self.state.position, self._sources.now(), self._actor
+                with_format(self.state, events), self.state.position, self._sources.now(), actor or self.actor
             )
             await self._store.append(events, self.state.time)
             for event in events:

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
-
+from reconvene.domain.views import View
 from reconvene.rehearsal.folders import Contents, Texts, diff, differences
 from reconvene.rehearsal.runs import Outcome
 from reconvene.replay.report import Served
 
 
-class Unsafe(Struct, frozen=True):
+class Unsafe(View, frozen=True):
     """A step that did not bear being run again. `step` is empty if no repeated script is to blame."""
 
     step: str
@@ -27,7 +26,7 @@ class Unsafe(Struct, frozen=True):
     command: str = ""
 
 
-class RealReport(Struct, frozen=True, kw_only=True):
+class RealReport(View, frozen=True, kw_only=True):
     """The fields that it shares with `ReplayReport` mean the same."""
 
     mode: str = "real"

@@ -19,6 +19,7 @@ from reconvene.reconciler.commands import steer
 from reconvene.reconciler.content import uploaded
 from reconvene.reconciler.ledger import Decider, Ledger
 from reconvene.reconciler.reports import judge_signal, sealed_signal
+from reconvene.reconciler.requests import RepeatedError, Request
 from reconvene.reconciler.sealing import Sealer
 from reconvene.replay.rig import BROKER, CIPHER, CONTROLLER, FLEET_KEY, OPERATOR, Rig
 from reconvene.replay.world.process import Process
@@ -51,14 +52,16 @@ class Operator:
         """How many there have been since the number of attempts last changed, and that number."""
         self._looked_at = -1
 
-    def command(self, decide: Decider, stack: Stack | None = None) -> Sequence[e.Event]:
+    def command(self, decide: Decider, stack: Stack | None = None, request: Request | None = None) -> Sequence[e.Event]:
         """Run a command in a process of its own, and again if that dies before the command is stored.
 
-        The content of `stack` is uploaded first.
+        The content of `stack` is uploaded first. With a `request`, it is sent again without a look at the log,
+        and a repeat gives no events.
         """
         rig, start = self._rig, len(self._rig.log.events)
         self._commands += 1
-        actor = f"operator-{self._commands}"
+        actor = request.actor if request else f"operator-{self._commands}"
+        decide = request.once(decide, lambda state, events: None) if request else decide
         outcome: list[Sequence[e.Event] | Error] = []
 
         async def main(process: Process) -> None:
@@ -67,6 +70,8 @@ class Operator:
             try:
                 async with uploaded(store.content, stack) if stack else nullcontext():
                     outcome.append(await ledger.command(decide))
+            except RepeatedError:
+                outcome.append(())
             except StoreError:
                 return
             except Error as refusal:
@@ -80,7 +85,7 @@ class Operator:
                     raise answer
                 rig.acknowledge(answer)
                 return answer
-            if landed := [event for event in rig.log.events[start:] if event.actor == actor]:
+            if not request and (landed := [each for each in rig.log.events[start:] if each.actor == actor]):
                 return landed
         raise StoreError("the simulated store refused the command every time")
 

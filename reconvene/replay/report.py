@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 from msgspec import Struct
 
 from reconvene.adapters.workers import spread
+from reconvene.domain.views import View
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class InvariantError(AssertionError):
         self.text = text
 
 
-class Violation(Struct, frozen=True):
+class Violation(View, frozen=True):
     """One broken run. `cut` says what was done to it, `story` how it went, and `events` end its log."""
 
     invariant: int
@@ -62,7 +63,7 @@ class Violation(Struct, frozen=True):
         return "\n".join([rule + self.text, f"  when: {self.cut}", *story, f"  reproduce: {self.command}"])
 
 
-class Served(Struct, frozen=True):
+class Served(View, frozen=True):
     """How many nodes want a service, and how few served it at the worst moment of any run."""
 
     nodes: int
@@ -80,7 +81,7 @@ class Trial(Struct, frozen=True):
     services: dict[str, Served] = {}
 
 
-class ReplayReport(Struct, frozen=True):
+class ReplayReport(View, frozen=True):
     """The outcome of a replay. Each cut, or each chaos seed, is one simulated run."""
 
     mode: Literal["log", "stack", "chaos"]

@@ -44,6 +44,7 @@ from reconvene.projections.views.status import node_status, stack_status
 from reconvene.reconciler import execs
 from reconvene.reconciler.commands import apply, nodes, steer
 from reconvene.reconciler.ledger import stamped
+from reconvene.reconciler.requests import Request
 from reconvene.replay.operator import Operator
 from reconvene.replay.properties import Watcher
 from reconvene.replay.rig import BROKER, CONTROLLER, FLEET_KEY, Rig
@@ -95,8 +96,9 @@ class Simulation:
     def delete(self, stack: str, *, now: bool = False) -> None:
         self.command(partial(apply.delete, name=stack, now=now))
 
-    def rollback(self, stack: str) -> None:
-        self.command(partial(apply.rollback, name=stack))
+    def rollback(self, stack: str, *, request_id: str | None = None) -> None:
+        request = Request.of(FLEET_KEY, "operator", request_id, "rollback", {"stack": stack}) if request_id else None
+        self.command(partial(apply.rollback, name=stack), request=request)
 
     def cancel(self, stack: str, *, force: bool = False) -> None:
         self.command(partial(steer.cancel, stack=stack, force=force))

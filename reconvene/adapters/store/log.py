@@ -11,7 +11,7 @@ import anyio
 
 from reconvene.adapters.store.content import StoredContent, Tables
 from reconvene.adapters.store.rows import DamageError, Row, check_stamp, damaged, to_events, to_rows
-from reconvene.domain.errors import HistoryChangedError, StoreError
+from reconvene.domain.errors import ClosedError, HistoryChangedError, StoreError
 from reconvene.domain.events import Event
 from reconvene.reconciler.setbacks import Setbacks
 
@@ -95,6 +95,7 @@ class Log:
         self._bell = _bells.setdefault((asyncio.get_running_loop(), database.name), _Bell())
         self._rings_heard = self._bell.rings
         self._head = 0
+        self._closed = False
         self._next_poll = self._next_query = -math.inf
         self._watching = Setbacks("watching the log")
         self._turn = anyio.Semaphore(1, fast_acquire=True)
@@ -103,7 +104,16 @@ class Log:
     def __str__(self) -> str:
         return self._database.name
 
+    def close(self) -> None:
+        """Whoever still follows the log gets `ClosedError`, which unlike `StoreError` is never waited out."""
+        self._closed = True
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ClosedError("the fleet has been closed")
+
     async def read(self, after: int, limit: int, stamp: float | None = None) -> Sequence[Event]:
+        self._require_open()
         after = min(after, _LAST_POSITION)
         until = min(after + limit, _LAST_POSITION)
         start, known = after - 1 if after and stamp is not None else after, self._head
@@ -148,6 +158,7 @@ class Log:
             await anyio.lowlevel.checkpoint()
         next_check = loop.time() + QUIET_POLL_SECONDS
         while self._head <= past:
+            self._require_open()
             now = loop.time()
             rung = self._rings_heard != self._bell.rings
             try:
@@ -214,6 +225,7 @@ class Log:
         return self._database.lead()
 
     async def has_leader(self) -> bool:
+        self._require_open()
         return await self._database.has_leader()
 
     async def leader_silence(self) -> float | None:
@@ -224,6 +236,7 @@ class Log:
         await self._database.put_notes(dict(notes))
 
     async def get_note(self, name: str) -> bytes | None:
+        self._require_open()
         return await self._database.get_note(name)
 
     def _require_writable(self) -> None:

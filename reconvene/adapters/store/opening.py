@@ -1,7 +1,7 @@
 """Opens a log of either kind, and copies one into another."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 import anyio
@@ -27,7 +27,8 @@ async def open_store(
     database = _database(location, read_only)
     try:
         await database.open(create)
-        yield Log(database, read_only)
+        with closing(Log(database, read_only)) as log:
+            yield log
     finally:
         with anyio.CancelScope(shield=True):
             await database.close()

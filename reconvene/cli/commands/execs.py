@@ -6,7 +6,7 @@ import anyio
 from typer import Argument, Exit, Option
 
 import reconvene
-from reconvene.cli.options import Json, seconds
+from reconvene.cli.options import Json, RequestId, seconds
 from reconvene.cli.running import until_stopped
 from reconvene.cli.terminal import say, say_json
 
@@ -23,6 +23,7 @@ async def exec_(
         str | None, Option(metavar="T", help="Stop it on a node after this long (90s, 10m).")
     ] = None,
     json: Json = False,
+    request_id: RequestId = None,
 ) -> None:
     """Run a command once, now, on the chosen nodes that are online."""
     from reconvene.cli.display.execs import Chorus, outcome_lines
@@ -40,7 +41,13 @@ async def exec_(
             tasks.start_soon(keep_printing)
             hear = None if json else chorus.hear
             ran = await fleet.exec(
-                selector, command, batch=batch, timeout=limit, on_output=hear, on_result=results.__setitem__
+                selector,
+                command,
+                batch=batch,
+                timeout=limit,
+                on_output=hear,
+                on_result=results.__setitem__,
+                request_id=request_id,
             )
             results |= ran.nodes
             tasks.cancel_scope.cancel()

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import reconvene
-from reconvene.cli.options import Json, seconds
+from reconvene.cli.options import Json, RequestId, seconds
 from reconvene.cli.running import Place
 from reconvene.cli.terminal import say, say_json, write
 from reconvene.domain.errors import InputError
@@ -19,13 +19,14 @@ async def init(
     dir: Annotated[Path, Argument(metavar="DIR", readable=False, help="For Mosquitto's files.")],
     host: Annotated[str, Option(metavar="NAME", help="The name or address at which nodes reach it.")],
     port: Annotated[int, Option(metavar="N", help="Its port.")] = 8883,
+    request_id: RequestId = None,
 ) -> None:
     """Write a ready mosquitto.conf, with TLS and the ACL, and make that broker the fleet's."""
     from reconvene.adapters.joining.mosquitto import broker_url
 
     url = broker_url(host, port)  # bad input must leave no home behind
     async with place.open(create=True) as fleet:
-        configuration = await fleet.init_broker(dir, host=host, port=port)
+        configuration = await fleet.init_broker(dir, host=host, port=port, request_id=request_id)
     say(f"the fleet's broker is {url}; start it with: mosquitto -c {configuration}")
 
 
@@ -39,15 +40,18 @@ async def invite(
     approve: Annotated[bool, Option("--approve", help="Give each no work until `node unlock`.")] = False,
     revoke: Annotated[str | None, Option(metavar="ID", help="End this invitation instead.")] = None,
     json: Json = False,
+    request_id: RequestId = None,
 ) -> None:
     """Print an invitation, with which machines join by themselves."""
     if revoke is not None:
         if group or approve or uses is not None or expires is not None:
             raise InputError("--revoke takes only the id of an invitation")
-        await fleet.revoke_invitation(revoke)
+        await fleet.revoke_invitation(revoke, request_id=request_id)
         return say_json({"id": revoke}) if json else say(f"invitation {revoke}: revoked")
     groups = [name for names in group or () for name in names.split(",")]
-    made = await fleet.invite(groups, uses=uses, expires=seconds(expires, "--expires"), approve=approve)
+    made = await fleet.invite(
+        groups, uses=uses, expires=seconds(expires, "--expires"), approve=approve, request_id=request_id
+    )
     if json:
         return say_json({"id": made.id, "invitation": made.text})
     print(f"invitation {made.id}; `reconvene node invite --revoke {made.id}` ends it", file=sys.stderr)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import reconvene
 from reconvene.cli.display.words import bold, counted, some
-from reconvene.cli.options import Json, NodeName, OptionalSelector, Selector, Vars, variables
+from reconvene.cli.options import Json, NodeName, OptionalSelector, RequestId, Selector, Vars, variables
 from reconvene.cli.running import Place
 from reconvene.cli.terminal import say, say_either, say_json, write
 from reconvene.domain.errors import InputError
@@ -30,27 +30,28 @@ async def add(
     ] = None,
     var: Vars = None,
     locked: Annotated[bool, Option("--locked", help="Give it no work until it is unlocked.")] = False,
+    request_id: RequestId = None,
 ) -> None:
     """Add a node to the fleet."""
     groups, values = [name for names in group or () for name in names.split(",")], variables(var)
     async with place.open() as fleet:
-        await fleet.add_node(node, groups=groups, vars=values, locked=locked)
+        await fleet.add_node(node, groups=groups, vars=values, locked=locked, request_id=request_id)
     say([bold(node), ": added, locked" if locked else ": added"])
 
 
-async def lock(fleet: "reconvene.Fleet", selector: Selector) -> None:
+async def lock(fleet: "reconvene.Fleet", selector: Selector, request_id: RequestId = None) -> None:
     """Give nodes no new work, and let them hold up nobody."""
-    say([bold(some(await fleet.lock_node(selector))), ": locked"])
+    say([bold(some(await fleet.lock_node(selector, request_id=request_id))), ": locked"])
 
 
-async def unlock(fleet: "reconvene.Fleet", selector: Selector) -> None:
+async def unlock(fleet: "reconvene.Fleet", selector: Selector, request_id: RequestId = None) -> None:
     """Let locked nodes catch up."""
-    say([bold(some(await fleet.unlock_node(selector))), ": unlocked"])
+    say([bold(some(await fleet.unlock_node(selector, request_id=request_id))), ": unlocked"])
 
 
-async def accept(fleet: "reconvene.Fleet", selector: Selector) -> None:
+async def accept(fleet: "reconvene.Fleet", selector: Selector, request_id: RequestId = None) -> None:
     """After a restore, take a node's word for what it has done."""
-    say([bold(some(await fleet.accept_node(selector))), ": accepted"])
+    say([bold(some(await fleet.accept_node(selector, request_id=request_id))), ": accepted"])
 
 
 async def remove(
@@ -58,9 +59,10 @@ async def remove(
     node: NodeName,
     force: Annotated[bool, Option("--force", help="Skip the undo, as for a dead node.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", hidden=True)] = False,
+    request_id: RequestId = None,
 ) -> None:
     """Undo a node's steps, remove it and revoke its token."""
-    await fleet.remove_node(node, force=force)
+    await fleet.remove_node(node, force=force, request_id=request_id)
     leaving = node in await fleet.nodes()
     say([bold(node), ": leaving; it is removed once its steps are undone" if leaving else ": removed"])
 
@@ -74,6 +76,7 @@ async def token(
     ] = None,
     rotate: Annotated[bool, Option("--rotate", help="Make a new one, and revoke the old.")] = False,
     json: Json = False,
+    request_id: RequestId = None,
 ) -> None:
     """Print the token that a node's agent needs."""
     from reconvene.adapters.tokens import token_folder, write_token
@@ -84,11 +87,10 @@ async def token(
         raise InputError("--all needs --out DIR, or --json")
     async with place.open() as fleet:
         names = None if node is None else [node]
-        tokens = await fleet.tokens(names)
         if out is not None:
+            await fleet.tokens(names)  # an unknown name leaves no folder behind
             token_folder(out)  # before any token is revoked
-        if rotate:
-            tokens = await fleet.tokens(names, rotate=True)
+        tokens = await fleet.tokens(names, rotate=rotate, request_id=request_id)
     if out is not None:
         files = {name: str(out / f"{name}.token") for name in tokens}
         for name, text in tokens.items():

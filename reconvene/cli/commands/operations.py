@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import reconvene
 from reconvene.cli.display.words import bold, counted
-from reconvene.cli.options import Json
+from reconvene.cli.options import Json, RequestId
 from reconvene.cli.running import Place
 from reconvene.cli.terminal import ask, can_ask, harmless, say, say_json
 from reconvene.domain.errors import Error, InputError
@@ -37,9 +37,9 @@ async def verify(fleet: "reconvene.Fleet", json: Json = False) -> None:
         raise Error(f"the log has {counted(len(found.problems), 'problem')}")
 
 
-async def backup(fleet: "reconvene.Fleet", file: BackupFile) -> None:
+async def backup(fleet: "reconvene.Fleet", file: BackupFile, request_id: RequestId = None) -> None:
     """Copy the log, its content and the fleet's key to a new file, while it runs."""
-    position = await fleet.backup(file)
+    position = await fleet.backup(file, request_id=request_id)
     say(f"backed up to {file}, up to position {position}; it holds the fleet's key, so keep it private")
 
 
@@ -47,9 +47,10 @@ async def restore(
     place: Place,
     file: BackupFile,
     force: Annotated[bool, Option("--force", help="Replace another fleet's home or database.")] = False,
+    request_id: RequestId = None,
 ) -> None:
     """Make a home from a backup."""
-    await reconvene.restore(file, place.home, store=place.store, force=force)
+    await reconvene.restore(file, place.home, store=place.store, force=force, request_id=request_id)
     where = "the PostgreSQL store" if place.store else place.home.absolute()
     say(f"restored {file} to {where}; `reconvene status` names the nodes that are ahead of it")
 
@@ -63,9 +64,10 @@ async def gc(
         bool, Option("--damaged", help="Also drop damaged content, so that an apply stores it again.")
     ] = False,
     json: Json = False,
+    request_id: RequestId = None,
 ) -> None:
     """Drop stored content that is no longer needed."""
-    done = await fleet.gc(keep=keep, damaged=damaged)
+    done = await fleet.gc(keep=keep, damaged=damaged, request_id=request_id)
     if json:
         say_json(done)
     else:
@@ -78,12 +80,13 @@ async def gc(
 async def set_(
     fleet: "reconvene.Fleet",
     name: Annotated[str, Argument(metavar="NAME", help="Steps read it as secrets.NAME.")],
+    request_id: RequestId = None,
 ) -> None:
     """Set a secret, read from standard input. Steps that read it run again."""
     value = ask(lambda: getpass.getpass(harmless(f"Value of {name}: ")) if can_ask() else _piped())
     if not value:
         raise InputError("the secret is empty; give its value on standard input")
-    await fleet.set_secret(name, value)
+    await fleet.set_secret(name, value, request_id=request_id)
     say(["secret ", bold(name), " is set"])
 
 

@@ -15,6 +15,7 @@ from reconvene.cli.options import (
     Limit,
     Now,
     Prune,
+    RequestId,
     StackFile,
     StackName,
     Timeout,
@@ -103,6 +104,7 @@ async def apply(
     yes: Yes = False,
     allow_outage: AllowOutage = False,
     now: Now = False,
+    request_id: RequestId = None,
 ) -> None:
     """Make a stack file what is wanted."""
     stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
@@ -116,6 +118,7 @@ async def apply(
                 allow_undo=undo,
                 allow_outage=allow_outage,
                 now=now,
+                request_id=request_id,
             ),
             yes,
         )
@@ -139,16 +142,29 @@ async def wait(
         await follow(fleet, stack, revision=revision, timeout=limit, json=json)
 
 
-async def rollback(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False) -> None:
+async def rollback(
+    fleet: "reconvene.Fleet",
+    waiting: Waiting,
+    stack: StackName,
+    yes: Yes = False,
+    request_id: RequestId = None,
+) -> None:
     """Return to the steps and variables that last converged."""
-    await announce_revision(fleet, await fleet.rollback(stack), waiting)
+    await announce_revision(fleet, await fleet.rollback(stack, request_id=request_id), waiting)
 
 
 async def delete(
-    fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, yes: Yes = False, now: Now = False
+    fleet: "reconvene.Fleet",
+    waiting: Waiting,
+    stack: StackName,
+    yes: Yes = False,
+    now: Now = False,
+    request_id: RequestId = None,
 ) -> None:
     """Undo a stack's steps in reverse order. Its nodes stay."""
-    applied = await confirmed(lambda undo: fleet.delete(stack, allow_undo=undo, now=now), yes)
+    applied = await confirmed(
+        lambda undo: fleet.delete(stack, allow_undo=undo, now=now, request_id=request_id), yes
+    )
     await announce_revision(fleet, applied, waiting)
 
 

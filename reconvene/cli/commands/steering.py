@@ -12,6 +12,7 @@ from reconvene.cli.options import (
     Json,
     NodeName,
     Outputs,
+    RequestId,
     StackName,
     StepName,
     Timeout,
@@ -31,9 +32,10 @@ async def cancel(
     stack: StackName,
     force: Annotated[bool, Option("--force", help="Also stop steps that are not repeatable.")] = False,
     json: Json = False,
+    request_id: RequestId = None,
 ) -> None:
     """Stop an update. Nothing is rolled back."""
-    attempts = await fleet.cancel(stack, force=force)
+    attempts = await fleet.cancel(stack, force=force, request_id=request_id)
     if json:
         return say_json({"stack": stack, "attempts": attempts})
     say([bold(stack), ": cancelled; nothing is rolled back"])
@@ -49,27 +51,33 @@ async def cancel(
     return None
 
 
-async def pause(fleet: "reconvene.Fleet", stack: StackName) -> None:
+async def pause(fleet: "reconvene.Fleet", stack: StackName, request_id: RequestId = None) -> None:
     """Start nothing more, and let running attempts finish."""
-    await fleet.pause(stack)
+    await fleet.pause(stack, request_id=request_id)
     say([bold(stack), ": paused; running attempts finish"])
 
 
-async def resume(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName) -> None:
+async def resume(
+    fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, request_id: RequestId = None
+) -> None:
     """Go on after a pause or a cancel."""
-    await fleet.resume(stack)
+    await fleet.resume(stack, request_id=request_id)
     await announce(fleet, stack, "resumed", waiting)
 
 
-async def retry(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName) -> None:
+async def retry(
+    fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, request_id: RequestId = None
+) -> None:
     """Try again whatever has failed."""
-    await fleet.retry(stack)
+    await fleet.retry(stack, request_id=request_id)
     await announce(fleet, stack, "what has failed is tried again", waiting)
 
 
-async def approve(fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, step: StepName) -> None:
+async def approve(
+    fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, step: StepName, request_id: RequestId = None
+) -> None:
     """Let a step that waits for approval go on."""
-    await fleet.approve(stack, step)
+    await fleet.approve(stack, step, request_id=request_id)
     await announce(fleet, stack, f"{step} approved", waiting)
 
 
@@ -79,9 +87,10 @@ async def rerun(
     stack: StackName,
     step: StepName,
     node: Annotated[str | None, Argument(metavar="[NODE]", help="Only on this node.")] = None,
+    request_id: RequestId = None,
 ) -> None:
     """Run a step again though nothing has changed."""
-    await fleet.rerun(stack, step, node)
+    await fleet.rerun(stack, step, node, request_id=request_id)
     await announce(fleet, stack, f"{step} runs again" + (f" on {node}" if node else ""), waiting)
 
 
@@ -94,6 +103,7 @@ async def resolve(
     done: Annotated[bool, Option("--done", help="It did its work.")] = False,
     again: Annotated[bool, Option("--again", help="Run it again.")] = False,
     output: Outputs = None,
+    request_id: RequestId = None,
 ) -> None:
     """Decide about a task that is held, failed or on a silent node."""
     if done == again:
@@ -102,7 +112,7 @@ async def resolve(
         raise InputError("--output goes with --done; a task that runs again gives its own outputs")
     outputs = pairs("--output", output)
     async with place.open() as fleet:
-        await fleet.resolve(stack, step, node, done=done, outputs=outputs or None)
+        await fleet.resolve(stack, step, node, done=done, outputs=outputs or None, request_id=request_id)
         await announce(
             fleet, stack, f"{step} on {node} {'counts as done' if done else 'runs again'}", waiting
         )
@@ -120,12 +130,15 @@ async def signal(
         ),
     ] = None,
     timeout: Timeout = None,
+    request_id: RequestId = None,
 ) -> None:
     """End an attempt's wait for a signal."""
     limit, outputs = seconds(timeout), pairs("--output", output)
     if agent_dir is None:
         async with place.open() as fleet:
-            await fleet.signal(attempt, fail=fail, outputs=outputs)
+            await fleet.signal(attempt, fail=fail, outputs=outputs, request_id=request_id)
+    elif request_id is not None:
+        raise InputError("--request-id needs the log, and so does not go with --agent-dir")
     else:
         patience = {} if limit is None else {"timeout": limit}
         await reconvene.signal_agent(agent_dir, attempt, fail=fail, outputs=outputs, **patience)

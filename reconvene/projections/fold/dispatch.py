@@ -9,6 +9,7 @@ from reconvene.projections.fold.clusters import fold_cluster
 from reconvene.projections.fold.execs import fold_exec
 from reconvene.projections.fold.invitations import fold_joining
 from reconvene.projections.fold.nodes import fold_node
+from reconvene.projections.fold.requests import fold_request
 from reconvene.projections.fold.stacks import fold_stack
 from reconvene.projections.fold.tasks import fold_task
 from reconvene.projections.state import State
@@ -53,6 +54,8 @@ def _dispatch(state: State, event: e.Event) -> None:
             fold_exec(state, event)
         case e.JoiningEvent():
             fold_joining(state, event)
+        case e.RequestAnswered():
+            fold_request(state, event)
         case e.GroupSettled():
             state.unsettled.pop(event.group, None)
         case e.WindowsMoved():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from copy import deepcopy
 
 from msgspec.structs import replace
 
@@ -53,7 +54,7 @@ def task_status(state: State, key: TaskKey, verdict: Verdict) -> TaskStatus:
     if down:
         why = down[0] if why is None else replace(why, text=f"{why.text}; {down[0].text}")
     if why is None and isinstance(verdict, Done):
-        return TaskStatus(key.step, node, "done", attempt, None, masked(task.outputs))
+        return TaskStatus(key.step, node, "done", attempt, None, dict(masked(task.outputs)))
     remedy = None
     if why and why.remedy:
         remedy = why.remedy.format(stack=key.stack, step=key.step, node=node or "NODE", attempt=attempt)
@@ -68,7 +69,7 @@ def task_status(state: State, key: TaskKey, verdict: Verdict) -> TaskStatus:
         _STATES[type(verdict)],
         attempt,
         why.text if why else None,
-        masked(task.outputs),
+        dict(masked(task.outputs)),
         remedy,
         bool(down) or (why is not None and _needs_attention(why)),
         purpose or ("undo" if task.purpose == "undo" and failure else "run"),
@@ -143,7 +144,7 @@ def node_status(state: State, name: str, last_seen: Mapping[str, float]) -> Node
         node.state,
         presence.link == "online",
         node.groups,
-        node.vars,
+        deepcopy(node.vars),
         presence.link,
         problem,
         last_seen.get(name) or (presence.link_time if presence.incarnation else None),
