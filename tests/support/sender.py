@@ -10,7 +10,7 @@ import reconvene
 def stack(version):
     steps = {
         "gate": reconvene.Step(group="web", do=(reconvene.WaitForSignal(),), env={"V": version}),
-        "ask": reconvene.Step(group="web", do=(reconvene.Run("true"),), rollout=reconvene.Rollout(approve=True)),
+        "ask": reconvene.Step(group="web", do=(reconvene.Run("true"),), approve="before"),
     }
     return reconvene.Stack("s", steps, {"a": reconvene.Node(groups=("web",))})
 
