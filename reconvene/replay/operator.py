@@ -52,7 +52,9 @@ class Operator:
         """How many there have been since the number of attempts last changed, and that number."""
         self._looked_at = -1
 
-    def command(self, decide: Decider, stack: Stack | None = None, request: Request | None = None) -> Sequence[e.Event]:
+    def command(
+        self, decide: Decider, stack: Stack | None = None, request: Request | None = None
+    ) -> Sequence[e.Event]:
         """Run a command in a process of its own, and again if that dies before the command is stored.
 
         The content of `stack` is uploaded first. With a `request`, it is sent again without a look at the log,

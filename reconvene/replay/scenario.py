@@ -97,7 +97,11 @@ class Simulation:
         self.command(partial(apply.delete, name=stack, now=now))
 
     def rollback(self, stack: str, *, request_id: str | None = None) -> None:
-        request = Request.of(FLEET_KEY, "operator", request_id, "rollback", {"stack": stack}) if request_id else None
+        request = (
+            Request.of(FLEET_KEY, "operator", request_id, "rollback", {"stack": stack})
+            if request_id
+            else None
+        )
         self.command(partial(apply.rollback, name=stack), request=request)
 
     def cancel(self, stack: str, *, force: bool = False) -> None:

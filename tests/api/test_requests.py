@@ -51,7 +51,7 @@ def test_each_command_sent_twice_at_once_has_one_effect(store, request):
         id = f"{name}-{len(sent)}"
         line = json.dumps([name, arguments, {**options, "request_id": id, "actor": id}])
         (sent[line],) = send(line)
-        commit = [each for each in fleet.events(actor=id)]
+        commit = fleet.events(actor=id)
         assert len({each.cause for each in commit}) == 1
         assert (commit[-1].kind, commit[-1].request_id) == ("request_answered", id)
         return sent[line]

@@ -1,6 +1,5 @@
 """A command is sent again after a cut, by an operator who cannot know whether it was stored."""
 
-
 from reconvene.domain.spec import Node, Run, Stack, Step
 from reconvene.replay import sweep
 from tests.support.soak import SOAK

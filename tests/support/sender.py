@@ -1,4 +1,4 @@
-"""A process that makes each call that it reads, as a line of JSON, and prints the result. Run with a home and a store."""
+"""A process that makes each call that it reads as JSON, and prints the result. Run with a home and a store."""
 
 import asyncio
 import json
@@ -20,7 +20,9 @@ async def main(home, store):
         print("ready", flush=True)
         for line in sys.stdin:
             name, arguments, options = json.loads(line)
-            result = await getattr(fleet, name)(*(map(stack, arguments) if name == "apply" else arguments), **options)
+            result = await getattr(fleet, name)(
+                *(map(stack, arguments) if name == "apply" else arguments), **options
+            )
             print(json.dumps(result.text if name == "invite" else repr(result)), flush=True)
 
 
