@@ -62,6 +62,7 @@ Limit = Annotated[
     str | None,
     Option("--limit", metavar="SELECTOR", help="Change only these nodes; the others keep what they have."),
 ]
+Message = Annotated[str, Option("--message", "-m", metavar="TEXT", help="Say why, for `history`.")]
 RequestId = Annotated[
     str | None,
     Option(

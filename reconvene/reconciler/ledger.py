@@ -145,7 +145,7 @@ class Ledger:
     async def _append(self, events: Sequence[Event], actor: str | None = None) -> Sequence[Event]:
         """Even with no events, all that the decision rested on is durable once this returns."""
         if events:
-            if self._actor != CONTROLLER:
+            if self.actor != CONTROLLER:
                 events = with_outcomes(self.state, self.cache, events)
             events = stamped(
                 with_format(self.state, events), self.state.position, self._sources.now(), actor or self.actor

@@ -13,6 +13,7 @@ from reconvene.cli.options import (
     Inventories,
     Json,
     Limit,
+    Message,
     Now,
     Prune,
     RequestId,
@@ -104,6 +105,10 @@ async def apply(
     yes: Yes = False,
     allow_outage: AllowOutage = False,
     now: Now = False,
+    message: Message = "",
+    if_changed: Annotated[
+        bool, Option("--if-changed", help="Do nothing if this is what was last applied, however that ended.")
+    ] = False,
     request_id: RequestId = None,
 ) -> None:
     """Make a stack file what is wanted."""
@@ -118,6 +123,8 @@ async def apply(
                 allow_undo=undo,
                 allow_outage=allow_outage,
                 now=now,
+                message=message,
+                if_changed=if_changed,
                 request_id=request_id,
             ),
             yes,
@@ -146,11 +153,13 @@ async def rollback(
     fleet: "reconvene.Fleet",
     waiting: Waiting,
     stack: StackName,
+    to: Annotated[int | None, Option(metavar="N", help="Return to this revision.")] = None,
+    message: Message = "",
     yes: Yes = False,
     request_id: RequestId = None,
 ) -> None:
-    """Return to the steps and variables that last converged."""
-    await announce_revision(fleet, await fleet.rollback(stack, request_id=request_id), waiting)
+    """Return to the steps and variables that last converged, or to those of a chosen revision."""
+    await announce_revision(fleet, await fleet.rollback(stack, to=to, message=message, request_id=request_id), waiting)
 
 
 async def delete(
@@ -159,11 +168,12 @@ async def delete(
     stack: StackName,
     yes: Yes = False,
     now: Now = False,
+    message: Message = "",
     request_id: RequestId = None,
 ) -> None:
     """Undo a stack's steps in reverse order. Its nodes stay."""
     applied = await confirmed(
-        lambda undo: fleet.delete(stack, allow_undo=undo, now=now, request_id=request_id), yes
+        lambda undo: fleet.delete(stack, allow_undo=undo, now=now, message=message, request_id=request_id), yes
     )
     await announce_revision(fleet, applied, waiting)
 
