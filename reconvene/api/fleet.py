@@ -96,6 +96,8 @@ class Fleet(Writer):
     @writes
     async def rollback(self, stack: str, *, to: int | None = None, message: str = "", request_id: str | None = None, actor: str | None = None) -> views.Applied:
         """A new revision with the steps and variables of revision `to`, or of the last different one that converged."""
+        if first := await self._first_answer(views.Applied):
+            return first  # even if `gc` has since dropped the content of revision `to`
         earlier = (
             None
             if to is None

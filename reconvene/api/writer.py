@@ -111,7 +111,7 @@ class Writer(Reader):
         controller is not held up. The content of `stack` is uploaded in between, and so not for a refusal.
         """
         actor, request = _call.get()
-        decide = self._on_this_history(request.once(decide, answer) if request else decide)
+        decide = self._on_this_history(request.once(decide, answer, self._ledger.completed) if request else decide)
         upload: AbstractAsyncContextManager[None]
         try:
             if rehearsed:
@@ -129,15 +129,21 @@ class Writer(Reader):
         self, work: Callable[[], Awaitable[T]], shape: type[T], decide: Decider | None = None
     ) -> T:
         """Do `work`, which no commit can hold and which is safe to do twice, unless the request is a repeat."""
+        if (first := await self._first_answer(shape)) is not None:
+            return first
+        result = await work()
+        if not (_call.get().request or decide):
+            return result
+        return await self._answered(decide or _no_events, lambda state, events: result, shape)
+
+    async def _first_answer(self, shape: type[T]) -> T | None:
+        """For a command that has work to do before its commit: the answer, if it is known to be a repeat."""
         if request := _call.get().request:
             try:
                 request.require_new(await self._ledger.refresh())
             except RepeatedError as first:
                 return await self._recall(first.position, shape)
-        result = await work()
-        if not (request or decide):
-            return result
-        return await self._answered(decide or _no_events, lambda state, events: result, shape)
+        return None
 
     async def _recall(self, position: int, shape: type[T]) -> T:
         """The first caller may have been cut off before its commit was durable, so this sees to that."""

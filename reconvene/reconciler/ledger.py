@@ -82,6 +82,12 @@ class Ledger:
         except (ConflictError, HistoryChangedError):
             return await self.command(decide)
 
+    def completed(self, state: State, events: Sequence[Event]) -> Sequence[Event]:
+        """The whole commit: `events`, after whatever must go before them."""
+        if self.actor != CONTROLLER:
+            events = with_outcomes(state, self.cache, events)
+        return with_format(state, events)
+
     def snapshot(self) -> bytes | None:
         """The state as a note, if folding what has come since the last one would cost more than loading it."""
         behind = self.state.position - self._snapshot_at
@@ -145,11 +151,8 @@ class Ledger:
     async def _append(self, events: Sequence[Event], actor: str | None = None) -> Sequence[Event]:
         """Even with no events, all that the decision rested on is durable once this returns."""
         if events:
-            if self.actor != CONTROLLER:
-                events = with_outcomes(self.state, self.cache, events)
-            events = stamped(
-                with_format(self.state, events), self.state.position, self._sources.now(), actor or self.actor
-            )
+            events = self.completed(self.state, events)
+            events = stamped(events, self.state.position, self._sources.now(), actor or self.actor)
             await self._store.append(events, self.state.time)
             for event in events:
                 fold(self.state, event)

@@ -59,13 +59,13 @@ class Request(NamedTuple):
     def answered(self, answer: object) -> e.RequestAnswered:
         return e.RequestAnswered(self.id, self.command, self.digest, msgspec.json.encode(answer).decode())
 
-    def once(self, decide: Decider, answer: Callable[[State, Sequence[e.Event]], object]) -> Decider:
-        """`answer` is given the events, and the state as it will be after their commit."""
+    def once(self, decide: Decider, answer: Callable[[State, Sequence[e.Event]], object], completed: Callable[[State, Sequence[e.Event]], Sequence[e.Event]] = with_format) -> Decider:
+        """`answer` is given the events, and the state as it will be after the `completed` commit."""
 
         def decide_once(state: State) -> Sequence[e.Event]:
             self.require_new(state)
             events = decide(state)
-            after = supposing(state, with_format(state, [*events, self.answered(None)]))
+            after = supposing(state, completed(state, [*events, self.answered(None)]))
             return [*events, self.answered(answer(after, events))]
 
         return decide_once

@@ -113,6 +113,17 @@ async def test_a_first_call_that_changed_nothing_is_remembered(opened):
     assert (await opened.status()).stacks["s"].revision == 2
 
 
+async def test_a_rollback_to_a_revision_is_compared_by_all_its_arguments(opened):
+    for version in "123":
+        await opened.apply(stack(version))
+    first = await opened.rollback("s", to=1, message="why", request_id="x")
+    await opened.apply(stack("4"))
+    assert await opened.rollback("s", to=1, message="why", request_id="x") == first
+    for other in ({"to": 2, "message": "why"}, {"to": 1}):
+        with pytest.raises(reconvene.InputError, match="other arguments"):
+            await opened.rollback("s", **other, request_id="x")
+
+
 async def test_an_id_is_its_actors_own_and_is_refused_for_anything_else(opened):
     await opened.set_secret("key", "one", request_id="x")
     before = await log_of(opened)
