@@ -94,7 +94,15 @@ class Fleet(Writer):
         return preview(await self._state(), read=texts.get)
 
     @writes
-    async def rollback(self, stack: str, *, to: int | None = None, message: str = "", request_id: str | None = None, actor: str | None = None) -> views.Applied:
+    async def rollback(
+        self,
+        stack: str,
+        *,
+        to: int | None = None,
+        message: str = "",
+        request_id: str | None = None,
+        actor: str | None = None,
+    ) -> views.Applied:
         """A new revision with the steps and variables of revision `to`, or of the last different one that converged."""
         if first := await self._first_answer(views.Applied):
             return first  # even if `gc` has since dropped the content of revision `to`
@@ -110,7 +118,14 @@ class Fleet(Writer):
 
     @writes
     async def delete(
-        self, stack: str, *, allow_undo: bool = True, now: bool = False, message: str = "", request_id: str | None = None, actor: str | None = None
+        self,
+        stack: str,
+        *,
+        allow_undo: bool = True,
+        now: bool = False,
+        message: str = "",
+        request_id: str | None = None,
+        actor: str | None = None,
     ) -> views.Applied:
         """Undo every step, in reverse order. The nodes stay in the fleet."""
         return await self._revise(

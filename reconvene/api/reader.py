@@ -147,9 +147,7 @@ class Reader:
         _check_revision(state.stacks[stack].current, now, revision)
         return now
 
-    async def watch(
-        self, stack: str, *, revision: int | None = None
-    ) -> AsyncGenerator[views.StackStatus]:
+    async def watch(self, stack: str, *, revision: int | None = None) -> AsyncGenerator[views.StackStatus]:
         """Yield the stack's status as it changes, until `wait` would return or raise."""
         loss = self._loss
         state, surveyed = await self._survey()

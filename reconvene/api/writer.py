@@ -111,7 +111,9 @@ class Writer(Reader):
         controller is not held up. The content of `stack` is uploaded in between, and so not for a refusal.
         """
         actor, request = _call.get()
-        decide = self._on_this_history(request.once(decide, answer, self._ledger.completed) if request else decide)
+        decide = self._on_this_history(
+            request.once(decide, answer, self._ledger.completed) if request else decide
+        )
         upload: AbstractAsyncContextManager[None]
         try:
             if rehearsed:

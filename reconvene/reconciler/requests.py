@@ -59,7 +59,12 @@ class Request(NamedTuple):
     def answered(self, answer: object) -> e.RequestAnswered:
         return e.RequestAnswered(self.id, self.command, self.digest, msgspec.json.encode(answer).decode())
 
-    def once(self, decide: Decider, answer: Callable[[State, Sequence[e.Event]], object], completed: Callable[[State, Sequence[e.Event]], Sequence[e.Event]] = with_format) -> Decider:
+    def once(
+        self,
+        decide: Decider,
+        answer: Callable[[State, Sequence[e.Event]], object],
+        completed: Callable[[State, Sequence[e.Event]], Sequence[e.Event]] = with_format,
+    ) -> Decider:
         """`answer` is given the events, and the state as it will be after the `completed` commit."""
 
         def decide_once(state: State) -> Sequence[e.Event]:

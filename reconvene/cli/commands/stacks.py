@@ -159,7 +159,9 @@ async def rollback(
     request_id: RequestId = None,
 ) -> None:
     """Return to the steps and variables that last converged, or to those of a chosen revision."""
-    await announce_revision(fleet, await fleet.rollback(stack, to=to, message=message, request_id=request_id), waiting)
+    await announce_revision(
+        fleet, await fleet.rollback(stack, to=to, message=message, request_id=request_id), waiting
+    )
 
 
 async def delete(
@@ -173,7 +175,8 @@ async def delete(
 ) -> None:
     """Undo a stack's steps in reverse order. Its nodes stay."""
     applied = await confirmed(
-        lambda undo: fleet.delete(stack, allow_undo=undo, now=now, message=message, request_id=request_id), yes
+        lambda undo: fleet.delete(stack, allow_undo=undo, now=now, message=message, request_id=request_id),
+        yes,
     )
     await announce_revision(fleet, applied, waiting)
 
