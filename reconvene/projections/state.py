@@ -312,6 +312,12 @@ class ExecRecord(Struct):
     cancelled: ExecCancelled | None = None
 
 
+class RequestRecord(Value, frozen=True):
+    position: int
+    command: str
+    digest: str
+
+
 class State(Struct):
     position: int = 0
     time: float = 0.0
@@ -366,6 +372,8 @@ class State(Struct):
     """The last notice of each stack."""
     outbox: dict[int, NoticeRaised] = {}
     """Those that the receiver has yet to take, by position and in that order."""
+    requests: dict[str, RequestRecord] = {}
+    """By id and actor, oldest first."""
 
     def task(self, key: TaskKey) -> Task:
         stack = self.stacks.get(key.stack)

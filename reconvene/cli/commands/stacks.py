@@ -16,6 +16,7 @@ from reconvene.cli.options import (
     Message,
     Now,
     Prune,
+    RequestId,
     StackFile,
     StackName,
     Timeout,
@@ -108,6 +109,7 @@ async def apply(
     if_changed: Annotated[
         bool, Option("--if-changed", help="Do nothing if this is what was last applied, however that ended.")
     ] = False,
+    request_id: RequestId = None,
 ) -> None:
     """Make a stack file what is wanted."""
     stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
@@ -123,6 +125,7 @@ async def apply(
                 now=now,
                 message=message,
                 if_changed=if_changed,
+                request_id=request_id,
             ),
             yes,
         )
@@ -153,9 +156,12 @@ async def rollback(
     to: Annotated[int | None, Option(metavar="N", help="Return to this revision.")] = None,
     message: Message = "",
     yes: Yes = False,
+    request_id: RequestId = None,
 ) -> None:
     """Return to the steps and variables that last converged, or to those of a chosen revision."""
-    await announce_revision(fleet, await fleet.rollback(stack, to=to, message=message), waiting)
+    await announce_revision(
+        fleet, await fleet.rollback(stack, to=to, message=message, request_id=request_id), waiting
+    )
 
 
 async def delete(
@@ -165,10 +171,12 @@ async def delete(
     yes: Yes = False,
     now: Now = False,
     message: Message = "",
+    request_id: RequestId = None,
 ) -> None:
     """Undo a stack's steps in reverse order. Its nodes stay."""
     applied = await confirmed(
-        lambda undo: fleet.delete(stack, allow_undo=undo, now=now, message=message), yes
+        lambda undo: fleet.delete(stack, allow_undo=undo, now=now, message=message, request_id=request_id),
+        yes,
     )
     await announce_revision(fleet, applied, waiting)
 
