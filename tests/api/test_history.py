@@ -6,6 +6,7 @@ import reconvene
 from reconvene.adapters.store import open_store
 from reconvene.adapters.store.log import Log
 from reconvene.domain import events as e
+from reconvene.domain.work import Result
 from reconvene.reconciler.commands.apply import rollback
 from reconvene.reconciler.ledger import stamped
 from tests.support.tabletop import converged, read, web
@@ -78,3 +79,17 @@ def test_a_replaced_revision_keeps_its_outcome():
     fleet.do(rollback, "s")
     outcomes = [each.outcome for each in fleet.state.stacks["s"].index.values()]
     assert outcomes == ["converged", "failed", "rolled_back", None]
+
+
+def test_an_apply_stores_again_a_text_that_its_own_milestone_drops():
+    first = "a" * 2000
+    fleet = converged(APP, v=first)
+    fleet.apply(APP, v=2)
+    fleet.settle()
+    fleet.apply(APP, v=3)
+    closed = [each.issued for each in fleet.state.open_attempts()]
+    fleet.append(
+        [e.AttemptClosed(it.stack, it.step, it.node, it.attempt, Result("succeeded")) for it in closed]
+    )
+    fleet.apply(APP, v=first)
+    assert first in fleet.state.values.values()
