@@ -89,7 +89,11 @@ async def test_a_query_answers_from_the_new_history_and_everyone_is_told(fleet, 
 async def test_whatever_follows_the_log_ends_with_an_error(fleet, replace):
     changes, events = fleet.watch("s"), fleet.events(after=3, follow=True)
     await anext(changes), await anext(events)
-    waits = [asyncio.ensure_future(each) for each in (anext(changes), anext(events), fleet.wait("s"))]
+
+    async def watched():
+        return [status async for status in changes]
+
+    waits = [asyncio.ensure_future(each) for each in (watched(), anext(events), fleet.wait("s"))]
     await replace(0)
     ends = await asyncio.gather(*waits, return_exceptions=True)
     assert [type(end) for end in ends] == [reconvene.HistoryChangedError] * 3
