@@ -11,6 +11,7 @@ from reconvene.projections.fold.index import note_time
 from reconvene.projections.fold.invitations import fold_joining
 from reconvene.projections.fold.nodes import fold_node
 from reconvene.projections.fold.notices import fold_notice
+from reconvene.projections.fold.requests import fold_request
 from reconvene.projections.fold.stacks import fold_stack
 from reconvene.projections.fold.tasks import fold_task
 from reconvene.projections.state import STRETCH_EVENTS, State
@@ -59,6 +60,8 @@ def _dispatch(state: State, event: e.Event) -> None:
             fold_joining(state, event)
         case e.NoticeEvent():
             fold_notice(state, event)
+        case e.RequestAnswered():
+            fold_request(state, event)
         case e.GroupSettled():
             state.unsettled.pop(event.group, None)
         case e.WindowsMoved():
