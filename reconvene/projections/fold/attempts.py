@@ -78,6 +78,8 @@ def close(state: State, key: TaskKey, result: Result) -> None:
     after = _after(replace(task, open=None), issued, result, state.position)
     services.closed(state, key, issued, result)
     put_task(state, key, after)
+    if (watcher := task.watcher or task.last) and watcher.node != issued.node:
+        notify(state, watcher.node)  # It may be running a check that is no longer its own.
     if state.brackets:
         brackets.closed(state, key, issued, result)
     if issued.holds and issued.position < state.stacks[key.stack].current.position:

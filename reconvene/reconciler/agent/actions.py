@@ -264,8 +264,8 @@ class Actions:
         given = await invoke(agent, call.handler, invocation, self._transcript.mask.withholds)
         if self._work.sync:
             await agent.host.machine.flush()
-        outputs = as_outputs(given) if isinstance(given, Mapping) else {}
-        return _only_text(outputs)
+        gives = invocation.purpose == "run"
+        return _only_text(as_outputs(given)) if gives and isinstance(given, Mapping) else {}
 
 
 def _lines(ended: Exit) -> list[tuple[str, str, str]]:
