@@ -16,7 +16,7 @@ from tests.support.etcd import Etcd
 from tests.support.mosquitto import Mosquitto
 from tests.support.waiting import until_async
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "own-broker.md").read_text()
 OURS = (
     re.search(r"^openssl req .*?^chmod \+x issue$", MANUAL, re.M | re.S)[0]
     + "\n./issue broker server -addext subjectAltName=DNS:localhost,IP:127.0.0.1\n./issue a client"

@@ -62,9 +62,9 @@ def test_a_fleet_at_rest_asks_the_broker_nothing(sim, caplog, monkeypatch):
 
 def test_a_value_that_never_comes_is_said_once(sim, caplog, monkeypatch):
     send = sim.rig.broker.send
-    monkeypatch.setattr(sim.rig.broker, "send", lambda topic, data: b'"chunk"' in data or send(topic, data))
+    monkeypatch.setattr(sim.rig.broker, "send", lambda topic, data: b'"piece"' in data or send(topic, data))
     sim.apply(stack(reconvene.File(path="large", content="x" * 100_000)))
     sim.run(120)
-    assert sum("the controller does not send it from byte 0" in line for line in caplog.messages) == 1
+    assert sum("the controller does not send it" in line for line in caplog.messages) == 1
     monkeypatch.undo()
     sim.wait("s", "converged")

@@ -1,7 +1,7 @@
 """Properties of events and of the fold, over generated values and over the logs of chaos runs."""
 
 import typing
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 import pytest
@@ -22,6 +22,14 @@ FLOATS = st.floats(allow_nan=False, allow_infinity=False)
 SCALARS = {str: st.text(), int: st.integers(-(2**63), 2**63 - 1), float: FLOATS, bool: st.booleans()}
 
 
+def _fits(kind, value):
+    try:
+        msgspec.convert(value, kind)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
 @cache
 def values(kind):
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
@@ -31,6 +39,8 @@ def values(kind):
         return st.one_of(*SCALARS.values(), st.lists(st.text(), max_size=2))
     if kind is type(None):
         return st.none()
+    if origin is typing.Annotated:
+        return values(parts[0]).filter(partial(_fits, kind)) if parts[0] is not int else st.integers(0, 9)
     if origin is typing.Literal:
         return st.sampled_from(parts)
     if origin is dict:
