@@ -190,7 +190,8 @@ class Reader:
             else None
         )
         if after and stamp is None:
-            raise InputError(f"the log ends at position {(await self._state()).position}, before {after}")
+            given = after + 1 if since is not None and moment(since) == after + 1 else after
+            raise InputError(f"the log ends at position {(await self._state()).position}, before {given}")
         while True:
             async for event in events_after(self._store, after, last, stamp, lenient=True):
                 after, stamp = event.position, event.time

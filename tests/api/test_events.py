@@ -151,3 +151,21 @@ async def test_the_manual_s_projection_counts_exactly_once_wherever_it_is_killed
     finally:
         consumer.kill()
     assert query("SELECT * FROM failures") == failed
+
+
+@pytest.mark.parametrize("message", ["Fix the checkout", "é" * 10_000], ids=["short", "longest"])
+async def test_an_event_has_its_revisions_message_as_it_was_written(fleet, message):
+    steps = {"app": reconvene.Step(group="all", do=(reconvene.Run("true"),))}
+    await fleet.apply(reconvene.Stack("s", nodes={"n": reconvene.Node()}, steps=steps), message=message)
+    await fleet.delete("s", message=message)
+    await fleet.rollback("s", to=1, message=message)
+    applied = [event for event, _ in await rest(fleet) if isinstance(event, events.RevisionApplied)]
+    assert [event.message for event in applied] == [message] * 3
+    assert [each.message for each in await fleet.history("s")] == [message] * 3
+
+
+async def test_a_position_beyond_the_log_is_named_as_it_was_given(fleet):
+    assert [event async for event in fleet.events(since=2)] == []
+    for bound in ("after", "since"):
+        with pytest.raises(reconvene.InputError, match=r"ends at position 1, before 9$"):
+            await anext(fleet.events(**{bound: 9}))

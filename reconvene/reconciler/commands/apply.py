@@ -12,7 +12,7 @@ from reconvene.domain.inlining import content_of, with_texts
 from reconvene.domain.limits import REVISION_MESSAGE_CHARS
 from reconvene.domain.names import check_text
 from reconvene.domain.spec import Group, Node, Stack
-from reconvene.domain.values import pack, references
+from reconvene.domain.values import PREFIX, pack, references
 from reconvene.domain.views import Outage, Plan
 from reconvene.projections.inheritance import unknown_names, unnamed_renames, with_inheritance
 from reconvene.projections.planner.rollback import misfit, rollback_target
@@ -124,7 +124,8 @@ def _recorded(
     *others, revision = events
     milestone = _milestone(state, name, cache)
     values = {ref: state.values[ref] for ref in references(revision) if ref in state.values}
-    revision = replace(revision, message=pack(message, values))
+    # However long, a message stays in its event for programs to read, unless it could pass for a reference.
+    revision = replace(revision, message=pack(message, values) if message.startswith(PREFIX) else message)
     stored = store_values(supposing(state, milestone) if milestone and values else state, values)
     return [*milestone, *stored, *others, revision]
 
