@@ -45,6 +45,8 @@ def values(kind):
         return st.sampled_from(parts)
     if origin is dict:
         return st.dictionaries(*map(values, parts), max_size=2)
+    if origin is tuple and parts[-1] is not Ellipsis:
+        return st.tuples(*map(values, parts))
     if origin is tuple:
         return st.lists(values(parts[0]), max_size=2).map(tuple)
     if origin:
