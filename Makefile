@@ -40,7 +40,8 @@ lint: $(DEV)/installed
 soak: $(DEV)/installed
 	RECONVENE_SOAK=1 $(PYTEST) --timeout 0 tests/replay tests/edits tests/incidents tests/recipes \
 		tests/system/rollouts tests/system/quorum tests/system/storage/test_replication.py \
-		tests/system/crashes/test_random_kills.py tests/projections/views/test_preview.py
+		tests/system/crashes/test_random_kills.py tests/projections/views/test_preview.py \
+		tests/api/test_events.py tests/reconciler/test_execs.py
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m bench $(BENCH_FLAGS)
