@@ -34,9 +34,9 @@ def broken_by(story):
 def test_sending_before_the_commit_breaks_invariant_2(monkeypatch):
     append, behind = ledger.Ledger._append, []
 
-    async def write_behind(self, events):
+    async def write_behind(self, events, *more):
         if not any(isinstance(event, e.AttemptIssued) for event in events):
-            return await append(self, events)
+            return await append(self, events, *more)
         events = ledger.stamped(events, self.state.position, 0.0, e.CONTROLLER)
         behind.append(events)
         for event in events:
