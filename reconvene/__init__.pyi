@@ -19,6 +19,7 @@ from reconvene.api.replay import replay_log as replay_log
 from reconvene.api.replay import replay_stack as replay_stack
 from reconvene.api.stack_files import load as load
 from reconvene.api.stack_files import validate as validate
+from reconvene.domain.errors import AccessError as AccessError
 from reconvene.domain.errors import ClosedError as ClosedError
 from reconvene.domain.errors import ConfirmationError as ConfirmationError
 from reconvene.domain.errors import DeposedError as DeposedError
@@ -57,6 +58,7 @@ from reconvene.domain.spec import Tls as Tls
 from reconvene.domain.spec import Tree as Tree
 from reconvene.domain.spec import WaitForSignal as WaitForSignal
 from reconvene.domain.spec import Window as Window
+from reconvene.domain.users import User as User
 from reconvene.domain.views import Applied as Applied
 from reconvene.domain.views import Cause as Cause
 from reconvene.domain.views import ChangedFile as ChangedFile

@@ -19,7 +19,7 @@ from reconvene.domain.errors import FormatError, InputError, RejectedError
 from reconvene.domain.wire import fleet_id
 from reconvene.projections.fold import fold
 from reconvene.projections.state import State
-from reconvene.reconciler.commands.invitations import kept_by_restore
+from reconvene.reconciler.commands import invitations, users
 from reconvene.reconciler.formats import with_format
 from reconvene.reconciler.history import events_after, fold_until
 from reconvene.reconciler.ledger import stamped
@@ -75,11 +75,16 @@ async def restore(
                 request.require_new(present)
             except RepeatedError:
                 return state.position
-            answered = with_format(state, [request.answered(state.position)])
+            answered = [request.answered(state.position)]
         if led:
             raise RejectedError(_RUNNING)
         _check_fleets(place, present, state.fleet, force)
-        sequel = [*_revocations(state, present), *kept_by_restore(state, present), *answered, e.LogRestored()]
+        kept = [
+            *_revocations(state, present),
+            *invitations.kept_by_restore(state, present),
+            *users.kept_by_restore(state, present),
+        ]
+        sequel = with_format(state, [*kept, *answered, e.LogRestored()])
         place.create_folder()
         with backups.workplace(place.path, f"restore into {place.path}") as folder:
             draft = folder / "log.db"

@@ -15,7 +15,8 @@ from reconvene.adapters.store import open_store
 from reconvene.api.actor import checked_actor, whoami
 from reconvene.api.backup import back_up
 from reconvene.api.execution import Following
-from reconvene.api.writer import Writer, writes
+from reconvene.api.users import Users
+from reconvene.api.writer import writes
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
 from reconvene.domain.content import Blob
@@ -34,7 +35,7 @@ from reconvene.reconciler.reports import judge_signal, sealed_signal
 from reconvene.reconciler.sealing import Sealer
 
 
-class Fleet(Writer):
+class Fleet(Users):
     """Made by `reconvene.open`. A command has been stored durably by the time it returns.
 
     Each command takes an `actor`, and a `request_id`, with which a repeat returns the first result.

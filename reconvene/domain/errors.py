@@ -40,6 +40,10 @@ class RejectedError(Error):
     """The request was well formed, but the fleet's state does not allow it."""
 
 
+class AccessError(RejectedError):
+    """The server does not accept the token, or the user's role does not allow the request."""
+
+
 class HistoryChangedError(RejectedError):
     """The log no longer holds an event that was read from it. Nothing was stored."""
 

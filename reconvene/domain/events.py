@@ -492,6 +492,25 @@ class NameSeen(JoiningEvent, frozen=True):
     node: str
 
 
+# Users
+
+
+class UserEvent(Event, frozen=True):
+    """`digest` is the SHA-256 of the user's token."""
+
+    user: str
+    digest: str
+
+
+class UserAdded(UserEvent, frozen=True):
+    role: str
+    expires_at: float
+
+
+class UserRemoved(UserEvent, frozen=True):
+    pass
+
+
 # Ad-hoc commands
 
 ExecState = Literal["done", "failed", "unreached", "unknown"]

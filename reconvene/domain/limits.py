@@ -77,6 +77,19 @@ REQUEST_ID_BYTES = 200
 REMEMBERED_REQUESTS = 10_000
 """The latest of a fleet, whatever their age and actor."""
 
+# Users and `serve`
+TOKEN_DAYS = 90
+"""Unless `--expires` says otherwise."""
+LONGEST_TOKEN_DAYS = 3_650
+FAILED_LOGINS_PER_MINUTE = 60
+"""From one address."""
+COUNTED_ADDRESSES = 10_000
+REQUEST_HEAD_SECONDS = 10
+WAITING_CONNECTIONS = 512
+"""Those that are open with no request under way."""
+STALL_SECONDS = 60
+"""For which a client may send none of its body, or take none of its answer."""
+
 # Joining
 JOIN_NAME_BYTES = 64
 JOIN_REQUEST_BYTES = 1 * KIB

@@ -22,6 +22,7 @@ from reconvene.domain.events import (
     NoticeKind,
     NoticeRaised,
     RevisionApplied,
+    UserAdded,
 )
 from reconvene.domain.facts import Facts
 from reconvene.domain.features import FIRST_FEATURES
@@ -351,6 +352,10 @@ class State(Struct):
     revoked_invitations: dict[str, None] = {}
     joins: dict[str, InvitationUsed] = {}
     """By `node/key`."""
+    users: dict[str, UserAdded] = {}
+    """By the digest of the token."""
+    removed_users: dict[str, str] = {}
+    """The name that each revoked digest had."""
     ahead: dict[str, NodeAhead] = {}
     unconfirmed: dict[str, int] = {}
     """Nodes that have not reported since the log was restored."""

@@ -68,6 +68,6 @@ def _has_new_keys(event: e.Event) -> bool:
         case e.AttemptClosed():
             # An older release would take it that the node has had the order. These two make that moot.
             return event.forced_by not in ("", "node_removed", "node_online")
-        case e.JoiningEvent() | e.ExecRequested() | e.NoticeEvent() | e.RequestAnswered():
+        case e.JoiningEvent() | e.ExecRequested() | e.NoticeEvent() | e.RequestAnswered() | e.UserEvent():
             return True
     return False

@@ -13,7 +13,7 @@ from reconvene.projections.fold import requests
 from tests.support import sender
 
 READS = {"status", "has_controller", "nodes", "why", "wait", "watch", "events", "logs", "verify", "plan"}
-READS |= {"history", "diff", "subscribe"}
+READS |= {"history", "diff", "subscribe", "users"}
 WRITES = {name for name in dir(reconvene.Fleet) if not name.startswith("_")} - READS
 
 
@@ -90,6 +90,8 @@ def test_each_command_sent_twice_at_once_has_one_effect(store, request):
         twice("init_broker", str(fleet.folder / "broker"), host="127.0.0.1")
         _, id, body, _ = twice("invite", ["web"]).split(":")
         twice("revoke_invitation", id)
+        private.append(twice("add_user", "ada", role="read").strip("'"))
+        twice("remove_user", "ada")
         twice("gc")
         twice("backup", str(fleet.folder / "backup"))
         assert {json.loads(line)[0] for line in sent} == WRITES

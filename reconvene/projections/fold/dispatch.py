@@ -14,6 +14,7 @@ from reconvene.projections.fold.notices import fold_notice
 from reconvene.projections.fold.requests import fold_request
 from reconvene.projections.fold.stacks import fold_stack
 from reconvene.projections.fold.tasks import fold_task
+from reconvene.projections.fold.users import fold_user
 from reconvene.projections.state import STRETCH_EVENTS, State
 
 
@@ -58,6 +59,8 @@ def _dispatch(state: State, event: e.Event) -> None:
             fold_exec(state, event)
         case e.JoiningEvent():
             fold_joining(state, event)
+        case e.UserEvent():
+            fold_user(state, event)
         case e.NoticeEvent():
             fold_notice(state, event)
         case e.RequestAnswered():
