@@ -16,11 +16,17 @@ from reconvene.reconciler.content import small_ones
 from reconvene.reconciler.ports import Store
 
 
-async def history(store: Store, state: State, stack: str, now: views.StackState) -> list[views.Revision]:
-    """`now` is the outcome of the current revision."""
+async def history(
+    store: Store, state: State, stack: str, now: views.StackState, only: range | None = None
+) -> list[views.Revision]:
+    """`now` is the outcome of the current revision. `only` holds the numbers that are wanted, if not all are."""
     index, position, stamp = dict(stack_named(state, stack).index), state.position, state.time
     found, before = [], e.RevisionApplied(stack, 0)
-    for entry in index.values():
+    for number, entry in index.items():
+        if only is not None and number not in only:
+            if number + 1 in only:
+                _, before = await _with_preceding(store, entry)
+            continue
         preceding, revision = await _with_preceding(store, entry)
         changed = dict.fromkeys(differences.changed_names(before, revision))
         if isinstance(preceding, e.NodeEvent) and preceding.cause == revision.cause:
@@ -44,8 +50,14 @@ async def history(store: Store, state: State, stack: str, now: views.StackState)
     return found
 
 
-async def diff(store: Store, state: State, stack: str, old: int, new: int) -> views.Diff:
-    both = [await earlier(store, state, stack, number) for number in (old, new)]
+async def diff(store: Store, state: State, stack: str, old: int | None, new: int) -> views.Diff:
+    """With no `old`, from nothing."""
+    both = [
+        Earlier(e.RevisionApplied(stack, 0), {})
+        if number is None
+        else await earlier(store, state, stack, number)
+        for number in (old, new)
+    ]
     first, second = (unpack(each.revision, each.values) for each in both)
     shown: set[Blob] = set()
     differences.diff(first, second, shown.add)

@@ -41,6 +41,20 @@ def application(store: Store, ledger: Ledger, private_host: str | None) -> ASGIA
         "timeline": lambda request: viewer.timeline(
             _name(request, "stack"), _position(request, "since") or 0
         ),
+        "fleet": lambda request: viewer.fleet(_position(request, "at")),
+        "search": lambda request: viewer.search(
+            request.query_params.get("q", ""),
+            request.query_params.get("state"),
+            _number(request, "skip") or 0,
+            _position(request, "at"),
+        ),
+        "node": lambda request: viewer.node(_name(request, "node"), _position(request, "at")),
+        "absences": lambda request: viewer.absences(_name(request, "node"), _position(request, "at")),
+        "revisions": lambda request: viewer.revisions(
+            _name(request, "stack"), _number(request, "revision"), _number(request, "skip") or 0
+        ),
+        "changes": lambda request: viewer.changes(_name(request, "stack"), _number(request, "revision") or 0),
+        "rollout": lambda request: viewer.rollout(_name(request, "stack"), _number(request, "revision") or 0),
         "task": lambda request: viewer.task(
             _name(request, "stack"),
             _name(request, "step"),
@@ -84,9 +98,13 @@ def _name(request: Request, key: str) -> str:
 
 
 def _position(request: Request, key: str) -> int | None:
+    return _number(request, key, "a log position")
+
+
+def _number(request: Request, key: str, meaning: str = "a number") -> int | None:
     text = request.query_params.get(key)
     if text is not None and not re.fullmatch(r"[0-9]{1,18}", text):
-        raise InputError(f"`{key}` must be a log position, such as 41")
+        raise InputError(f"`{key}` must be {meaning}, such as 41")
     return None if text is None else int(text)
 
 

@@ -5,6 +5,7 @@ import zlib
 import anyio
 import msgspec
 
+from reconvene.adapters.web.rollouts import Rollouts
 from reconvene.domain.errors import InputError
 from reconvene.projections.fold import fold
 from reconvene.projections.planner.survey import Cache, Survey, survey
@@ -23,6 +24,8 @@ class Archive:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._timeline, self._head = Timeline(), State()
+        self.rollouts = Rollouts()
+        """It covers as much of the log as the timeline does."""
         self._checkpoints = [(0, _frozen(self._head))]
         self._spacing = CHECKPOINT_EVENTS
         self._cursor, self._cache = State(), Cache()
@@ -34,6 +37,7 @@ class Archive:
             async for event in events_after(self._store, self._head.position, until, self._head.time):
                 fold(self._head, event)
                 self._timeline.note(event, self._head)
+                self.rollouts.note(event)
                 if event.position % CHECKPOINT_EVENTS == 0:
                     self._keep_checkpoint()
         return self._timeline

@@ -4,7 +4,8 @@ from collections import Counter
 
 from msgspec import Struct
 
-from reconvene.domain.views import StackState, TaskStatus
+from reconvene.domain.reasons import reason
+from reconvene.domain.views import StackState, StackStatus, TaskStatus
 from reconvene.projections.planner.survey import StackSurvey
 from reconvene.projections.state import State
 from reconvene.projections.views.status import stack_status
@@ -34,7 +35,7 @@ class Column(Struct, frozen=True):
 
 
 class Concern(Struct, frozen=True):
-    """Tasks of one step that need attention for one reason, told by the first of them."""
+    """Tasks of one step that need attention for one reason, told by the first; or with no `step`, the stack."""
 
     state: str
     step: str
@@ -70,12 +71,9 @@ def grid(state: State, surveyed: StackSurvey) -> Grid:
     rows = {node: row for row, node in enumerate(nodes)}
     cells = {step: [NO_TASK] * len(nodes) for step in status.steps}
     known: dict[tuple[str, str | None, str], int] = {}
-    stuck: dict[tuple[str, str | None], list[TaskStatus]] = {}
     for task in status.tasks:
         look = known.setdefault((shown_state(task), task.reason, task.purpose), len(known))
         cells[task.step][rows[task.node or UNPLACED]] = look
-        if task.attention:
-            stuck.setdefault((task.step, task.reason), []).append(task)
     looks = [Look(shown, _caption(shown, reason, purpose)) for shown, reason, purpose in known]
     columns = [
         Column(
@@ -87,25 +85,38 @@ def grid(state: State, surveyed: StackSurvey) -> Grid:
         )
         for step, each in status.steps.items()
     ]
-    concerns = [
-        Concern(
-            shown_state(first), first.step, first.node or UNPLACED, len(rest) + 1, first.reason, first.remedy
-        )
-        for first, *rest in stuck.values()
-    ]
-    concerns.sort(key=lambda each: (each.state != "failed", each.state != "held", -each.count))
     return Grid(
         status.name,
         status.revision,
         status.restores,
         status.state,
         nodes,
-        {node: flags for node in nodes if node != UNPLACED and (flags := _flags(state, node))},
+        {node: own for node in nodes if node != UNPLACED and (own := flags(state, node))},
         looks,
         columns,
-        concerns[:CONCERNS],
-        sum(each.count for each in concerns[CONCERNS:]),
+        *concerns(status),
     )
+
+
+def concerns(status: StackStatus) -> tuple[list[Concern], int]:
+    """The most urgent, and the number of tasks in the rest."""
+    stuck: dict[tuple[str, str | None], list[TaskStatus]] = {}
+    for task in status.tasks:
+        if task.attention:
+            stuck.setdefault((task.step, task.reason), []).append(task)
+    found = [
+        Concern(
+            shown_state(first), first.step, first.node or UNPLACED, len(rest) + 1, first.reason, first.remedy
+        )
+        for first, *rest in stuck.values()
+    ]
+    found.sort(key=lambda each: (each.state != "failed", each.state != "held", -each.count))
+    if status.state in ("paused", "cancelled"):
+        why = reason(status.state)
+        found.insert(0, Concern(status.state, "", "", 0, why.text, why.remedy.format(stack=status.name)))
+    elif status.reason and not found:
+        found.append(Concern(status.state, "", "", 0, status.reason, f"reconvene why {status.name}"))
+    return found[:CONCERNS], sum(each.count for each in found[CONCERNS:])
 
 
 def _caption(state: str, reason: str | None, purpose: str) -> str:
@@ -121,7 +132,7 @@ def _counts(cells: list[int], looks: list[Look]) -> dict[str, int]:
     return dict(counts)
 
 
-def _flags(state: State, node: str) -> list[str]:
+def flags(state: State, node: str) -> list[str]:
     if node not in state.nodes:
         return ["removed"]
     words = (state.presence[node].link, state.nodes[node].state)

@@ -1,6 +1,8 @@
 """Answers the page's questions. It works only while one is being asked."""
 
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 import anyio
 import msgspec
@@ -8,25 +10,34 @@ from msgspec import Struct
 
 from reconvene.adapters.web.archive import Archive
 from reconvene.adapters.web.board import Grid, grid, shown_state
+from reconvene.adapters.web.changes import Changes, changes
+from reconvene.adapters.web.node import NodePage, node_page
+from reconvene.adapters.web.overview import Found, Overview, overview, search
+from reconvene.adapters.web.rollouts import Rollout
 from reconvene.domain import events as e
-from reconvene.domain.errors import HistoryChangedError
+from reconvene.domain.errors import HistoryChangedError, InputError
 from reconvene.domain.messages import Output
-from reconvene.domain.views import Cause, NodeStatus, StackState
+from reconvene.domain.views import Cause, NodeStatus, Revision, StackState
 from reconvene.projections.planner.survey import Survey
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.views.present import survey_now
 from reconvene.projections.views.status import node_status, task_status
 from reconvene.projections.views.timeline import Chart
 from reconvene.projections.views.why import explanations
-from reconvene.reconciler.commands.lookup import stack_named
+from reconvene.reconciler.commands.lookup import node_named, stack_named
 from reconvene.reconciler.ledger import Ledger
 from reconvene.reconciler.notes import Loss, output_note
 from reconvene.reconciler.ports import Store
+from reconvene.reconciler.revisions import diff, history
 
 PULSE_SECONDS = 1.0
 REST_PER_SECOND_OF_WORK = 5
 """However many pages follow a busy fleet, they leave most of a core to the controller."""
 ATTEMPTS_SHOWN = 20
+ABSENCES_SHOWN = 20
+REVISIONS_SHOWN = 25
+
+T = TypeVar("T")
 
 
 class Pulse(Struct, frozen=True, omit_defaults=True):
@@ -77,6 +88,27 @@ class Detail(Struct):
     earlier_attempts: int = 0
 
 
+class Absence(Struct, frozen=True):
+    """A time during which a node was offline, and the position at which it began."""
+
+    position: int
+    began: float
+    ended: float | None
+
+
+class Absences(Struct, frozen=True):
+    latest: list[Absence]
+    earlier: int
+
+
+class Revisions(Struct, frozen=True):
+    """`listed` has the newest first."""
+
+    latest: int
+    listed: list[Revision]
+    page: int = REVISIONS_SHOWN
+
+
 class Viewer:
     def __init__(self, store: Store, ledger: Ledger) -> None:
         self._store, self._ledger = store, ledger
@@ -118,6 +150,47 @@ class Viewer:
         event = (await self._event(position)).summary() if position else ""
         return Board(position, moment, event, stacks, shown)
 
+    async def fleet(self, at: int | None) -> Overview:
+        return await self._look(at, overview)
+
+    async def search(self, text: str, kind: str | None, skip: int, at: int | None) -> Found:
+        return await self._look(at, lambda state, surveyed: search(state, surveyed, text, kind, skip))
+
+    async def node(self, node: str, at: int | None) -> NodePage:
+        if at is None:
+            node_named(await self._ledger.refresh(), node)
+        return await self._look(at, lambda state, surveyed: node_page(state, surveyed, node))
+
+    async def absences(self, node: str, at: int | None) -> Absences:
+        until = (await self._ledger.refresh()).position if at is None else at
+        spells = [
+            each for each in (await self._archive.timeline(until)).spells_of(node) if each.start <= until
+        ]
+        latest = []
+        for spell in reversed(spells[-ABSENCES_SHOWN:]):
+            ended = (await self._event(spell.end)).time if spell.end and spell.end <= until else None
+            latest.append(Absence(spell.start, (await self._event(spell.start)).time, ended))
+        return Absences(latest, len(spells) - len(latest))
+
+    async def revisions(self, stack: str, revision: int | None, skip: int) -> Revisions:
+        """That one revision, or else a page of them that leaves out the `skip` newest."""
+        state, surveyed = await self._at(None)
+        latest = stack_named(state, stack).current.revision
+        if revision is not None and not 0 < revision <= latest:
+            raise InputError(f"stack {stack} has no revision {revision}; its latest is {latest}")
+        last, count = (latest - skip, REVISIONS_SHOWN) if revision is None else (revision, 1)
+        now, only = surveyed.stacks[stack].state, range(last - count + 1, last + 1)
+        return Revisions(latest, (await history(self._store, state, stack, now, only))[::-1])
+
+    async def changes(self, stack: str, revision: int) -> Changes:
+        state = await self._ledger.refresh()
+        return changes(await diff(self._store, state, stack, revision - 1 or None, revision))
+
+    async def rollout(self, stack: str, revision: int) -> Rollout:
+        archive = self._archive
+        await archive.timeline()
+        return archive.rollouts.of(stack, revision)
+
     async def timeline(self, stack: str, since: int) -> Chart:
         stack_named(await self._ledger.refresh(), stack)
         return (await self._archive.timeline()).chart(stack, since)
@@ -136,6 +209,14 @@ class Viewer:
                 output = await self._live_output(key, issued.attempt) if at is None and not end else ""
                 detail.attempts.append(_attempt(issued, end, now, output))
         return detail
+
+    async def _look(self, at: int | None, view: Callable[[State, Survey], T]) -> T:
+        state, surveyed = await self._at(at)
+        began = time.thread_time()
+        seen = view(state, surveyed)
+        if at is None:
+            self._rest_after(began)
+        return seen
 
     async def _at(self, position: int | None) -> tuple[State, Survey]:
         """Both change under any `await`."""

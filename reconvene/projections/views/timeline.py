@@ -111,6 +111,9 @@ class Timeline:
         known = positions[: bisect_right(positions, at)]
         return [(known[i], known[i + 1] if i + 1 < len(known) else None) for i in range(0, len(known), 2)]
 
+    def spells_of(self, node: str) -> list[Spell]:
+        return [spell for spell in self._spells if spell.node == node]
+
     def chart(self, stack: str, since: int = 0) -> Chart:
         """From position `since` to the end. Where marks or spells are too many, the latest are given."""
         end = len(self._times)

@@ -30,7 +30,7 @@ def cell(page, step, node):
 
 
 def names(page):
-    return page.locator("[role=rowheader] > :first-child")
+    return page.locator("[role=rowheader] a")
 
 
 def test_a_real_rollout_is_followed_explained_and_rewound(fleet, page, url):
@@ -41,6 +41,7 @@ def test_a_real_rollout_is_followed_explained_and_rewound(fleet, page, url):
     fleet.apply(SHOP)
     expect(page.get_by_role("status")).to_have_text("No controller is running")
     fleet.start()
+    page.get_by_role("link", name="shop", exact=True).click()
 
     expect(cell(page, "app", "web-2")).to_have_text("running")
     expect(page.get_by_role("status")).to_have_text("Controller running")
@@ -78,7 +79,7 @@ def test_the_keyboard_reaches_everything(fleet, page, url):
     table = rollout(100)
     fleet.portal.call(record, fleet.home, table)
     details, press = page.get_by_label("Task details"), page.keyboard.press
-    page.goto(url)
+    page.goto(f"{url}#stack=edge")
     expect(names(page).first).to_have_text(BROKEN)
     for _ in range(30):
         if page.evaluate("document.activeElement.id") == "grid":
@@ -100,7 +101,7 @@ def test_the_keyboard_reaches_everything(fleet, page, url):
     press("Tab")
     press("[")
     expect(page.get_by_role("rowheader")).to_have_text([DARK])
-    expect(page).to_have_url(re.compile(f"at={table.state.position - 1}$"))
+    expect(page).to_have_url(re.compile(f"at={table.state.position - 1}(&|$)"))
     page.reload()
     expect(page.get_by_role("status")).to_have_text("Looking at the past")
     press("l")
@@ -122,7 +123,7 @@ def test_the_theme_follows_the_system_until_it_is_chosen(page, url):
 def test_a_narrow_window_keeps_every_step_and_the_details_in_view(fleet, page, url):
     fleet.portal.call(record, fleet.home, rollout(100))
     page.set_viewport_size({"width": 390, "height": 800})
-    page.goto(url)
+    page.goto(f"{url}#stack=edge")
     expect(cell(page, "restart", BROKEN)).to_be_in_viewport(ratio=1)
     assert page.evaluate("document.documentElement.scrollWidth") == 390
     cell(page, "install", BROKEN).click()
@@ -131,7 +132,7 @@ def test_a_narrow_window_keeps_every_step_and_the_details_in_view(fleet, page, u
 
 def test_ten_thousand_nodes_make_a_small_page_with_the_failure_first(fleet, page, url):
     fleet.portal.call(record, fleet.home, rollout(10_000))
-    page.goto(url)
+    page.goto(f"{url}#stack=edge")
     expect(page.locator("#summary")).to_contain_text("10,000 nodes")
     expect(names(page).first).to_have_text(BROKEN)
     expect(page.locator("#overview")).to_be_visible()

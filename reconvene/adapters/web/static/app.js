@@ -1,85 +1,43 @@
-// Keeps the page in step with what is chosen and with the log. What is chosen lives in the address.
+// Keeps the page in step with the address and with the log.
 
+import { adjust, choose, chosen, link, onChoice, page } from "./address.js";
 import { showDetails } from "./details.js";
-import { byId, icon, show } from "./dom.js";
-import { filterByState, showGrid } from "./grid.js";
+import { byId, h, icon, show } from "./dom.js";
+import { Feed, ask, feeds, latest, onAnswer, unattended, version } from "./feed.js";
+import { fleetPage, searchPage } from "./fleet.js";
+import { showGrid } from "./grid.js";
+import { nodePage } from "./node.js";
+import { believed } from "./parts.js";
+import { revisionPage, revisionsPage } from "./revisions.js";
 import { showSummary } from "./summary.js";
 import { showChart, showMoment } from "./timeline.js";
+import { dated, number } from "./words.js";
 
 const LEAST_PAUSE_MS = 150;
 const RETRY_MS = 1000;
-const ADDRESS_MS = 200;
 
-let chosen = fromAddress();
-let pulse = null;
 let unreachable = "";
-let beats = 0;
-let addressTimer;
+let place = whereabouts();
+let opener = null;
 
-function fromAddress() {
-  const given = new URLSearchParams(location.hash.slice(1));
-  const at = /^\d+$/.test(given.get("at")) ? Number(given.get("at")) : null;
-  return { stack: given.get("stack"), at, step: given.get("step"), node: given.get("node") };
+function whereabouts() {
+  return JSON.stringify([page(), page() === "node" ? chosen.node : chosen.stack, chosen.revision]);
 }
 
-const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value != null));
-
-async function ask(question, values) {
-  const response = await fetch(`api/${question}?${query(values)}`).catch(() => {
-    throw new Error("Connection lost; trying again");
-  });
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
-}
-
-/**
- * One kind of answer, kept fresh. `wanted()` gives what to ask and a version, or nothing. One request is in
- * flight at a time, so dragging the slider skips the positions that the server has no time for.
- */
-class Feed {
-  answer = null;
-  asked = null;
-  error = "";
-  #have = null;
-  #busy = false;
-
-  constructor(question, wanted, draw) {
-    Object.assign(this, { question, wanted, draw });
-  }
-
-  async refresh() {
-    const wanted = this.wanted();
-    const key = JSON.stringify([wanted, pulse?.loss]);
-    if (!wanted) [this.answer, this.error, this.#have] = [null, "", null];
-    if (!wanted || this.#busy || key === this.#have) return;
-    this.#busy = true;
-    try {
-      this.answer = await ask(this.question, wanted[0]);
-      [this.asked, this.error, this.#have] = [wanted[0], "", key];
-    } catch (error) {
-      this.error = error.message;
-    }
-    this.#busy = false;
-    this.draw();
-    if (this.error) drawNotice();
-    else refresh();
-  }
-}
-
-const stack = () => chosen.stack ?? board.answer?.grid?.name;
-const task = () => (chosen.step ? { step: chosen.step, node: chosen.node ?? "" } : null);
-const version = () => (chosen.at === null ? pulse?.position : null);
+const on = (...pages) => pages.includes(page());
+const task = () => (on("stack", "node") && chosen.stack && chosen.step ? { step: chosen.step, node: chosen.node ?? "" } : null);
+const inView = (values) => [{ ...values, at: chosen.at }, version()];
+const revision = () => ({ stack: chosen.stack, revision: chosen.revision });
 
 function since() {
-  if (byId("span").value !== "revision") return 0;
+  if (chosen.span !== "revision") return 0;
   return chart.answer?.marks.findLast((mark) => mark.kind === "revision_applied")?.position ?? 0;
 }
 
-const board = new Feed("board", () => pulse && [{ stack: chosen.stack, at: chosen.at }, version()], drawBoard);
+const board = new Feed("board", () => on("stack") && inView({ stack: chosen.stack }), drawPage);
 const chart = new Feed(
   "timeline",
-  () => stack() && board.answer && [{ stack: stack(), since: since() }, pulse.position],
+  () => on("stack") && board.answer && [{ stack: chosen.stack, since: since() }, latest.pulse.position],
   () => showChart(chart.answer),
 );
 const detail = new Feed(
@@ -87,25 +45,67 @@ const detail = new Feed(
   () => {
     // A running script's output grows while the log stands still.
     const running = chosen.at === null && detail.answer?.attempts[0]?.outcome === "running";
-    return stack() && task() && [{ stack: stack(), ...task(), at: chosen.at }, version(), running && beats];
+    return task() && !lost() && [...inView({ stack: chosen.stack, ...task() }), running && latest.beats];
   },
   drawDetails,
 );
-const feeds = [board, chart, detail];
+const found = new Feed("search", () => on("nodes") && inView({ q: chosen.q, state: chosen.state, skip: chosen.skip }), drawPage);
+const node = new Feed("node", () => on("node") && inView({ node: chosen.node }), drawPage);
+const absences = new Feed("absences", () => node.answer && inView({ node: chosen.node }), drawPage);
+const revisions = new Feed(
+  "revisions",
+  () => on("revision", "revisions") && [{ ...revision(), skip: chosen.skip }, latest.pulse.position],
+  drawPage,
+);
+const changes = new Feed("changes", () => on("revision") && revisions.answer && [revision()], drawPage);
+const rollout = new Feed("rollout", () => on("revision") && revisions.answer && [revision(), latest.pulse.position], drawPage);
+const fleet = new Feed("fleet", () => (on("fleet") ? inView({}) : lost() && [{}, latest.pulse.position]), drawPage);
 
-function drawBoard() {
-  if (!board.answer) return;
-  showSummary(board.answer, stack());
-  showGrid(board.answer.grid, task());
+/** For each page, the answer that it cannot do without, and its content. A stack's is drawn in place. */
+const PAGES = {
+  fleet: [fleet, () => fleetPage(fleet.answer)],
+  stack: [board, () => null],
+  nodes: [found, () => searchPage(found.answer)],
+  node: [node, () => nodePage(node.answer, absences.answer)],
+  revisions: [revisions, () => revisionsPage(revisions.answer)],
+  revision: [revisions, () => revisionPage(revisions.answer, changes.answer, rollout.answer)],
+};
+
+/** Why the address leads nowhere, if it does. The fleet is shown instead. */
+function lost() {
+  const [feed] = PAGES[page()];
+  return feed.answer ? "" : feed.error;
+}
+
+function drawPage() {
+  const [feed, content] = PAGES[page()];
+  const isBoard = on("stack") && !lost();
+  const past = chosen.at !== null && !on("stack", "revision", "revisions") && feed.answer;
+  document.querySelector("footer").hidden = byId("board").hidden = !isBoard;
+  byId("page").hidden = isBoard;
+  show(byId("page"),
+    lost() && h("p.banner", { role: "alert", "data-state": "failed" }, icon("failed"), lost(), h("a", { href: "#" }, "Go to the fleet")),
+    past && h("p.banner", { "data-state": "paused" }, icon("paused"), `As of position ${number(past.position)}, ${dated(past.time)}`,
+      h("button.link", { "data-do": "travel" }, "Back to live")),
+    lost() ? fleet.answer && fleetPage(fleet.answer) : content());
+  showSummary(board.answer, chosen.stack);
+  showGrid(board.answer?.grid, task());
+  const grid = board.answer?.grid;
+  const name = grid ? `${grid.name}: ${believed(grid.state)}` : byId("page").querySelector("h1")?.textContent;
+  document.title = name ? `${name} · Reconvene` : "Reconvene";
+  const tab = (name, values, current, state) =>
+    h("a", { href: link(values), "aria-current": current ? "page" : null, title: state }, state && icon(state), name);
+  show(byId("tabs"), tab("Fleet", {}, on("fleet")), tab("Nodes", { view: "nodes" }, on("nodes")),
+    Object.entries(board.answer?.stacks ?? {}).map(([stack, state]) => tab(stack, { stack }, stack === chosen.stack, believed(state))));
 }
 
 function drawDetails() {
-  const fits = detail.asked?.step === chosen.step && detail.asked?.node === task()?.node;
-  showDetails(task(), fits ? detail.answer : null, detail.asked?.at === null);
+  showDetails(lost() ? null : task(), detail.answer, detail.asked?.at === null);
 }
 
 function drawNotice() {
-  const error = unreachable || feeds.find((feed) => feed.error)?.error;
+  const { pulse } = latest;
+  const error = unreachable || (!lost() && feeds.find((feed) => feed.error)?.error);
   const [state, text] = error ? ["failed", error]
     : chosen.at !== null ? ["paused", "Looking at the past"]
     : pulse?.controller_silent ? ["blocked", "The controller does not answer"]
@@ -115,76 +115,108 @@ function drawNotice() {
   byId("notice").dataset.state = loss ? "failed" : state;
   if (pulse || error) show(byId("notice"), icon(loss ? "failed" : state), text + (loss || ""));
   document.body.classList.toggle("stale", Boolean(unreachable));
+  document.body.classList.toggle("unattended", unattended());
 }
 
 function refresh() {
   drawNotice();
-  if (pulse) showMoment(board.answer, chosen.at, Math.max(pulse.position, board.answer?.position ?? 0));
+  if (latest.pulse) showMoment(board.answer, chosen.at, Math.max(latest.pulse.position, board.answer?.position ?? 0));
   for (const feed of feeds) feed.refresh();
 }
 
-function choose(changes) {
-  const moved = Object.keys(changes).join() === "at";
-  chosen = { ...chosen, stack: stack(), ...changes };
-  // Browsers limit how often the address may change.
-  clearTimeout(addressTimer);
-  addressTimer = setTimeout(() => history.replaceState(null, "", `#${query(chosen)}`), ADDRESS_MS);
-  drawDetails();
-  if (!moved) drawBoard();
-  refresh();
+function fillControls() {
+  const values = { search: chosen.q ?? "", filter: chosen.filter ?? "", order: chosen.order ?? "attention", span: chosen.span ?? "all" };
+  for (const [id, value] of Object.entries(values)) if (byId(id).value !== value) byId(id).value = value;
 }
 
+onAnswer((error) => {
+  if (!error) return refresh();
+  // What has failed is asked again at the next pulse.
+  drawNotice();
+  drawDetails();
+  if (!fleet.error) fleet.refresh();
+});
+
+onChoice(() => {
+  fillControls();
+  refresh();
+  drawPage();
+  drawDetails();
+  if (place === (place = whereabouts())) return;
+  for (const each of [byId("page"), byId("grid"), document.documentElement]) each.scrollTop = 0;
+  if (document.activeElement !== byId("search")) document.querySelector("main").focus({ preventScroll: true });
+});
+
 const actions = {
-  stack: ({ stack }) => choose({ stack, step: null, node: null }),
-  open: ({ step, node, stack: other }) => choose({ step, node, stack: other ?? stack() }),
+  open: ({ step, node, stack }) => choose({ view: null, step, node, stack: stack ?? chosen.stack }),
   travel: ({ at }) => choose({ at: at ? Number(at) : null }),
-  only: ({ state }) => filterByState(state),
+  only: ({ state }) => choose({ state: chosen.state === state ? null : state }),
   close() {
-    choose({ step: null, node: null });
-    byId("grid").focus();
+    if (!task()) return;
+    choose(on("node") ? { stack: null, step: null } : { step: null, node: null });
+    (on("stack") ? byId("grid") : opener)?.focus();
   },
 };
 
 document.addEventListener("click", ({ target }) => {
   const control = target.closest("[data-do]");
+  opener = target.closest("#page a") ?? opener;
   if (control) actions[control.dataset.do](control.dataset);
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target === byId("filter")) return;
-  const go = (by) => () => pulse && slideTo(Math.max(1, (chosen.at ?? pulse.position) + by));
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("dialog, select, input:not([type=range])")) return;
+  const go = (by) => () => latest.pulse && slideTo(Math.max(1, (chosen.at ?? latest.pulse.position) + by));
   const shortcut = {
-    "/": () => byId("filter").focus(), Escape: actions.close, "[": go(-1), "]": go(1), l: () => choose({ at: null }),
+    "/": () => byId(on("stack") && !lost() ? "filter" : "search").focus(),
+    s: () => byId("search").focus(),
+    f: () => (location.hash = link({})),
+    l: () => choose({ at: null }),
+    Escape: actions.close,
+    "[": go(-1),
+    "]": go(1),
   }[event.key];
   if (!shortcut) return;
   event.preventDefault();
   shortcut();
 });
 
-const slideTo = (position) => choose({ at: position >= Number(byId("slider").max) ? null : position });
+const slideTo = (position) => adjust({ at: position >= Number(byId("slider").max) ? null : position });
 
+byId("search").addEventListener("input", ({ target }) => {
+  const others = Object.keys(chosen).filter((key) => key !== "at" && !(on("nodes") && key === "state"));
+  adjust({ ...Object.fromEntries(others.map((key) => [key, null])), view: "nodes", q: target.value || null }, "search");
+});
+byId("search").addEventListener("keydown", ({ key }) => {
+  if (key === "Enter" || key === "ArrowDown") byId("page").querySelector("td a")?.focus();
+});
+byId("filter").addEventListener("input", ({ target }) => adjust({ filter: target.value || null }));
+byId("order").addEventListener("input", ({ target }) => choose({ order: target.value }));
 byId("slider").addEventListener("input", ({ target }) => slideTo(Number(target.value)));
-byId("span").addEventListener("input", refresh);
-addEventListener("hashchange", () => choose(fromAddress()));
-new ResizeObserver(() => board.answer && showSummary(board.answer, stack())).observe(byId("summary"));
+byId("span").addEventListener("input", ({ target }) => choose({ span: target.value }));
+new ResizeObserver(() => showSummary(board.answer, chosen.stack)).observe(byId("summary"));
 addEventListener("resize", chart.draw);
 
 const root = document.documentElement;
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");
 root.style.colorScheme = localStorage.getItem("theme") ?? "";
-darkSystem.addEventListener("change", drawBoard);
+darkSystem.addEventListener("change", drawPage);
 byId("theme").addEventListener("click", () => {
   const dark = root.style.colorScheme ? root.style.colorScheme === "dark" : darkSystem.matches;
   localStorage.setItem("theme", (root.style.colorScheme = dark ? "light" : "dark"));
-  drawBoard();
+  drawPage();
 });
 
+fillControls();
+drawPage();
 for (;;) {
   if (!document.hidden) {
     try {
-      [pulse, unreachable] = [await ask("pulse", { after: pulse?.position }), ""];
-      beats += 1;
+      const before = unattended();
+      [latest.pulse, unreachable] = [await ask("pulse", { after: latest.pulse?.position }), ""];
+      latest.beats += 1;
       refresh();
+      if (before !== unattended()) [drawPage, drawDetails].forEach((draw) => draw());
     } catch (error) {
       unreachable = error.message;
       drawNotice();

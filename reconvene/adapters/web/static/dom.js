@@ -42,7 +42,7 @@ export function show(parent, ...children) {
 /** A state as a shape of its own, so that colour is never the only sign. */
 export const icon = (state) => h("i.icon", { "data-state": state, "aria-hidden": true });
 
-export const badge = (state) => h("span.badge", { "data-state": state }, icon(state), state);
+export const badge = (state) => h("span.badge", { "data-state": state }, icon(state), state.replace("_", " "));
 
 /** The attributes of a control that opens a task. */
 export const opens = (step, node, stack) => ({

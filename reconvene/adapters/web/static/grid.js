@@ -1,9 +1,13 @@
 // Nodes by steps. Only the rows in view exist as elements; the overview paints them all.
 
+import { chosen, link } from "./address.js";
 import { byId, h, icon, opens, show } from "./dom.js";
+import { nodeLink } from "./parts.js";
 import { STATES, nodeName, number, plural } from "./words.js";
 
-const ROW_PIXELS = 32;
+const HEAD_PIXELS = 32;
+/** The type of node names, as panels.css sets it, and the most of the grid's width that they may take. */
+const NAME = { letter: 7.3, line: 15, padding: 22, least: 100, share: 0.5 };
 const SPARE_ROWS = 4;
 const CHIP_TITLES = { offline: "Nodes that are offline", done: "Nodes whose tasks are all done" };
 const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -11,7 +15,8 @@ const element = byId("grid");
 
 let grid = null;
 let opened = null;
-let onlyState = null;
+let rowPixels = HEAD_PIXELS;
+let listedFor = null;
 let cursor = { node: null, step: null };
 let sorted = { names: null, rows: [] };
 /** Indexes into `grid.nodes` of the rows that pass the filters, in the order shown. */
@@ -27,24 +32,28 @@ export function showGrid(next, task) {
   if (names !== sorted.names) {
     sorted = { names, rows: [...grid.nodes.keys()].sort((a, b) => byName(grid.nodes[a], grid.nodes[b])) };
   }
+  if (listedFor !== (listedFor = JSON.stringify([chosen.filter, chosen.state, chosen.order]))) element.scrollTop = 0;
   element.style.setProperty("--steps", Math.max(1, grid.columns.length));
   show(byId("head"), h("div", { role: "columnheader" }, "Node"),
     grid.columns.map(({ step }) => h("div", { role: "columnheader", title: step }, step)));
   list();
 }
 
-export function filterByState(state) {
-  onlyState = onlyState === state ? null : state;
-  relist();
-}
-
-function relist() {
-  element.scrollTop = 0;
-  list();
+/** A name is never cut, since any part of it may be what tells it from the next. Long ones make taller rows. */
+function fitNames() {
+  const letters = (node) => flagsOf(node).reduce((count, flag) => count + flag.length + 3, nodeName(node).length);
+  const longest = grid.nodes.reduce((most, node) => Math.max(most, letters(node)), 1);
+  const room = Math.max(NAME.least, NAME.share * element.parentElement.clientWidth);
+  const lines = Math.ceil(longest / Math.floor((room - NAME.padding) / NAME.letter));
+  rowPixels = Math.max(HEAD_PIXELS, lines * NAME.line + 6);
+  const width = Math.max(NAME.least, Math.ceil(longest / lines) * NAME.letter + NAME.padding);
+  element.style.setProperty("--names", `${width}px`);
+  element.style.setProperty("--row", `${rowPixels}px`);
 }
 
 function list() {
-  const text = byId("filter").value.trim().toLowerCase();
+  fitNames();
+  const [text, onlyState] = [(chosen.filter ?? "").trim().toLowerCase(), chosen.state];
   const nodesIn = Object.fromEntries([...STATES, "offline"].map((state) => [state, 0]));
   const [urgent, busy, calm] = [[[], [], []], [], []];
   for (const row of sorted.rows) {
@@ -56,9 +65,9 @@ function list() {
     if (flagsOf(node).includes("offline")) states.add("offline");
     if (node) for (const state of states) nodesIn[state] += 1;
     if (onlyState && !states.has(onlyState)) continue;
-    const rank = byId("order").value === "attention" ? STATES.findIndex((state) => states.has(state)) : -1;
+    const rank = chosen.order !== "name" ? STATES.findIndex((state) => states.has(state)) : -1;
     // Rows that all fit in view keep their places while they run, which is easier on the eye.
-    const rises = STATES[rank] === "running" && grid.nodes.length * ROW_PIXELS > element.clientHeight;
+    const rises = STATES[rank] === "running" && grid.nodes.length * rowPixels > element.clientHeight;
     (urgent[rank] ?? (rises ? busy : calm)).push(row);
   }
   listed = [...urgent, busy, calm].flat();
@@ -72,7 +81,7 @@ function list() {
   const nodes = listed.filter((row) => grid.nodes[row]).length;
   show(byId("shown"), some && `${number(nodes)} of ${plural(grid.nodes.filter(Boolean).length, "node")}`);
   element.setAttribute("aria-rowcount", listed.length + 1);
-  byId("rows").style.height = `${listed.length * ROW_PIXELS}px`;
+  byId("rows").style.height = `${listed.length * rowPixels}px`;
   paintOverview();
   drawRows();
 }
@@ -88,8 +97,8 @@ function place() {
 
 function drawRows() {
   if (!grid) return;
-  const first = Math.max(0, Math.floor(element.scrollTop / ROW_PIXELS) - SPARE_ROWS);
-  const count = Math.ceil(element.clientHeight / ROW_PIXELS) + 2 * SPARE_ROWS;
+  const first = Math.max(0, Math.floor(element.scrollTop / rowPixels) - SPARE_ROWS);
+  const count = Math.ceil(element.clientHeight / rowPixels) + 2 * SPARE_ROWS;
   const [line, column] = place();
   const rows = listed.slice(first, first + count).map((row, offset) =>
     drawRow(row, first + offset, first + offset === line ? column : -1));
@@ -112,16 +121,16 @@ function drawRow(row, line, cursorColumn) {
       ...(look && opens(column.step, node)),
     }, look && [icon(look.state), h("span", {}, look.text)]);
   };
-  return h("div", { role: "row", "aria-rowindex": line + 2, style: `top:${line * ROW_PIXELS}px` },
-    h("div", { role: "rowheader", title: node }, h("span", {}, nodeName(node)),
-      flagsOf(node).map((flag) => h("span.tag", {}, flag === "unknown" ? "unheard" : flag))),
+  return h("div", { role: "row", "aria-rowindex": line + 2, style: `top:${line * rowPixels}px` },
+    h("div", { role: "rowheader", title: node }, h("div", {}, node ? nodeLink(node, { tabindex: -1 }) : nodeName(node),
+      flagsOf(node).map((flag) => h("span.tag", {}, flag === "unknown" ? "unheard" : flag)))),
     grid.columns.map(cell));
 }
 
 /** Each line of pixels takes the most urgent state among its rows, so one failure in 10,000 still shows. */
 function paintOverview() {
   const overview = byId("overview");
-  overview.hidden = (listed.length + 1) * ROW_PIXELS <= element.clientHeight;
+  overview.hidden = listed.length * rowPixels + HEAD_PIXELS <= element.clientHeight;
   if (overview.hidden) return;
   const canvas = overview.firstElementChild;
   const lines = Math.min(listed.length, Math.ceil(element.clientHeight / 2));
@@ -151,9 +160,10 @@ function paintOverview() {
 
 element.addEventListener("keydown", (event) => {
   if (!listed.length || !grid.columns.length || event.altKey || event.metaKey) return;
-  const page = Math.floor(element.clientHeight / ROW_PIXELS) - 1;
+  const page = Math.floor(element.clientHeight / rowPixels) - 1;
   const choose = event.key === "Enter" || event.key === " ";
-  const move = choose ? [0, 0] : {
+  const visit = event.key === "n" && !event.ctrlKey;
+  const move = choose || visit ? [0, 0] : {
     ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1],
     PageUp: [-page, 0], PageDown: [page, 0], Home: [-Infinity, 0], End: [Infinity, 0],
   }[event.key];
@@ -162,11 +172,12 @@ element.addEventListener("keydown", (event) => {
   const [line, column] = place().map((at, axis) =>
     Math.max(0, Math.min(at + move[axis], [listed, grid.columns][axis].length - 1)));
   cursor = { node: grid.nodes[listed[line]], step: grid.columns[column].step };
-  const lowest = (line + 2) * ROW_PIXELS - element.clientHeight;
-  element.scrollTop = Math.max(lowest, Math.min(element.scrollTop, line * ROW_PIXELS));
+  const lowest = (line + 1) * rowPixels + HEAD_PIXELS - element.clientHeight;
+  element.scrollTop = Math.max(lowest, Math.min(element.scrollTop, line * rowPixels));
   drawRows();
   byId("cursor")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   if (choose) byId("cursor")?.click();
+  if (visit && cursor.node) location.hash = link({ view: "node", node: cursor.node });
 });
 
 element.addEventListener("click", ({ target }) => {
@@ -182,6 +193,4 @@ for (const kind of ["pointerdown", "pointermove"]) {
 }
 
 element.addEventListener("scroll", drawRows);
-byId("filter").addEventListener("input", relist);
-byId("order").addEventListener("input", relist);
 new ResizeObserver(() => grid && list()).observe(element);

@@ -1,27 +1,18 @@
-// The top of the page: the stacks, how far this one has come, its step graph, and what needs attention.
+// The top of a stack's page: how far it has come, its step graph, and what needs attention.
 
-import { badge, byId, h, icon, opens, show } from "./dom.js";
-import { STATES, nodeName, number, plural, sum } from "./words.js";
+import { link, varied } from "./address.js";
+import { byId, h, icon, show } from "./dom.js";
+import { bar, concerns, reading, revisionLink, stateBadge } from "./parts.js";
+import { STATES, number, plural, sum } from "./words.js";
 
 const CARD = { height: 66, gap: 10, least: 128, most: 270, between: 26 };
 
-export function showSummary(board, chosen) {
-  const { grid } = board;
-  const tab = ([name, state]) =>
-    h("button", { "data-do": "stack", "data-stack": name, "aria-current": name === chosen, title: state },
-      icon(state), name);
-  show(byId("stacks"), Object.entries(board.stacks).map(tab));
-  document.title = grid ? `${grid.name}: ${grid.state} · Reconvene` : "Reconvene";
-  show(byId("summary"), grid ? headline(grid) : nothing(chosen));
+export function showSummary(board, stack) {
+  const grid = board?.grid;
+  const absent = h("p.empty", {}, `Stack ${stack} had not been applied at this point of the log.`);
+  show(byId("summary"), grid ? headline(grid) : board ? absent : reading());
   show(byId("graph"), grid && graph(grid.columns));
-  show(byId("concerns"), grid && concerns(grid));
-}
-
-function nothing(chosen) {
-  const words = chosen
-    ? [`Stack ${chosen} had not been applied at this point of the log.`]
-    : ["No stack has been applied yet. Begin with ", h("code", {}, "reconvene apply FILE")];
-  return h("p.empty", {}, words);
+  show(byId("concerns"), grid && concerns(grid, varied));
 }
 
 function headline(grid) {
@@ -29,15 +20,15 @@ function headline(grid) {
   const done = sum(grid.columns.map((column) => column.counts.done ?? 0));
   const offline = Object.values(grid.flags).filter((flags) => flags.includes("offline")).length;
   const facts = [
-    `revision ${grid.revision}`,
     grid.restores && `rolls back to ${grid.restores}`,
     plural(grid.nodes.filter(Boolean).length, "node"),
     offline && `${number(offline)} offline`,
   ];
   return [
     h("h1", {}, grid.name),
-    badge(grid.state),
-    h("span.quiet", {}, facts.filter(Boolean).join(" · ")),
+    stateBadge(grid.state),
+    h("span.quiet", {}, revisionLink(grid.name, grid.revision), facts.filter(Boolean).map((fact) => ` · ${fact}`), " · ",
+      h("a", { href: link({ stack: grid.name, view: "revisions", at: null }) }, "all revisions")),
     h("span.total.quiet", {}, h("b", {}, number(done)), ` of ${plural(total, "task")} done`),
   ];
 }
@@ -79,17 +70,5 @@ function card({ step, after, once, counts }, [left, top], width) {
   return h("div.step.card", { style, title, role: "img", "aria-label": title, "data-state": state },
     h("div", {}, icon(state), h("b", {}, step)),
     h("div.quiet", {}, `${number(counts.done ?? 0)} of ${number(sum(counts))}`, once && h("span.tag", {}, "once")),
-    h("div.bar", {}, states.reverse().sort((a, b) => (a === "waiting") - (b === "waiting"))
-      .map((each) => h("span", { "data-state": each, style: `flex-grow:${counts[each]}` }))));
-}
-
-function concerns(grid) {
-  const line = ({ state, step, node, count, reason, remedy }) =>
-    h("div.concern", { "data-state": state },
-      h("button", { ...opens(step, node), title: reason }, icon(state),
-        h("b", {}, `${step} on ${nodeName(node)}${count > 1 ? ` and ${number(count - 1)} more` : ""}`),
-        h("span", {}, reason ?? state)),
-      remedy && h("code", { title: remedy }, remedy));
-  const more = grid.more_concerns > 0 && h("div.quiet", {}, `and ${plural(grid.more_concerns, "other task")}`);
-  return [grid.concerns.map(line), more];
+    bar(counts));
 }

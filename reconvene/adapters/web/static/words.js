@@ -17,6 +17,12 @@ export function clock(seconds) {
   return date.toDateString() === new Date().toDateString() ? time : `${date.toLocaleDateString("sv")} ${time}`;
 }
 
+/** A time that can be passed on: with its date and the browser's zone. */
+export function dated(seconds) {
+  const date = new Date(seconds * 1000);
+  return `${date.toLocaleDateString("sv")} ${date.toLocaleTimeString("en-GB", { timeZoneName: "short" })}`;
+}
+
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 60) return `${seconds.toFixed(1)} s`;
