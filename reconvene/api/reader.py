@@ -99,6 +99,10 @@ class Reader:
     async def has_controller(self) -> bool:
         return await self._store.has_leader()
 
+    async def controller_silence(self) -> float | None:
+        """For how many seconds the leading controller has not answered, or `None` if all is well or none leads."""
+        return await self._store.leader_silence()
+
     async def nodes(self, selector: str | None = None) -> dict[str, views.NodeStatus]:
         seen, state = await self._last_seen(), await self._state()
         names = sorted(state.nodes) if selector is None else select(state, selector)

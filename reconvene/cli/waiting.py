@@ -102,7 +102,7 @@ async def _mind_the_controller(fleet: Fleet) -> None:
         await anyio.sleep(LOOK_SECONDS)
         try:
             absent = 0 if await fleet.has_controller() else absent + 1
-            was_silent, silent = silent, await fleet._store.leader_silence()
+            was_silent, silent = silent, await fleet.controller_silence()
         except Error:
             continue
         if absent == LOOKS_WITHOUT_CONTROLLER:
