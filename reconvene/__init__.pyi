@@ -17,6 +17,7 @@ from reconvene.api.replay import read_log as read_log
 from reconvene.api.replay import replay_chaos as replay_chaos
 from reconvene.api.replay import replay_log as replay_log
 from reconvene.api.replay import replay_stack as replay_stack
+from reconvene.api.serve import serve as serve
 from reconvene.api.stack_files import load as load
 from reconvene.api.stack_files import validate as validate
 from reconvene.domain.errors import AccessError as AccessError

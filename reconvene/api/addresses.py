@@ -15,3 +15,7 @@ def host_and_port(address: str) -> tuple[str, int]:
             f"{address!r} is not an address to listen on; write HOST:PORT, such as {LOOPBACK}:8080"
         )
     return match["six"] or match["host"] or LOOPBACK, int(match["port"])
+
+
+def url_of(scheme: str, host: str, port: int) -> str:
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/"

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import anyio
 
 from reconvene.adapters.listener import listen as listen_on
-from reconvene.api.addresses import host_and_port
+from reconvene.api.addresses import host_and_port, url_of
 from reconvene.api.fleet import Fleet
 
 
@@ -37,7 +37,7 @@ async def dashboard(fleet: Fleet, *, listen: str = "127.0.0.1:8480") -> AsyncIte
         scope = anyio.CancelScope()
         task = asyncio.create_task(on_first_visit())
         try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+            yield url_of("http", host, port)
         finally:
             scope.cancel()
             with anyio.CancelScope(shield=True):

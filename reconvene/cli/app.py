@@ -19,13 +19,14 @@ from reconvene.cli.commands import (
     servers,
     stacks,
     steering,
+    users,
 )
 from reconvene.cli.options import Home, Store
 from reconvene.cli.running import Command, runnable
 from reconvene.cli.terminal import is_terminal, say
 
 PANELS: dict[str, tuple[Command, ...]] = {
-    "Run": (local.up, operations.init, servers.controller, servers.agent, servers.dashboard),
+    "Run": (local.up, operations.init, servers.controller, servers.agent, servers.dashboard, users.serve),
     "Change": (
         stacks.validate,
         stacks.plan,
@@ -71,6 +72,7 @@ GROUPS: dict[str, tuple[str, tuple[Command, ...]]] = {
             nodes.remove,
         ),
     ),
+    "user": ("Add, list and remove the users of `serve`.", (users.add, users.list_, users.remove)),
     "broker": ("Set up a Mosquitto that machines can join at.", (joining.init,)),
     "secret": ("Keep values that steps read as secrets.NAME.", (operations.set_,)),
 }

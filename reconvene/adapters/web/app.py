@@ -34,6 +34,12 @@ _HEADERS = {
 
 def application(store: Store, ledger: Ledger, private_host: str | None) -> ASGIApp:
     """With `private_host`, it answers only to that name and to loopback's own."""
+    pages = GZipMiddleware(Starlette(routes=page_routes(store, ledger)), compresslevel=1)
+    return secured(_guarded(pages, private_host))
+
+
+def page_routes(store: Store, ledger: Ledger) -> list[Route]:
+    """The fleet's data is under /api/. The rest are static files, which `serve` gives to anyone."""
     viewer = Viewer(store, ledger)
     questions: dict[str, Callable[[Request], Awaitable[object]]] = {
         "pulse": lambda request: viewer.pulse(_position(request, "after")),
@@ -52,7 +58,7 @@ def application(store: Store, ledger: Ledger, private_host: str | None) -> ASGIA
     routes += [
         _file(path) for path in (Path(__file__).parent / "static").iterdir() if path.suffix in _MEDIA_TYPES
     ]
-    return _guarded(GZipMiddleware(Starlette(routes=routes), compresslevel=1), private_host)
+    return routes
 
 
 def _question(path: str, ask: Callable[[Request], Awaitable[object]], viewer: Viewer) -> Route:
@@ -90,19 +96,26 @@ def _position(request: Request, key: str) -> int | None:
     return None if text is None else int(text)
 
 
-def _guarded(app: ASGIApp, private_host: str | None) -> ASGIApp:
-    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+def secured(app: ASGIApp) -> ASGIApp:
+    async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
+        await app(scope, receive, send_with_headers)
+
+    return with_headers
+
+
+def _guarded(app: ASGIApp, private_host: str | None) -> ASGIApp:
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         responder = app
         if private_host and not _is_local(Headers(scope=scope).get("host", ""), private_host):
             responder = PlainTextResponse("This dashboard answers only to localhost.\n", 421)
         elif scope["method"] not in ("GET", "HEAD"):
             responder = PlainTextResponse("This dashboard is read-only.\n", 405, {"Allow": "GET, HEAD"})
-        await responder(scope, receive, send_with_headers)
+        await responder(scope, receive, send)
 
     return guard
 

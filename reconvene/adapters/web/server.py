@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -14,7 +15,10 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 @asynccontextmanager
 async def serving(
-    app: ASGIApp, listener: socket.socket, connection: type[H11Protocol] = H11Protocol
+    app: ASGIApp,
+    listener: socket.socket,
+    connection: type[H11Protocol] = H11Protocol,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[None]:
     requests: set[anyio.CancelScope] = set()
 
@@ -30,6 +34,7 @@ async def serving(
         cancellable, http=connection, ws="none", lifespan="off", log_config=None, proxy_headers=False
     )
     config.load()
+    config.ssl = tls
     server = uvicorn.Server(config)
     server.lifespan = LifespanOff(config)
     with anyio.CancelScope(shield=True):
