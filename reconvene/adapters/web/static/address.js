@@ -13,7 +13,7 @@ function read() {
   return { ...given, at: /^\d+$/.test(given.at) ? Number(given.at) : null };
 }
 
-export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value != null));
+const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value != null));
 
 /** A link to another page, at the moment that is in view. */
 export const link = (values) => `#${query({ at: chosen.at, ...values })}`;

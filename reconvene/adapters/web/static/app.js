@@ -3,12 +3,13 @@
 import { adjust, choose, chosen, link, onChoice, page } from "./address.js";
 import { showDetails } from "./details.js";
 import { byId, h, icon, show } from "./dom.js";
-import { Feed, ask, feeds, latest, onAnswer, unattended, version } from "./feed.js";
+import { Feed, feeds, latest, onAnswer, unattended, version } from "./feed.js";
 import { fleetPage, searchPage } from "./fleet.js";
 import { showGrid } from "./grid.js";
 import { nodePage } from "./node.js";
 import { believed } from "./parts.js";
 import { revisionPage, revisionsPage } from "./revisions.js";
+import { ask } from "./server.js";
 import { showSummary } from "./summary.js";
 import { showChart, showMoment } from "./timeline.js";
 import { dated, number } from "./words.js";

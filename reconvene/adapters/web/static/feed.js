@@ -1,20 +1,12 @@
 // The server's answers, kept fresh.
 
-import { chosen, query } from "./address.js";
+import { chosen } from "./address.js";
+import { ask } from "./server.js";
 
 /** The latest word on the log and the controller, and how many there have been. */
 export const latest = { pulse: null, beats: 0 };
 export const feeds = [];
 let listener;
-
-export async function ask(question, values) {
-  const response = await fetch(`api/${question}?${query(values)}`).catch(() => {
-    throw new Error("Connection lost; trying again");
-  });
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
-}
 
 /** What an answer about the moment in view goes stale with. */
 export const version = () => (chosen.at === null ? latest.pulse.position : null);
