@@ -1,12 +1,13 @@
 """An index of how each revision's rollout went. An attempt counts for the revision in force when it began."""
 
-from collections import deque
+import json
 
 from msgspec import Struct, field
 
 from reconvene.domain import events as e
 
 LISTED = 20
+NODE_LINES = 100
 _TURNS = (
     e.RevisionConverged,
     e.StackPaused,
@@ -46,7 +47,7 @@ class Turn(Struct, frozen=True):
 
 
 class Rollout(Struct):
-    """It lists the first failures, the latest turns, and the last changes to nodes that came with the revision."""
+    """It lists the first failures and the latest turns. `nodes` is a diff of the nodes that came with it."""
 
     nodes: list[str] = field(default_factory=list)
     steps: dict[str, Tally] = field(default_factory=dict)
@@ -60,22 +61,29 @@ class Rollouts:
         self._all: dict[tuple[str, int], Rollout] = {}
         self._current: dict[str, Rollout] = {}
         self._open: dict[str, tuple[Rollout, Tally]] = {}
-        self._nodes: deque[e.NodeEvent] = deque(maxlen=LISTED)
-        self._node_count = 0
+        self._nodes: dict[str, e.NodeAdded | e.NodeUpdated] = {}
+        self._edits: list[tuple[str, e.NodeAdded | e.NodeUpdated]] = []
+        """To nodes, by the latest command."""
+        self._cause = 0
 
     def of(self, stack: str, revision: int) -> Rollout:
         return self._all.get((stack, revision)) or Rollout()
 
     def note(self, event: e.Event) -> None:
-        if self._nodes and self._nodes[-1].cause != event.cause:
-            self._nodes.clear()
-            self._node_count = 0
-        if isinstance(event, e.NodeEvent) and event.actor != e.CONTROLLER:
-            self._nodes.append(event)
-            self._node_count += 1
+        if event.cause != self._cause:
+            self._cause, self._edits = event.cause, []
+        if isinstance(event, e.NodeAdded | e.NodeUpdated | e.NodeLeaving | e.NodeRemoved):
+            if before := self._nodes.pop(event.node, None):
+                self._edits.append(("-", before))
+            if isinstance(event, e.NodeAdded | e.NodeUpdated):
+                self._edits.append(("+", event))
+                self._nodes[event.node] = event
         elif isinstance(event, e.RevisionApplied):
-            nodes = [each.summary() for each in self._nodes]
-            rollout = Rollout(nodes, more_nodes=self._node_count - len(nodes))
+            nodes = [
+                f"{sign}{each.node}: {json.dumps({'groups': each.groups, 'vars': each.vars}, ensure_ascii=False)}"
+                for sign, each in self._edits[:NODE_LINES]
+            ]
+            rollout = Rollout(nodes, more_nodes=len(self._edits) - len(nodes))
             self._all[event.stack, event.revision] = self._current[event.stack] = rollout
         elif isinstance(event, e.AttemptIssued) and event.purpose != "probe" and event.stack in self._current:
             rollout = self._current[event.stack]
