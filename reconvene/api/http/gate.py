@@ -82,7 +82,7 @@ class Gate:
             left = [each.added.expires_at - time.time() for each in self._visits if not each.refusal]
             with anyio.move_on_after(min([_LOOK_SECONDS, *left])), suppress(Error):
                 await self._store.moved(self._ledger.state.position, self._ledger.state.time)
-            if await self._review(*self._visits) is None:
+            if not await self._review(*self._visits):
                 await anyio.sleep(_LOOK_SECONDS)
 
     async def _identify(self, scope: Scope) -> UserAdded | _Refusal:
@@ -91,7 +91,7 @@ class Gate:
             return _Refusal(
                 401, AccessError("this needs a token, in the header `Authorization: Bearer TOKEN`")
             )
-        if (state := await self._newest()) is None:
+        if isinstance(state := await self._newest(), Error):
             return _UNCHECKED
         digest = token_digest(token.strip())
         if digest not in state.users and digest not in state.removed_users:
@@ -101,22 +101,27 @@ class Gate:
                 return _Refusal(429, AccessError(said), wait)
         return _objection(state, digest) or state.users[digest]
 
-    async def _newest(self) -> State | None:
-        """Why the log cannot be read is for the operator: it can name hosts and paths."""
+    async def _newest(self) -> State | Error:
+        """Why the log cannot be read is for the operator alone: it can name hosts and paths."""
         try:
             state = await self._ledger.refresh()
         except Error as error:
             self._reading.note(error)
-            return None
+            return error
         self._reading.clear()
         return state
 
-    async def _review(self, *visits: _Visit) -> State | None:
-        state = await self._newest()
+    async def _review(self, *visits: _Visit) -> bool:
+        """Returns whether the log could be read. A store that is away is waited for, as a local command would."""
+        found = await self._newest()
         for visit in visits:
-            if refusal := _objection(state, visit.added.digest) if state else _UNCHECKED:
+            if isinstance(found, State):
+                refusal = _objection(found, visit.added.digest)
+            else:
+                refusal = _expiry(visit.added) if isinstance(found, StoreError) else _UNCHECKED
+            if refusal:
                 visit.end(refusal)
-        return state
+        return isinstance(found, State)
 
     async def _attend(self, visit: _Visit, scope: Scope, receive: Receive, send: Send) -> None:
         uploading, started, streaming = True, False, False
@@ -158,12 +163,14 @@ _UNCHECKED = _Refusal(
 
 def _objection(state: State, digest: str) -> _Refusal | None:
     if name := state.removed_users.get(digest):
-        said = f"this token of user {name} has been revoked"
-    elif not (added := state.users.get(digest)):
-        said = "this token is not known; `reconvene user add` makes one"
-    elif time.time() >= added.expires_at:
-        when = datetime.fromtimestamp(added.expires_at, UTC).isoformat(timespec="seconds")
-        said = f"the token of user {added.user} expired at {when}"
-    else:
+        return _Refusal(401, AccessError(f"this token of user {name} has been revoked"))
+    if digest not in state.users:
+        return _Refusal(401, AccessError("this token is not known; `reconvene user add` makes one"))
+    return _expiry(state.users[digest])
+
+
+def _expiry(added: UserAdded) -> _Refusal | None:
+    if time.time() < added.expires_at:
         return None
-    return _Refusal(401, AccessError(said))
+    when = datetime.fromtimestamp(added.expires_at, UTC).isoformat(timespec="seconds")
+    return _Refusal(401, AccessError(f"the token of user {added.user} expired at {when}"))
