@@ -35,7 +35,10 @@ async def test_a_token_lasts_90_days_and_the_log_has_its_hash(opened):
         ("a" * 201, {}, "200 bytes"),
         ("ada", {}, "exists already"),
         ("bob", {"role": "admin"}, "unknown role 'admin'"),
-        *(("bob", {"expires": each}, "must last") for each in (0, -1, float("nan"), float("inf"), 1e12, "1d")),
+        *(
+            ("bob", {"expires": each}, "must last")
+            for each in (0, -1, float("nan"), float("inf"), 1e12, "1d")
+        ),
     ],
 )
 async def test_bad_input_stores_nothing(opened, name, options, said):

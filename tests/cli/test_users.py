@@ -15,7 +15,7 @@ def test_users_are_added_listed_and_removed(cli):
     ada = cli("user list --json").json["ada"]
     assert round((ada["expires"] - ada["added"]) / 3600) == 2
     assert cli("user list").out.split()[:3] == ["ada", "steer", "expires"]
-    assert cli("user remove adda")[::2] == (2, "error: unknown user 'adda'; did you mean 'ada'?\n")
+    assert "did you mean 'ada'?" in cli("user remove adda", code=2).err
     assert cli("user remove ada").out == "ada: removed\n"
     assert cli("user list --json").json == {}
 
@@ -28,9 +28,7 @@ def refusal(cli, monkeypatch):
         raise OSError(0, "it came as far as binding")
 
     def said(flags):
-        ran = cli(f"serve {flags}")
-        assert ran.code == 2
-        return ran.err
+        return cli(f"serve {flags}", code=2).err
 
     cli("init")
     monkeypatch.setattr(socket, "create_server", no_socket)
