@@ -15,6 +15,7 @@ CONCERNS = 4
 NO_TASK = -1
 UNPLACED = ""
 """The row of `once` tasks that have no node yet."""
+_IN_NEED = {"waiting": "blocked", "running": "blocked", "done": "down"}
 
 
 class Look(Struct, frozen=True):
@@ -61,8 +62,8 @@ class Grid(Struct, frozen=True):
 
 
 def shown_state(task: TaskStatus) -> str:
-    """A task's state, but `blocked` for one that waits or runs and needs something from outside."""
-    return "blocked" if task.attention and task.state in ("waiting", "running") else task.state
+    """A task that needs attention is `blocked` if it waits or runs. If it is done, its service is `down`."""
+    return _IN_NEED.get(task.state, task.state) if task.attention else task.state
 
 
 def grid(state: State, surveyed: StackSurvey) -> Grid:

@@ -16,7 +16,7 @@ from reconvene.projections.views.status import node_status, stack_status
 TROUBLED_NODES = 8
 FOUND = 50
 _URGENCY = ("failed", "degraded", "blocked", "cancelled", "paused", "converging", "converged", "deleted")
-_TASK_URGENCY = ("failed", "held", "blocked", "running", "waiting", "done")
+_TASK_URGENCY = ("failed", "held", "down", "blocked", "running", "waiting", "done")
 
 
 class StackLine(Struct, frozen=True):

@@ -54,7 +54,9 @@ def company():
                                   exits=3, why="it exited with code 1", output="cannot write its cache\n"))  # fmt: skip
     table.vanish("db-1")
     table.arrive("db-1")
-    ship(SHOP.format(version="1.10", zone="d", banner=MARKUP, install="install --fast"), "bo", f"Ship {MARKUP}")
+    ship(
+        SHOP.format(version="1.10", zone="d", banner=MARKUP, install="install --fast"), "bo", f"Ship {MARKUP}"
+    )
     while not (running := [each for each in table.state.open_attempts() if each.issued.step == "app"]):
         table.finish_all()
     for each in running:

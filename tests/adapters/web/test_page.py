@@ -132,6 +132,10 @@ def test_a_narrow_window_keeps_every_step_and_the_details_in_view(fleet, page, u
 
 def test_ten_thousand_nodes_make_a_small_page_with_the_failure_first(fleet, page, url):
     fleet.portal.call(record, fleet.home, rollout(10_000))
+    page.goto(url)
+    expect(page.get_by_label("Needs a person")).to_contain_text(f"install on {BROKEN}")
+    page.get_by_role("link", name="10,000 nodes").click()
+    expect(page.get_by_text("1 to 50 of 10,000")).to_be_visible()
     page.goto(f"{url}#stack=edge")
     expect(page.locator("#summary")).to_contain_text("10,000 nodes")
     expect(names(page).first).to_have_text(BROKEN)

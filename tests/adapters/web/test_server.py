@@ -82,6 +82,10 @@ def test_a_bad_question_is_told_what_is_wrong(fleet, url):
         ("pulse?after=1.5", "`after` must be a log position"),
         ("timeline", "`stack` is missing"),
         ("timeline?stack=vault&since=x", "`since` must be a log position"),
+        ("node", "`node` is missing"),
+        ("search?skip=-1", "`skip` must be a number"),
+        ("revisions?stack=vault&revision=0", "has no revision 0"),
+        ("changes?stack=vault&revision=2", "has no revision 2"),
         ("task?stack=vault", "`step` is missing"),
         ("task?stack=nope&step=conf", "nope"),
     ]:
@@ -102,9 +106,17 @@ def test_no_answer_holds_a_secret_at_any_position(fleet, url):
     fleet.open_gate("leak")
     fleet.wait("vault", "failed")
     answers += [ask(url, leak), ask(url, "timeline?stack=vault")]
+    answers += [ask(url, f"{each}?stack=vault&revision=1") for each in ("revisions", "changes", "rollout")]
     assert "key=" in answers[1]["attempts"][0]["output"]
     for at in range(ask(url, "pulse")["position"] + 1):
-        for question in ("board?stack=vault", leak, "task?stack=vault&step=conf&node=a"):
+        for question in (
+            "board?stack=vault",
+            "fleet?",
+            "search?q=a",
+            "node?node=a",
+            leak,
+            "task?stack=vault&step=conf&node=a",
+        ):
             answers.append(ask(url, f"{question}&at={at}"))
     for secret in (SECRET, fleet.api.token("a")):
         assert secret not in json.dumps(answers)

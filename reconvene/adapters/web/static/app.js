@@ -94,10 +94,11 @@ function drawPage() {
   const grid = board.answer?.grid;
   const name = grid ? `${grid.name}: ${believed(grid.state)}` : byId("page").querySelector("h1")?.textContent;
   document.title = name ? `${name} · Reconvene` : "Reconvene";
-  const tab = (name, values, current, state) =>
-    h("a", { href: link(values), "aria-current": current ? "page" : null, title: state }, state && icon(state), name);
-  show(byId("tabs"), tab("Fleet", {}, on("fleet")), tab("Nodes", { view: "nodes" }, on("nodes")),
-    Object.entries(board.answer?.stacks ?? {}).map(([stack, state]) => tab(stack, { stack }, stack === chosen.stack, believed(state))));
+  const failed = Object.entries(board.answer?.stacks ?? {}).some(([stack, state]) => stack !== chosen.stack && state === "failed");
+  const tab = (current, values, ...content) => h("a", { href: link(values), "aria-current": current ? "page" : null }, content);
+  show(byId("tabs"),
+    tab(on("fleet"), {}, "Fleet", failed && h("span", { role: "img", title: "Another stack has failed" }, icon("failed"))),
+    tab(on("nodes"), { view: "nodes" }, "Nodes"));
 }
 
 function drawDetails() {
@@ -189,7 +190,7 @@ byId("search").addEventListener("input", ({ target }) => {
   adjust({ ...Object.fromEntries(others.map((key) => [key, null])), view: "nodes", q: target.value || null }, "search");
 });
 byId("search").addEventListener("keydown", ({ key }) => {
-  if (key === "Enter" || key === "ArrowDown") byId("page").querySelector("td a")?.focus();
+  if (key === "Enter" || key === "ArrowDown") byId("page").querySelector(".note.chips a, td a")?.focus();
 });
 byId("filter").addEventListener("input", ({ target }) => adjust({ filter: target.value || null }));
 byId("order").addEventListener("input", ({ target }) => choose({ order: target.value }));

@@ -77,10 +77,10 @@ export function searchPage(found) {
   const stacks = Object.entries(found.stacks);
   return [
     title,
-    stacks.length > 0 && panel("Stacks", null,
-      table(["Stack", "State"], stacks.map(([name, state]) => [stackLink(name), stateBadge(state)]))),
-    found.steps.length > 0 && panel("Steps", null,
-      table(["Step", "Stack"], found.steps.map(([stack, step]) => [step, stackLink(stack)]))),
+    stacks.length > 0 && panel("Stacks", null, h("div.note.chips", {}, stacks.map(([stack, state]) =>
+      h("a.chip", { href: link({ stack }) }, icon(believed(state)), stack, h("span.quiet", {}, believed(state)))))),
+    found.steps.length > 0 && panel("Steps", null, h("div.note.chips", {}, found.steps.map(([stack, step]) =>
+      h("a.chip", { href: link({ stack }) }, h("span", {}, h("span.quiet", {}, `${stack}/`), step))))),
     panel("Nodes", chips(found.kinds, (state) => varied({ state, skip: null })),
       found.nodes.length ? table(["Node", "State", "Tasks", "Groups"], found.nodes.map(nodeRow)) : note("No node matches."),
       pager(found.total, found.page)),

@@ -55,7 +55,7 @@ function list() {
   fitNames();
   const [text, onlyState] = [(chosen.filter ?? "").trim().toLowerCase(), chosen.state];
   const nodesIn = Object.fromEntries([...STATES, "offline"].map((state) => [state, 0]));
-  const [urgent, busy, calm] = [[[], [], []], [], []];
+  const [urgent, busy, calm] = [[[], [], [], []], [], []];
   for (const row of sorted.rows) {
     const node = grid.nodes[row];
     if (!node.toLowerCase().includes(text)) continue;

@@ -44,7 +44,7 @@ function stack([name, tasks]) {
     h("div.entry", {},
       h("div", {}, icon(state), h("a", opens(name, step), step), h("span.quiet", {}, reason ?? state),
         STATES.indexOf(state) < STATES.indexOf("running") && command(remedy)),
-      printed(output));
+      state !== "down" && printed(output));
   return h("div.need", {}, h("b", {}, stackLink(name)), h("div", {}, tasks.map(task)));
 }
 
@@ -52,8 +52,8 @@ function service({ name, stack, step, state, exits, why, output }, node) {
   return h("div.need", {}, h("b", {}, name), h("div.entry", {},
     h("div", {}, state === "up" && node.link !== "online" ? badge("unknown") : stateBadge(state),
       h("a", opens(stack, step), `${stack}/${step}`), exits > 0 && h("span.tag", {}, plural(exits, "exit")),
-      state === "down" && h("span.quiet", {}, why), command(`reconvene logs ${stack} ${step} ${chosen.node} --service`)),
-    state === "down" && printed(output)));
+      why && h("span.quiet", {}, state === "down" ? why : `last down because ${why}`), command(`reconvene logs ${stack} ${step} ${chosen.node} --service`)),
+    printed(output)));
 }
 
 function spells({ latest, earlier }) {

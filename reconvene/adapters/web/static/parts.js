@@ -17,7 +17,7 @@ export const stackLink = (stack) => h("a", { href: link({ stack }) }, stack);
 
 export const nodeLink = (node, attributes) => h("a", { href: link({ view: "node", node }), ...attributes }, node);
 
-export const revisionLink = (stack, revision, text = `revision ${revision}`) =>
+export const revisionLink = (stack, revision, text = `revision\u00a0${revision}`) =>
   h("a", { href: link({ stack, revision, at: null }) }, text);
 
 export const panel = (title, aside, ...content) =>

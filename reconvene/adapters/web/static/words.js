@@ -1,7 +1,7 @@
 // How numbers, times and states are written.
 
 /** The states of a cell, the most urgent first. */
-export const STATES = ["failed", "held", "blocked", "running", "waiting", "done"];
+export const STATES = ["failed", "held", "down", "blocked", "running", "waiting", "done"];
 
 export const number = (count) => count.toLocaleString("en");
 
