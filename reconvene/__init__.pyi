@@ -8,6 +8,8 @@ from reconvene.api.controller import Controller as Controller
 from reconvene.api.dashboard import dashboard as dashboard
 from reconvene.api.fleet import Fleet as Fleet
 from reconvene.api.fleet import open as open
+from reconvene.api.http.client import RemoteFleet as RemoteFleet
+from reconvene.api.http.client import connect as connect
 from reconvene.api.joining import Joined as Joined
 from reconvene.api.joining import join as join
 from reconvene.api.joining import joined as joined

@@ -125,7 +125,7 @@ class _Unpacked:
             self._spans = self._spans or self._unpack()
         if name not in self._spans:
             raise InputError(f"{self._path} has changed since the stack was read; apply again")
-        return BufferedReader(_Span(str(self._path), *self._spans[name]))
+        return BufferedReader(Span(str(self._path), *self._spans[name]))
 
     def _unpack(self) -> dict[str, tuple[int, int, int]]:
         spans = {}
@@ -138,7 +138,9 @@ class _Unpacked:
         return spans
 
 
-class _Span(RawIOBase):
+class Span(RawIOBase):
+    """A part of an open file."""
+
     def __init__(self, name: str, fd: int, start: int, end: int) -> None:
         self.name, self._fd, self._at, self._end = name, fd, start, end
 

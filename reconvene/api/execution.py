@@ -40,7 +40,8 @@ class Following:
     on_result: Callable[[str, views.Execution], None] | None
     _nodes: tuple[str, ...] = ()
     _results: dict[str, views.Execution] = field(default_factory=dict)
-    _shown: dict[str, int] = field(default_factory=dict)
+    shown: dict[str, int] = field(default_factory=dict)
+    """How many characters of each node's output have been passed on."""
     _unled_since: float = inf
 
     async def to_the_end(self) -> views.Executed:
@@ -91,6 +92,6 @@ class Following:
                     self.on_result(event.node, result)
 
     def _show(self, node: str, tail: str, end: int) -> None:
-        if self.on_output and end > (shown := self._shown.get(node, 0)):
-            self._shown[node] = end
+        if self.on_output and end > (shown := self.shown.get(node, 0)):
+            self.shown[node] = end
             self.on_output(node, unseen(tail, end, shown))

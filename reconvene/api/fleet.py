@@ -396,11 +396,7 @@ class Fleet(Users):
         )
         following = own = follow(id, position)
         try:
-            first = await self._answered(
-                lambda state: execs.request(state, id, selector, command, batch, timeout),
-                lambda state, events: (id, position),
-                tuple[str, int],
-            )
+            first = await self._request_exec(id, position, selector, command, batch, timeout)
             if first[0] != id:
                 following = follow(*first)
             return await following.to_the_end()
@@ -439,6 +435,12 @@ class Fleet(Users):
         """
         return await self._beside_the_log(
             partial(content.collect, self._store, keep, damaged), views.Collected
+        )
+
+    async def _request_exec(self, id: str, position: int, *asked: Any) -> tuple[str, int]:
+        """The id of the command, and a position before it: for a repeat, those of the first."""
+        return await self._answered(
+            lambda state: execs.request(state, id, *asked), lambda state, events: (id, position), tuple[str, int]
         )
 
     async def _on_nodes(

@@ -1,5 +1,6 @@
 """Everything that can be asked of a fleet without changing it."""
 
+import logging
 import time
 from collections.abc import AsyncGenerator
 from datetime import datetime
@@ -9,7 +10,7 @@ import anyio
 import msgspec
 
 from reconvene.api.moments import Moment, moment
-from reconvene.api.service_output import service_output
+from reconvene.api.service_output import Mark, Warn, service_output
 from reconvene.domain import events as e
 from reconvene.domain import views
 from reconvene.domain.checkpoints import checkpoint_of, place_of
@@ -46,6 +47,18 @@ WATCHED_TASKS_PER_SECOND = 25_000
 REST_PER_SECOND_OF_WORK = 9
 """Following a stack takes at most a tenth of a core, however large the fleet."""
 LOSS_SHOWN_SECONDS = 24 * 3600
+
+log = logging.getLogger("reconvene")
+
+
+class Place(msgspec.Struct, omit_defaults=True):
+    """How far a task's output has been read, so that another process can go on from there."""
+
+    attempt: str | None = None
+    since: int = 0
+    """A position before the attempt's end."""
+    shown: int = 0
+    services: dict[str, Mark] = {}
 
 
 class Reader:
@@ -232,36 +245,53 @@ class Reader:
 
         With `service`, that of the task's services instead, which `follow` follows for ever.
         """
+        async for text in self._logs(Place(), _warn, stack, step, node, follow, service):
+            yield text
+
+    async def _logs(
+        self,
+        place: Place,
+        warn: Warn,
+        stack: str,
+        step: str,
+        node: str,
+        follow: bool,
+        service: bool,
+    ) -> AsyncGenerator[str]:
+        """Starts at `place`, and moves it past each piece before yielding that."""
         if service:
-            state = await self._state()
-            async for text in service_output(self._store, state, locate(state, stack, step, node), follow):
+            key = locate(state := await self._state(), stack, step, node)
+            async for text in service_output(self._store, state, key, follow, place.services, warn):
                 yield text
             return
         state, surveyed = await self._survey()
-        key, shown, loss = locate(state, stack, step, node), 0, self._loss
+        key, loss = locate(state, stack, step, node), self._loss
         while follow and not (state.task(key).open or state.task(key).closed):
             if surveyed.stacks[stack].state in views.FINAL:
                 return
             state, surveyed = await self._next_survey(surveyed, loss)
             key = locate(state, stack, step, node)
         task = state.task(key)
-        attempt = task.open.issued.attempt if task.open else task.closed
-        since = state.position if task.open else task.closed_at - 1
+        if place.attempt is None:
+            place.attempt = task.open.issued.attempt if task.open else task.closed
+            place.since = state.position if task.open else task.closed_at - 1
+        attempt = place.attempt
         while attempt in state.attempts.get(task.open.issued.node if task.open else "", ()):
             note = await self._store.get_note(output_note(key))
             live = msgspec.json.decode(note, type=Output) if note else None
-            if live and live.attempt == attempt and live.end > shown:
-                yield unseen(live.text, live.end, shown)
-                shown = live.end
+            if live and live.attempt == attempt and live.end > place.shown:
+                text, place.shown = unseen(live.text, live.end, place.shown), live.end
+                yield text
             if not follow:
                 return
             await anyio.sleep(OUTPUT_POLL_SECONDS)
             state = await self._state()
             self._require_history(loss)
         if attempt:
-            async for event in events_after(self._store, since):
+            async for event in events_after(self._store, place.since):
                 if isinstance(event, e.AttemptClosed) and event.attempt == attempt:
-                    if text := unseen(event.result.output, event.result.end, shown):
+                    if text := unseen(event.result.output, event.result.end, place.shown):
+                        place.shown = max(event.result.end, 1)
                         yield text
                     return
 
@@ -352,6 +382,10 @@ class Reader:
     async def _last_seen(self) -> dict[str, float]:
         note = await self._store.get_note(LAST_SEEN)
         return msgspec.json.decode(note, type=dict[str, float]) if note else {}
+
+
+async def _warn(text: str) -> None:
+    log.warning("%s", text)
 
 
 def _describe(*losses: Loss | None) -> str | None:

@@ -1,7 +1,6 @@
 """Gets what a task's services have printed: from their node if it answers, else from the log."""
 
-import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 import anyio
@@ -19,11 +18,15 @@ from reconvene.reconciler.ports import Store
 ANSWER_SECONDS = 8.0
 POLL_SECONDS = 0.1
 QUESTIONS_KEPT = 16
+MARK_CHARS = 100
 
-log = logging.getLogger("reconvene")
+Warn = Callable[[str], Awaitable[None]]
+Mark = tuple[int, str]
+"""The length of a service's output when it was last read, and how it ended."""
 
 
-async def service_output(store: Store, state: State, key: TaskKey, follow: bool) -> AsyncIterator[str]:
+async def service_output(store: Store, state: State, key: TaskKey, follow: bool, marks: dict[str, Mark], warn: Warn) -> AsyncIterator[str]:
+    """Starts at `marks`, and keeps them up to date."""
     task = state.task(key)
     issued = task.open.issued if task.open else task.last
     if not (issued and issued.node in state.nodes and any(n.startswith("service:") for n in issued.holds)):
@@ -45,20 +48,27 @@ async def service_output(store: Store, state: State, key: TaskKey, follow: bool)
         now = {name: each.output for name, each in known.items() if each.owner == key and each.output}
         if not now:
             raise RejectedError(f"the service's output is on its node, and {why}")
-        log.warning("%s; this is what it printed before it last went down", why)
+        await warn(f"{why}; this is what it printed before it last went down")
     shown: dict[str, str] = {}
     silent = False
     while True:
         for name, text in now.items():
-            if new := text[overlap(shown.get(name, ""), text) :]:
+            start = overlap(shown[name], text) if name in shown else _past(text, *marks.get(name, (0, "")))
+            shown[name], marks[name] = text, (len(text), text[-MARK_CHARS:])
+            if new := text[start:]:
                 yield f"==> {name} <==\n{new.removesuffix(chr(10))}\n" if len(now) > 1 else new
-            shown[name] = text
         if why or not follow:
             return
         answer = await _ask(store, known_as, node)
         if answer is None and not silent:
-            log.warning("%s or the controller does not answer; still asking", node)
+            await warn(f"{node} or the controller does not answer; still asking")
         now, silent = answer or {}, answer is None
+
+
+def _past(text: str, length: int, ending: str) -> int:
+    """Where a mark is in `text`, whose beginning may have been dropped since."""
+    at = text.rfind(ending, 0, length)
+    return at + len(ending) if at >= 0 else overlap(ending, text)
 
 
 async def _ask(store: Store, key: TaskKey, node: str) -> dict[str, str] | None:

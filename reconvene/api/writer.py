@@ -53,7 +53,7 @@ def writes(method: Method) -> Method:
     async def call(self: "Writer", /, *positional: Any, **named: Any) -> Any:
         id, actor = named.get("request_id"), checked_actor(named.get("actor")) or self._ledger.actor
         bound, request = signature.bind(self, *positional, **named), None
-        given = {name: _held(value) for name, value in bound.arguments.items()}
+        given = {name: held(value) for name, value in bound.arguments.items()}
         if id is not None:
             compared = {
                 name: replace(value, origin=None, attached=None) if isinstance(value, Stack) else value
@@ -72,7 +72,7 @@ def writes(method: Method) -> Method:
     return cast(Method, call)
 
 
-def _held(value: Any) -> Any:
+def held(value: Any) -> Any:
     """An argument as it is now, in a form that can be read twice and is the same in every process."""
     match value:
         case Stack():

@@ -90,6 +90,15 @@ WAITING_CONNECTIONS = 512
 STALL_SECONDS = 60
 """For which a client may send none of its body, or take none of its answer."""
 
+# The HTTP API
+BODY_BYTES = 1 * MIB
+STACK_BODY_BYTES = 64 * MIB
+"""A request that holds a stack, or the hashes of its content."""
+PLAN_FILES_BYTES = 32 * MIB
+"""The files that a client sends with a plan, for its diffs."""
+UPLOAD_BYTES = CONTENT_BYTES + 1 * MIB
+UPLOAD_BLOBS = 2_000
+
 # Joining
 JOIN_NAME_BYTES = 64
 JOIN_REQUEST_BYTES = 1 * KIB

@@ -1,7 +1,7 @@
 """What is done with stored content as a whole: uploading it, checking it, and dropping what is not needed."""
 
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Iterable, Iterator
 from contextlib import asynccontextmanager, nullcontext, suppress
 from hashlib import sha256
 
@@ -24,23 +24,32 @@ Use = tuple[Struct, str]
 """An action, and where it stands."""
 
 
+def named_in(stack: Stack) -> dict[Blob, str]:
+    """The blobs that its actions name themselves, each with a step that does."""
+    return {blob: name for name, step in stack.steps.items() for each in step.do for blob in blobs_of(each)}
+
+
+def require_sources(stack: Stack, missing: Container[str]) -> None:
+    """Raises `InputError` unless the stack can supply those of its blobs that the store is `missing`."""
+    for blob, step in named_in(stack).items():
+        if blob.sha256 in missing and not (stack.attached and blob in stack.attached.openers):
+            raise InputError(
+                "its source is neither in the store nor known to this Stack; load its stack file again",
+                where=("steps", step),
+            )
+
+
 @asynccontextmanager
 async def uploaded(content: Content, stack: Stack) -> AsyncIterator[None]:
     """Within the block the store holds all the stack's content, so that events may name it."""
-    named = {blob: name for name, step in stack.steps.items() for each in step.do for blob in blobs_of(each)}
-    if not named:
+    if not (named := named_in(stack)):
         yield
         return
     openers = stack.attached.openers if stack.attached else {}
     hashes = {blob.sha256 for blob in (*named, *openers)}
     async with content.claim(hashes):
         held = await content.sizes(hashes)
-        for blob, step in named.items():
-            if blob.sha256 not in held and blob not in openers:
-                raise InputError(
-                    "its source is neither in the store nor known to this Stack; load its stack file again",
-                    where=("steps", step),
-                )
+        require_sources(stack, hashes - held.keys())
         await content.put({blob: opener for blob, opener in openers.items() if blob.sha256 not in held})
         yield
 

@@ -24,6 +24,13 @@ class RepeatedError(Exception):
         self.position = position
 
 
+def check_request_id(id: str) -> None:
+    if not (isinstance(id, str) and 0 < len(id) <= REQUEST_ID_BYTES and id.isprintable()) or (
+        len(id.encode()) > REQUEST_ID_BYTES
+    ):
+        raise InputError(f"a request id is printable text of 1 to {REQUEST_ID_BYTES} bytes")
+
+
 class Request(NamedTuple):
     actor: str
     id: str
@@ -33,10 +40,7 @@ class Request(NamedTuple):
     @classmethod
     def of(cls, key: bytes, actor: str, id: str, command: str, arguments: Mapping[str, object]) -> "Request":
         """The digest is keyed, so the log alone does not let anyone test a guess at a secret argument."""
-        if not (isinstance(id, str) and 0 < len(id) <= REQUEST_ID_BYTES and id.isprintable()) or (
-            len(id.encode()) > REQUEST_ID_BYTES
-        ):
-            raise InputError(f"a request id is printable text of 1 to {REQUEST_ID_BYTES} bytes")
+        check_request_id(id)
         try:
             plain = msgspec.json.decode(msgspec.json.encode([actor, id, command, arguments]))
         except UnicodeEncodeError:
