@@ -440,7 +440,9 @@ class Fleet(Users):
     async def _request_exec(self, id: str, position: int, *asked: Any) -> tuple[str, int]:
         """The id of the command, and a position before it: for a repeat, those of the first."""
         return await self._answered(
-            lambda state: execs.request(state, id, *asked), lambda state, events: (id, position), tuple[str, int]
+            lambda state: execs.request(state, id, *asked),
+            lambda state, events: (id, position),
+            tuple[str, int],
         )
 
     async def _on_nodes(

@@ -25,7 +25,9 @@ Mark = tuple[int, str]
 """The length of a service's output when it was last read, and how it ended."""
 
 
-async def service_output(store: Store, state: State, key: TaskKey, follow: bool, marks: dict[str, Mark], warn: Warn) -> AsyncIterator[str]:
+async def service_output(
+    store: Store, state: State, key: TaskKey, follow: bool, marks: dict[str, Mark], warn: Warn
+) -> AsyncIterator[str]:
     """Starts at `marks`, and keeps them up to date."""
     task = state.task(key)
     issued = task.open.issued if task.open else task.last

@@ -72,7 +72,9 @@ async def _uploaded(server: Connection, stack: Stack) -> AsyncIterator[None]:
     asked = {"hashes": sorted({blob.sha256 for blob in (*named_in(stack), *openers)}), "hold": True}
     async with aclosing(server.stream(OPERATIONS["missing"], lambda: asked)) as hold:
         require_sources(stack, missing := set(await anext(hold)))
-        for batch in uploads.batches({blob: each for blob, each in openers.items() if blob.sha256 in missing}):
+        for batch in uploads.batches(
+            {blob: each for blob, each in openers.items() if blob.sha256 in missing}
+        ):
             await server.call(OPERATIONS["upload"], {}, partial(uploads.body_of, batch))
         yield
 

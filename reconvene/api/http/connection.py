@@ -108,7 +108,11 @@ class Connection:
 
     @asynccontextmanager
     async def _response(
-        self, operation: Operation, arguments: Arguments, resume: str | None = None, upload: Upload | None = None
+        self,
+        operation: Operation,
+        arguments: Arguments,
+        resume: str | None = None,
+        upload: Upload | None = None,
     ) -> AsyncIterator[httpx.Response]:
         if self._http.is_closed:
             raise ClosedError("the connection to the fleet has been closed")
@@ -161,7 +165,9 @@ class Connection:
         if response.status_code in (408, 502, 503, 504):
             return _AwayError(answer)
         if response.is_redirect:
-            return InputError(f"{self._base} answers with a redirect, which is not followed; give the final URL")
+            return InputError(
+                f"{self._base} answers with a redirect, which is not followed; give the final URL"
+            )
         kind = StoreError if response.is_server_error else InputError
         return kind(f"{self._base} answered {answer}, which is not a reply of Reconvene's API")
 
@@ -195,7 +201,9 @@ def _checked(url: str) -> str:
     if not (parts.scheme in ("http", "https") and parts.host and plain):
         raise InputError("the server's URL must look like https://HOST:PORT, with no login and no query")
     if parts.scheme == "http" and not is_loopback(parts.host):
-        raise InputError(f"plain HTTP would show the token to the network; use https://{parts.netloc.decode()}")
+        raise InputError(
+            f"plain HTTP would show the token to the network; use https://{parts.netloc.decode()}"
+        )
     return str(parts).rstrip("/")
 
 
@@ -227,7 +235,9 @@ def _decoded(json: Any, shape: Any) -> Any:
             return _event(event), checkpoint
         return _event(json) if shape is e.Event else msgspec.json.decode(json, type=shape)
     except msgspec.DecodeError as error:
-        raise FormatError(f"the server's reply cannot be read, and may be a newer release's: {error}") from None
+        raise FormatError(
+            f"the server's reply cannot be read, and may be a newer release's: {error}"
+        ) from None
 
 
 def _event(json: Any) -> e.Event:

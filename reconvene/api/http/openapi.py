@@ -56,7 +56,10 @@ def document() -> Schema:
             "description": f"{inspect.getdoc(operation.model) or ''}\n\nRole: {operation.role}.".strip(),
             **_request(operation, taken),
             "responses": {
-                "200": {"description": "Lines of JSON" if operation.item else "The result", "content": answer},
+                "200": {
+                    "description": "Lines of JSON" if operation.item else "The result",
+                    "content": answer,
+                },
                 **{status: {"$ref": f"#/components/responses/{status}"} for status in _FAILURES},
             },
         }
@@ -86,8 +89,13 @@ def _request(operation: Operation, taken: Schema) -> Schema:
         if operation.item:
             parameters.append(_parameter("resume", "query", _TEXT))
         return {"parameters": parameters}
-    content = {operation.takes: {"schema": taken if operation.takes == JSON else _TEXT | {"format": "binary"}}}
-    return {"parameters": parameters, "requestBody": {"required": bool(taken["required"]), "content": content}}
+    content = {
+        operation.takes: {"schema": taken if operation.takes == JSON else _TEXT | {"format": "binary"}}
+    }
+    return {
+        "parameters": parameters,
+        "requestBody": {"required": bool(taken["required"]), "content": content},
+    }
 
 
 def _parameter(name: str, place: str, schema: Schema, required: bool = False) -> Schema:

@@ -7,7 +7,7 @@ from io import BytesIO
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import NODEFAULT, Struct
 from msgspec.structs import asdict, replace
 
 from reconvene.domain.content import Attached, Blob, pieces
@@ -65,7 +65,11 @@ SentStack: Any = msgspec.defstruct(
     "SentStack",
     [
         *(
-            (each.name, each.type, msgspec.field(default=each.default, default_factory=each.default_factory))
+            (
+                each.name,
+                each.type,
+                each.default if each.default_factory is NODEFAULT else each.default_factory(),
+            )
             for each in msgspec.structs.fields(Stack)
             if each.name not in ("origin", "attached")
         ),

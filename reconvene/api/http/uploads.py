@@ -71,7 +71,9 @@ async def store(content: Content, body: AsyncIterable[bytes]) -> list[str]:
             new = {blob: opener for blob, opener in blobs.items() if blob.sha256 not in held}
             await content.put(new)
     except OSError as error:
-        raise StoreError(f"the server cannot keep the upload in a temporary file: {error.strerror}") from error
+        raise StoreError(
+            f"the server cannot keep the upload in a temporary file: {error.strerror}"
+        ) from error
     return [blob.sha256 for blob in new]
 
 
