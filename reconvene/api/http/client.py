@@ -179,6 +179,7 @@ class RemoteFleet:
 
     status = _remote(Fleet.status)
     has_controller = _remote(Fleet.has_controller)
+    controller_silence = _remote(Fleet.controller_silence)
     nodes = _remote(Fleet.nodes)
     history = _remote(Fleet.history)
     diff = _remote(Fleet.diff)

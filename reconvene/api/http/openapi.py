@@ -23,6 +23,7 @@ _FAILURES = {
     "401": "The token is missing, unknown or expired",
     "403": "The user's role does not allow it",
     "404": "There is no such route",
+    "408": "The body stood still",
     "409": "The fleet's state does not allow it",
     "413": "The body passes its limit",
     "429": "Too many logins have failed",

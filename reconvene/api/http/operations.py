@@ -101,6 +101,7 @@ _TABLE = (
     Operation("me", "GET", "/me", "read", h.me),
     Operation("status", "GET", "/status", "read"),
     Operation("has_controller", "GET", "/controller", "read"),
+    Operation("controller_silence", "GET", "/controller/silence", "read"),
     Operation("nodes", "GET", "/nodes", "read"),
     Operation("events", "GET", "/events", "read", h.events, Event),
     Operation("subscribe", "GET", "/subscription", "read", h.subscribe, tuple[Event, str]),
