@@ -151,7 +151,10 @@ class Viewer:
         return Board(position, moment, event, stacks, shown)
 
     async def fleet(self, at: int | None) -> Overview:
-        return await self._look(at, overview)
+        def remembered(state: State, surveyed: Survey) -> Overview:
+            return self._ledger.cache.remember("overview", surveyed, lambda: overview(state, surveyed))
+
+        return await self._look(at, remembered if at is None else overview)
 
     async def search(self, text: str, kind: str | None, skip: int, at: int | None) -> Found:
         return await self._look(at, lambda state, surveyed: search(state, surveyed, text, kind, skip))

@@ -1,6 +1,6 @@
 // Keeps the page in step with the address and with the log.
 
-import { adjust, choose, chosen, link, onChoice, page } from "./address.js";
+import { adjust, choose, chosen, link, onChoice, page, varied } from "./address.js";
 import { showDetails } from "./details.js";
 import { byId, h, icon, show } from "./dom.js";
 import { Feed, feeds, latest, onAnswer, unattended, version } from "./feed.js";
@@ -20,6 +20,7 @@ const RETRY_MS = 1000;
 let unreachable = "";
 let place = whereabouts();
 let opener = null;
+let drawn = varied({ at: null });
 
 function whereabouts() {
   return JSON.stringify([page(), page() === "node" ? chosen.node : chosen.stack, chosen.revision]);
@@ -142,7 +143,8 @@ onAnswer((error) => {
 onChoice(() => {
   fillControls();
   refresh();
-  drawPage();
+  // A move in time is drawn when its answer comes, which keeps the slider quick beside a large grid.
+  if (drawn !== (drawn = varied({ at: null }))) drawPage();
   drawDetails();
   if (place === (place = whereabouts())) return;
   for (const each of [byId("page"), byId("grid"), document.documentElement]) each.scrollTop = 0;
