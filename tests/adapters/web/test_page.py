@@ -1,5 +1,6 @@
 """The page, in a real browser."""
 
+import platform
 import re
 
 from playwright.sync_api import expect
@@ -73,6 +74,13 @@ def test_a_real_rollout_is_followed_explained_and_rewound(fleet, page, url):
     expect(page.get_by_text("had not been applied")).to_be_visible()
     page.get_by_role("button", name="Back to live").click()
     expect(cell(page, "app", "web-2")).to_have_attribute("data-state", "failed")
+
+    link = page.locator("#page .headline .badge")
+    details.get_by_role("link", name="web-2").click()
+    expect(page.get_by_role("region", name="Facts")).to_contain_text(f"arch{platform.machine()}")
+    expect(link).to_have_text("online")
+    fleet.controller.kill()
+    expect(link).to_have_text("unknown")
 
 
 def test_the_keyboard_reaches_everything(fleet, page, url):
