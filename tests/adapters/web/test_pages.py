@@ -238,8 +238,9 @@ def test_an_address_that_leads_nowhere_says_why_and_leaves_a_way_on(browser, url
 
 def test_long_names_are_whole_and_no_page_is_wider_than_a_phone(page, url):
     is_whole = """(name) => {
-        const own = name.getBoundingClientRect(), room = name.closest("[role=rowheader]").getBoundingClientRect();
-        return own.top >= room.top && own.bottom <= room.bottom && own.right <= room.right;
+        const [own, column, row] = [name, name.closest("[role=rowheader]"), name.closest("[role=row]")]
+            .map((each) => each.getBoundingClientRect());
+        return own.top >= row.top && own.bottom <= row.bottom && own.right <= column.right;
     }"""
     for width in (1280, 390):
         page.set_viewport_size({"width": width, "height": 900})
