@@ -94,7 +94,7 @@ class Log:
         self.content = StoredContent(database, self._require_writable)
         self._bell = _bells.setdefault((asyncio.get_running_loop(), database.name), _Bell())
         self._rings_heard = self._bell.rings
-        self._head = 0
+        self._head = self.last_seen = 0
         self._closed = False
         self._next_poll = self._next_query = -math.inf
         self._watching = Setbacks("watching the log")
@@ -119,12 +119,14 @@ class Log:
         after = min(after, _LAST_POSITION)
         until = min(after + limit, _LAST_POSITION)
         start, known = after - 1 if after and stamp is not None else after, self._head
+        seen = self.last_seen
         try:
             head, rows = await self._database.select(start, until)
         except DamageError as error:
             if limit <= 1:
                 raise damaged(str(self), after + 1, error) from error
         else:
+            self.last_seen = head if self.last_seen == seen else max(head, self.last_seen)
             if head < known == self._head:
                 self._head = head
             events = to_events(str(self), rows, start, min(head, until), lenient)

@@ -5,12 +5,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import anyio
-import msgspec
 from starlette.datastructures import Headers
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from reconvene.api.http.logins import FailedLogins
+from reconvene.api.http.routes import error_response
 from reconvene.domain.errors import AccessError, Error, InputError, StoreError
 from reconvene.domain.events import UserAdded
 from reconvene.domain.limits import STALL_SECONDS
@@ -28,13 +27,11 @@ _REST_SECONDS = 0.02
 
 class _Refusal:
     def __init__(self, status: int, error: Error, wait: int = 0) -> None:
-        self.body = (
-            msgspec.json.encode({"error": {"type": type(error).__name__, "message": str(error)}}) + b"\n"
-        )
-        headers = (
-            {"WWW-Authenticate": "Bearer"} if status == 401 else {"Retry-After": str(wait)} if wait else {}
-        )
-        self.response = Response(self.body, status, headers, "application/json")
+        self.response = error_response(error, status)
+        if status == 401:
+            self.response.headers["WWW-Authenticate"] = "Bearer"
+        if wait:
+            self.response.headers["Retry-After"] = str(wait)
 
 
 class _Visit:
@@ -92,7 +89,7 @@ class Gate:
                 401, AccessError("this needs a token, in the header `Authorization: Bearer TOKEN`")
             )
         if isinstance(state := await self._newest(), Error):
-            return _UNCHECKED
+            return _unchecked()
         digest = token_digest(token.strip())
         if digest not in state.users and digest not in state.removed_users:
             address = scope["client"][0] if scope.get("client") else ""
@@ -118,7 +115,7 @@ class Gate:
             if isinstance(found, State):
                 refusal = _objection(found, visit.added.digest)
             else:
-                refusal = _expiry(visit.added) if isinstance(found, StoreError) else _UNCHECKED
+                refusal = _expiry(visit.added) if isinstance(found, StoreError) else _unchecked()
             if refusal:
                 visit.end(refusal)
         return isinstance(found, State)
@@ -140,7 +137,9 @@ class Gate:
             nonlocal started, streaming
             if message.get("more_body"):
                 # A stream may see the log grow before `watch` does, and must tell nothing that follows a removal.
-                await self._review(visit)
+                state = self._ledger.state
+                if state.position != self._store.last_seen or _objection(state, visit.added.digest):
+                    await self._review(visit)
                 await anyio.lowlevel.checkpoint_if_cancelled()
             await send(message)
             if message["type"] == "http.response.start":
@@ -153,12 +152,11 @@ class Gate:
         if visit.refusal and not started:
             await visit.refusal.response(scope, receive, send)
         elif visit.refusal and streaming:
-            await send({"type": "http.response.body", "body": visit.refusal.body})
+            await send({"type": "http.response.body", "body": bytes(visit.refusal.response.body) + b"\n"})
 
 
-_UNCHECKED = _Refusal(
-    503, StoreError("the server cannot read the log at present, and so cannot check tokens")
-)
+def _unchecked() -> _Refusal:
+    return _Refusal(503, StoreError("the server cannot read the log at present, and so cannot check tokens"))
 
 
 def _objection(state: State, digest: str) -> _Refusal | None:

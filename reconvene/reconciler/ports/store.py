@@ -42,6 +42,10 @@ class Store(Protocol):
         An event can be read before then, if its writer was cut off while it waited for a replica.
         """
 
+    @property
+    def last_seen(self) -> int:
+        """Where the log ended when this object last read it. No read has returned a later event."""
+
     async def moved(self, past: int, stamp: float | None = None) -> None:
         """Return soon after the log has grown beyond `past`, or has lost that event.
 

@@ -122,6 +122,10 @@ class SimStore:
     async def secure(self, position: int, stamp: float) -> None:
         self._log.require(position, stamp)
 
+    @property
+    def last_seen(self) -> int:
+        return len(self._log.events)
+
     async def moved(self, past: int, stamp: float | None = None) -> None:
         while len(self._log.events) <= past and self._log.holds(past, stamp):
             await self._log.grown.wait()

@@ -77,6 +77,21 @@ async def test_a_stream_and_a_token_end_with_their_user(tmp_path, store):
     assert not [token for token in (ada, bob, again) if token[-32:].encode() in written]
 
 
+async def test_a_stream_tells_nothing_after_a_removal_that_it_reads_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("reconvene.api.http.gate._REST_SECONDS", 3600)
+    async with (
+        served(tmp_path / "home") as (_, url, tokens),
+        reconvene.connect(url, tokens["read"]) as remote,
+    ):
+        with pytest.raises(reconvene.AccessError, match="revoked"):
+            async for event in remote.events(follow=True):
+                assert event.kind not in ("user_removed", "node_added")
+                if event.position == 1:
+                    async with reconvene.open(tmp_path / "home") as other:
+                        await other.remove_user("read")
+                        await other.add_node("later")
+
+
 async def test_a_quiet_stream_ends_when_its_token_expires(tmp_path):
     home, late = tmp_path / "home", tmp_path / "late"
     clock = (
