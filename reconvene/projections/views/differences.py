@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from msgspec import to_builtins
+from msgspec import json, to_builtins
 from msgspec.structs import replace
 
 from reconvene.domain.events import RevisionApplied
@@ -22,7 +22,7 @@ def changed_names(old: RevisionApplied, new: RevisionApplied) -> Iterator[str]:
 
 
 def diff(old: RevisionApplied, new: RevisionApplied, read: Read) -> Diff:
-    """Both are unpacked."""
+    """Both are unpacked. The values in the result are as JSON has them: lists, and never tuples."""
     steps = {
         name: Difference(each.change, _outline(each.old), _outline(each.new))
         for name, each in differences(old.steps, new.steps).items()
@@ -32,7 +32,7 @@ def diff(old: RevisionApplied, new: RevisionApplied, read: Read) -> Diff:
         for step in steps
         for path, each in differences(_files(old.steps.get(step)), _files(new.steps.get(step))).items()
     )
-    return Diff(
+    found = Diff(
         new.stack,
         old.revision,
         new.revision,
@@ -41,6 +41,7 @@ def diff(old: RevisionApplied, new: RevisionApplied, read: Read) -> Diff:
         tuple(each for each in files if each.diff),
         differences(_settings(old), _settings(new)),
     )
+    return json.decode(json.encode(found), type=Diff)
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Difference]:
