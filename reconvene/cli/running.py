@@ -1,4 +1,4 @@
-"""Turns an async function into a command: where its fleet is, how it stops, and its exit code."""
+"""Turns an async function into a command: what it is given, how it stops, and its exit code."""
 
 from __future__ import annotations
 
@@ -8,50 +8,34 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio
 import typer
 
-import reconvene
 from reconvene.cli.logs import show_warnings
 from reconvene.cli.options import Home, Store, Waiting
+from reconvene.cli.places import place_of, target_of
 from reconvene.cli.terminal import say_error
 from reconvene.domain.errors import Error, InputError, WaitTimeoutError
 from reconvene.domain.names import check_text
 
 Command = Callable[..., Awaitable[None]]
 
-DEFAULT_HOME = ".reconvene"
 ALLOCATIONS_PER_COLLECTION = 50_000
 """Importing and folding a log make little garbage, so looking for it at Python's usual rate only costs time."""
-
-
-class Place(NamedTuple):
-    """Where the fleet is kept."""
-
-    home: Path
-    store: str | None
-
-    def open(self, *, create: bool = False) -> AbstractAsyncContextManager[reconvene.Fleet]:
-        return reconvene.open(self.home, create=create, store=self.store)
-
-    def exists(self) -> bool:
-        from reconvene.adapters.home import Home as Folder
-
-        return self.store is not None or Folder(self.home).exists()
 
 
 def runnable(command: Command) -> Callable[..., None]:
     """`command` as Typer wants it: blocking, and with `--home` and `--store` among its options.
 
-    Three parameters are filled in by name: `place`; `fleet`, which is the one there, opened; and `waiting`.
+    These parameters are filled in by name: `target`, a home or a server; `fleet`, which is the one there, opened;
+    `place`, for a command that needs the home; and `waiting`.
     """
     own = dict(inspect.signature(command).parameters)
-    wanted = {name for name in ("place", "fleet", "waiting") if own.pop(name, None)}
+    wanted = {name for name in ("target", "place", "fleet", "waiting") if own.pop(name, None)}
     waiting = inspect.signature(Waiting).parameters if "waiting" in wanted else {}
 
     async def call(context: typer.Context, arguments: dict[str, Any]) -> None:
@@ -59,10 +43,13 @@ def runnable(command: Command) -> Callable[..., None]:
         if waiting:
             arguments["waiting"] = Waiting(**{name: arguments.pop(name) for name in waiting})
         if "fleet" in wanted:
-            async with _place(context).open() as fleet:
+            async with target_of(context).open() as fleet:
                 await command(fleet, **arguments)
+        elif "target" in wanted:
+            await command(target_of(context), **arguments)
         elif "place" in wanted:
-            await command(_place(context), **arguments)
+            words = context.command_path.removeprefix(context.find_root().command_path).strip()
+            await command(place_of(target_of(context), words), **arguments)
         else:
             await command(**arguments)
 
@@ -86,21 +73,6 @@ def runnable(command: Command) -> Callable[..., None]:
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     run.__doc__ = command.__doc__
     return run
-
-
-def _place(context: typer.Context) -> Place:
-    return Place(Path(_setting(context, "home") or DEFAULT_HOME), _setting(context, "store"))
-
-
-def _setting(context: Any, name: str) -> str | None:
-    """The option given nearest to the end of the command line, or else its environment variable."""
-    while context is not None:
-        if (value := context.params.get(name)) is not None:
-            if not value:
-                raise InputError(f"--{name} is empty")
-            return str(value)
-        context = context.parent
-    return os.environ.get(f"RECONVENE_{name.upper()}") or None
 
 
 def _exit_code(error: BaseException) -> int:

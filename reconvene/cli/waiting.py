@@ -6,7 +6,6 @@ from math import inf
 import anyio
 import msgspec
 
-from reconvene.api.fleet import Fleet
 from reconvene.cli.display.status import (
     FAILURE_OUTPUT_LINES,
     NO_CONTROLLER,
@@ -15,6 +14,7 @@ from reconvene.cli.display.status import (
     silent_controller,
     trouble_lines,
 )
+from reconvene.cli.places import AnyFleet
 from reconvene.cli.progress import Progress, progress
 from reconvene.cli.terminal import say, say_error, say_json, warn
 from reconvene.domain import events as e
@@ -23,12 +23,14 @@ from reconvene.domain.views import Applied, StackStatus, TaskStatus
 from reconvene.reconciler.tasks import plain_errors
 
 LOOK_SECONDS = 1.0
+FIRST_LOOK_SECONDS = 60.0
+"""How long past its timeout a wait still hopes for one status. A server that is away is tried without end."""
 LOOKS_WITHOUT_CONTROLLER = 3
 """One that is starting gets this long before its absence is worth a word."""
 
 
 async def follow(
-    fleet: Fleet,
+    fleet: AnyFleet,
     stack: str,
     *,
     revision: int | None = None,
@@ -61,7 +63,7 @@ async def follow(
         raise error
 
 
-async def follow_changes(fleet: Fleet, stack: str, *, json: bool) -> None:
+async def follow_changes(fleet: AnyFleet, stack: str, *, json: bool) -> None:
     """Follow the stack again whenever something reopens it, until cancelled."""
     while True:
         try:
@@ -76,11 +78,14 @@ async def follow_changes(fleet: Fleet, stack: str, *, json: bool) -> None:
 
 
 async def _watch(
-    fleet: Fleet, stack: str, revision: int | None, timeout: float | None, update: Progress
+    fleet: AnyFleet, stack: str, revision: int | None, timeout: float | None, update: Progress
 ) -> tuple[StackStatus, Error | None]:
     deadline = anyio.current_time() + (inf if timeout is None else timeout)
     changes = fleet.watch(stack, revision=revision)
-    update(status := await anext(changes))
+    with anyio.CancelScope(deadline=deadline + FIRST_LOOK_SECONDS) as first_look:
+        update(status := await anext(changes))
+    if first_look.cancelled_caught:
+        raise WaitTimeoutError(f"timed out after {timeout:g}s, with no word of how stack {stack} stands")
     try:
         with anyio.CancelScope(deadline=deadline):
             async for status in changes:
@@ -96,7 +101,7 @@ async def _watch(
     )
 
 
-async def _mind_the_controller(fleet: Fleet) -> None:
+async def _mind_the_controller(fleet: AnyFleet) -> None:
     absent, silent = 0, None
     while True:
         await anyio.sleep(LOOK_SECONDS)
@@ -111,7 +116,7 @@ async def _mind_the_controller(fleet: Fleet) -> None:
             warn(silent_controller(silent))
 
 
-async def _failures(fleet: Fleet, stack: str, revision: int, since: int) -> list[TaskStatus]:
+async def _failures(fleet: AnyFleet, stack: str, revision: int, since: int) -> list[TaskStatus]:
     """The tasks that `revision` left failed. Once it is rolled back, only the log remembers them."""
     failed: dict[tuple[str, str], TaskStatus] = {}
     async for event in fleet.events(after=since, stack=stack):

@@ -204,7 +204,8 @@ def _checked(url: str) -> str:
         raise InputError(
             f"plain HTTP would show the token to the network; use https://{parts.netloc.decode()}"
         )
-    return str(parts).rstrip("/")
+    base = str(parts).rstrip("/")
+    return base.removesuffix(PREFIX).rstrip("/") if parts.path.strip("/") else base
 
 
 def _segment(name: str) -> str:

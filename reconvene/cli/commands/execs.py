@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 import reconvene
 from reconvene.cli.options import Json, RequestId, seconds
+from reconvene.cli.places import AnyFleet
 from reconvene.cli.running import until_stopped
 from reconvene.cli.terminal import say, say_json
 
@@ -15,7 +16,7 @@ GATHER_SECONDS = 1.0
 
 
 async def exec_(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     selector: Annotated[str, Argument(metavar="SELECTOR", help="Nodes, globs, groups or VAR=VALUE.")],
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="A program and its arguments.")],
     batch: Annotated[int | None, Option(metavar="N", help="On this many nodes at a time.")] = None,

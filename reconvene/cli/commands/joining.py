@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import reconvene
 from reconvene.cli.options import Json, RequestId, seconds
-from reconvene.cli.running import Place
+from reconvene.cli.places import Place, Target, place_of
 from reconvene.cli.terminal import say, say_json, write
 from reconvene.domain.errors import InputError
 
@@ -31,7 +31,7 @@ async def init(
 
 
 async def invite(
-    fleet: "reconvene.Fleet",
+    target: Target,
     group: Annotated[
         list[str] | None, Option("--group", "-g", metavar="G", help="A group to join. May be repeated.")
     ] = None,
@@ -46,12 +46,14 @@ async def invite(
     if revoke is not None:
         if group or approve or uses is not None or expires is not None:
             raise InputError("--revoke takes only the id of an invitation")
-        await fleet.revoke_invitation(revoke, request_id=request_id)
+        async with target.open() as fleet:
+            await fleet.revoke_invitation(revoke, request_id=request_id)
         return say_json({"id": revoke}) if json else say(f"invitation {revoke}: revoked")
     groups = [name for names in group or () for name in names.split(",")]
-    made = await fleet.invite(
-        groups, uses=uses, expires=seconds(expires, "--expires"), approve=approve, request_id=request_id
-    )
+    async with place_of(target, "node invite").open() as fleet:
+        made = await fleet.invite(
+            groups, uses=uses, expires=seconds(expires, "--expires"), approve=approve, request_id=request_id
+        )
     if json:
         return say_json({"id": made.id, "invitation": made.text})
     print(f"invitation {made.id}; `reconvene node invite --revoke {made.id}` ends it", file=sys.stderr)

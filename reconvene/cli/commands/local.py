@@ -22,7 +22,8 @@ from reconvene.cli.options import (
     Yes,
     variables,
 )
-from reconvene.cli.running import Place, until_stopped
+from reconvene.cli.places import Place
+from reconvene.cli.running import until_stopped
 from reconvene.cli.terminal import Styled, say, say_error
 from reconvene.domain.errors import Error, WaitTimeoutError
 

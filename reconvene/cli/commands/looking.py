@@ -7,9 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import reconvene
 from reconvene.cli.display.words import readable
 from reconvene.cli.options import Follow, Json, NodeName, StackName, StepName
+from reconvene.cli.places import AnyFleet
 from reconvene.cli.terminal import say_either, say_json, write
 from reconvene.domain.errors import unknown
 
@@ -17,7 +17,7 @@ _WHEN = "a log position, a time in ISO 8601, or a span such as 2h."
 
 
 async def status(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     stack: Annotated[str | None, Argument(metavar="[STACK]", help="Only this stack.")] = None,
     at: Annotated[str | None, Option(metavar="WHEN", help=f"As it was then: {_WHEN}")] = None,
     json: Json = False,
@@ -33,7 +33,7 @@ async def status(
     say_either(found, chain(heading, fleet_lines(found)), json=json)
 
 
-async def history(fleet: "reconvene.Fleet", stack: StackName, json: Json = False) -> None:
+async def history(fleet: AnyFleet, stack: StackName, json: Json = False) -> None:
     """List a stack's revisions: who changed what, when, and how it ended."""
     from reconvene.cli.display.history import history_lines
 
@@ -42,7 +42,7 @@ async def history(fleet: "reconvene.Fleet", stack: StackName, json: Json = False
 
 
 async def diff(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     stack: StackName,
     old: Annotated[int, Argument(metavar="A", help="The revision to compare from.")],
     new: Annotated[int, Argument(metavar="B", help="The revision to compare to.")],
@@ -56,7 +56,7 @@ async def diff(
 
 
 async def why(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     stack: StackName,
     step: Annotated[str | None, Argument(metavar="[STEP]", help="Only this step.")] = None,
     node: Annotated[str | None, Argument(metavar="[NODE]", help="Only on this node.")] = None,
@@ -70,7 +70,7 @@ async def why(
 
 
 async def logs(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     stack: StackName,
     step: StepName,
     node: NodeName,
@@ -94,7 +94,7 @@ async def logs(
 
 
 async def events(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     after: Annotated[str, Option(metavar="WHEN", help=f"Begin after this: {_WHEN}")] = "0",
     since: Annotated[str | None, Option(metavar="WHEN", help="Only from then on.")] = None,
     until: Annotated[str | None, Option(metavar="WHEN", help="Only up to then.")] = None,

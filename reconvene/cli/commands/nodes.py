@@ -6,15 +6,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import reconvene
 from reconvene.cli.display.words import bold, counted, some
 from reconvene.cli.options import Json, NodeName, OptionalSelector, RequestId, Selector, Vars, variables
-from reconvene.cli.running import Place
+from reconvene.cli.places import AnyFleet, Place, Target
 from reconvene.cli.terminal import say, say_either, say_json, write
 from reconvene.domain.errors import InputError
 
 
-async def list_(fleet: "reconvene.Fleet", selector: OptionalSelector = None, json: Json = False) -> None:
+async def list_(fleet: AnyFleet, selector: OptionalSelector = None, json: Json = False) -> None:
     """List the nodes, with when each was last seen."""
     from reconvene.cli.display.status import node_lines
 
@@ -23,7 +22,7 @@ async def list_(fleet: "reconvene.Fleet", selector: OptionalSelector = None, jso
 
 
 async def add(
-    place: Place,
+    target: Target,
     node: NodeName,
     group: Annotated[
         list[str] | None, Option("--group", "-g", metavar="G", help="A group that it is in. May be repeated.")
@@ -34,28 +33,28 @@ async def add(
 ) -> None:
     """Add a node to the fleet."""
     groups, values = [name for names in group or () for name in names.split(",")], variables(var)
-    async with place.open() as fleet:
+    async with target.open() as fleet:
         await fleet.add_node(node, groups=groups, vars=values, locked=locked, request_id=request_id)
     say([bold(node), ": added, locked" if locked else ": added"])
 
 
-async def lock(fleet: "reconvene.Fleet", selector: Selector, request_id: RequestId = None) -> None:
+async def lock(fleet: AnyFleet, selector: Selector, request_id: RequestId = None) -> None:
     """Give nodes no new work, and let them hold up nobody."""
     say([bold(some(await fleet.lock_node(selector, request_id=request_id))), ": locked"])
 
 
-async def unlock(fleet: "reconvene.Fleet", selector: Selector, request_id: RequestId = None) -> None:
+async def unlock(fleet: AnyFleet, selector: Selector, request_id: RequestId = None) -> None:
     """Let locked nodes catch up."""
     say([bold(some(await fleet.unlock_node(selector, request_id=request_id))), ": unlocked"])
 
 
-async def accept(fleet: "reconvene.Fleet", selector: Selector, request_id: RequestId = None) -> None:
+async def accept(fleet: AnyFleet, selector: Selector, request_id: RequestId = None) -> None:
     """After a restore, take a node's word for what it has done."""
     say([bold(some(await fleet.accept_node(selector, request_id=request_id))), ": accepted"])
 
 
 async def remove(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     node: NodeName,
     force: Annotated[bool, Option("--force", help="Skip the undo, as for a dead node.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", hidden=True)] = False,

@@ -11,7 +11,7 @@ from typer import Argument, Option
 import reconvene
 from reconvene.cli.display.words import bold, counted
 from reconvene.cli.options import Json, RequestId
-from reconvene.cli.running import Place
+from reconvene.cli.places import AnyFleet, Place
 from reconvene.cli.terminal import ask, can_ask, harmless, say, say_json
 from reconvene.domain.errors import Error, InputError
 from reconvene.domain.limits import SECRET_BYTES
@@ -22,11 +22,11 @@ BackupFile = Annotated[Path, Argument(metavar="FILE", readable=False, help="The 
 async def init(place: Place) -> None:
     """Create the home, unless it exists."""
     async with place.open(create=True) as fleet:
-        fleet._key()
+        await fleet.tokens([])  # fails unless the home holds this log's key
         say(f"the home is ready at {place.home.absolute()}")
 
 
-async def verify(fleet: "reconvene.Fleet", json: Json = False) -> None:
+async def verify(fleet: AnyFleet, json: Json = False) -> None:
     """Check the whole log, its content, and the state that comes from it."""
     found = await fleet.verify()
     if json:
@@ -37,9 +37,10 @@ async def verify(fleet: "reconvene.Fleet", json: Json = False) -> None:
         raise Error(f"the log has {counted(len(found.problems), 'problem')}")
 
 
-async def backup(fleet: "reconvene.Fleet", file: BackupFile, request_id: RequestId = None) -> None:
+async def backup(place: Place, file: BackupFile, request_id: RequestId = None) -> None:
     """Copy the log, its content and the fleet's key to a new file, while it runs."""
-    position = await fleet.backup(file, request_id=request_id)
+    async with place.open() as fleet:
+        position = await fleet.backup(file, request_id=request_id)
     say(f"backed up to {file}, up to position {position}; it holds the fleet's key, so keep it private")
 
 
@@ -56,7 +57,7 @@ async def restore(
 
 
 async def gc(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     keep: Annotated[
         int, Option(metavar="N", min=0, help="Keep the content of each stack's last N revisions.")
     ] = 10,
@@ -78,7 +79,7 @@ async def gc(
 
 
 async def set_(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     name: Annotated[str, Argument(metavar="NAME", help="Steps read it as secrets.NAME.")],
     request_id: RequestId = None,
 ) -> None:

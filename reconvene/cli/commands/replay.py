@@ -21,7 +21,8 @@ from reconvene.cli.options import (
     seconds,
     variables,
 )
-from reconvene.cli.running import Place, until_stopped
+from reconvene.cli.places import Place, Target
+from reconvene.cli.running import until_stopped
 from reconvene.cli.terminal import say_either
 from reconvene.domain.errors import Error, InputError
 
@@ -42,7 +43,7 @@ _NOT_FOR_REAL = {
 
 
 async def replay(
-    place: Place,
+    target: Target,
     log: Annotated[
         Path | None,
         Argument(
@@ -67,9 +68,7 @@ async def replay(
         list[Path] | None,
         Option(metavar="FILE", readable=False, help="An inventory of OLD, if not that of --inventory."),
     ] = None,
-    from_fleet: Annotated[
-        bool, Option("--from-fleet", help="Start from this home's fleet as it stands.")
-    ] = False,
+    from_fleet: Annotated[bool, Option("--from-fleet", help="Start from your fleet as it stands.")] = False,
     min_up: Annotated[
         list[str] | None, Option("--min-up", metavar="SERVICE=N", help="Fewer nodes serving is a violation.")
     ] = None,
@@ -127,6 +126,7 @@ async def replay(
         "--timeout": timeout,
     }
     _check({name for name, value in given.items() if value})
+    place = target if isinstance(target, Place) else None
     async with until_stopped(finishes=True):
         from reconvene import rehearsal
         from reconvene.adapters.workers import cores
@@ -163,17 +163,17 @@ async def replay(
             elif new:
                 if not (start or from_fleet):
                     reconvene.validate(new)
-                upgrade |= {"start": await _history(place) if from_fleet else start, "jobs": jobs}
+                upgrade |= {"start": await _history(target) if from_fleet else start, "jobs": jobs}
                 report = await (
                     simulated.replay_chaos(new, runs=cuts, **upgrade, **common)
                     if chaos
                     else simulated.replay_stack(new, cuts=cuts, **upgrade, **common)
                 )
             else:
-                events = await (simulated.read_log(log) if log else _history(place))
-                file = str(log) if log else None if place.store else str(place.home / "log.db")
+                events = await (simulated.read_log(log) if log else _history(target))
+                file = str(log) if log else str(place.home / "log.db") if place and not place.store else None
                 report = await simulated.replay_log(events, cuts=cuts, jobs=jobs, file=file, **common)
-    home, limits = [str(place.home)] * from_fleet, [timeout] if timeout else []
+    home, limits = [place.home] if place and from_fleet else [], [timeout] if timeout else []
     report = _with_flags(report, {**inputs, "--home": home, "--timeout": limits})
     say_either(report, report_lines(report), json=json)
     if report.violations:
@@ -202,11 +202,16 @@ def _counts(given: list[str] | None) -> dict[str, int]:
     return {name: int(count) for name, count in counts.items()}
 
 
-async def _history(place: Place) -> "list[reconvene.Event]":
+async def _history(target: Target) -> "list[reconvene.Event]":
     """A file is read without opening the fleet, which would touch the home."""
-    if place.store is None and place.exists() and (events := await reconvene.read_log(place.home)):
+    if (
+        isinstance(target, Place)
+        and target.store is None
+        and target.exists()
+        and (events := await reconvene.read_log(target.home))
+    ):
         return events
-    async with place.open() as fleet:
+    async with target.open() as fleet:
         return [event async for event in fleet.events()]
 
 

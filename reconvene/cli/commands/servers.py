@@ -12,7 +12,8 @@ from reconvene.api.addresses import host_and_port
 from reconvene.cli.commands.joining import identity
 from reconvene.cli.logs import LogFormat, LogLevel, start_logging
 from reconvene.cli.options import seconds
-from reconvene.cli.running import Place, until_stopped
+from reconvene.cli.places import Place
+from reconvene.cli.running import until_stopped
 from reconvene.cli.terminal import say
 from reconvene.domain.errors import InputError
 

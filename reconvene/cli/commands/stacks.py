@@ -27,7 +27,7 @@ from reconvene.cli.options import (
     seconds,
     variables,
 )
-from reconvene.cli.running import Place
+from reconvene.cli.places import AnyFleet, Target
 from reconvene.cli.terminal import can_ask, confirm, say, say_either, say_json, warn
 from reconvene.domain.errors import ConfirmationError, InputError, RejectedError, unknown
 
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 async def validate(
-    place: Place,
+    target: Target,
     file: StackFile,
     var: Vars = None,
     vars_file: VarsFiles = None,
@@ -45,8 +45,8 @@ async def validate(
     """Check a stack file, against the fleet if there is one."""
     try:
         stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
-        if place.exists():
-            async with place.open() as fleet:
+        if target.exists():
+            async with target.open() as fleet:
                 warnings = (await fleet.plan(stack)).warnings
         else:
             warnings = reconvene.validate(stack)
@@ -71,7 +71,7 @@ async def validate(
 
 
 async def plan(
-    place: Place,
+    target: Target,
     file: StackFile,
     var: Vars = None,
     vars_file: VarsFiles = None,
@@ -84,14 +84,14 @@ async def plan(
     from reconvene.cli.display.reasons import plan_lines
 
     stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
-    async with place.open() as fleet:
+    async with target.open() as fleet:
         planned = await fleet.plan(stack, prune=prune, limit=limit)
     warn(*planned.warnings)
     say_either(planned, plan_lines(planned), json=json)
 
 
 async def apply(
-    place: Place,
+    target: Target,
     waiting: Waiting,
     file: StackFile,
     var: Vars = None,
@@ -113,7 +113,7 @@ async def apply(
 ) -> None:
     """Make a stack file what is wanted."""
     stack = reconvene.load(file, variables(var), vars_files=vars_file, inventory=inventory)
-    async with place.open() as fleet:
+    async with target.open() as fleet:
         applied = await confirmed(
             lambda undo: fleet.apply(
                 stack,
@@ -133,7 +133,7 @@ async def apply(
 
 
 async def wait(
-    place: Place,
+    target: Target,
     stack: StackName,
     revision: Annotated[
         int | None, Option(metavar="N", help="Wait for this revision, and fail if it is replaced.")
@@ -145,12 +145,12 @@ async def wait(
     from reconvene.cli.waiting import follow
 
     limit = seconds(timeout)
-    async with place.open() as fleet:
+    async with target.open() as fleet:
         await follow(fleet, stack, revision=revision, timeout=limit, json=json)
 
 
 async def rollback(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     waiting: Waiting,
     stack: StackName,
     to: Annotated[int | None, Option(metavar="N", help="Return to this revision.")] = None,
@@ -165,7 +165,7 @@ async def rollback(
 
 
 async def delete(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     waiting: Waiting,
     stack: StackName,
     yes: Yes = False,
@@ -218,7 +218,7 @@ async def confirmed(change: Callable[[bool], Awaitable[T]], yes: bool) -> T:
     return await change(True)
 
 
-async def announce_revision(fleet: "reconvene.Fleet", applied: "reconvene.Applied", waiting: Waiting) -> None:
+async def announce_revision(fleet: AnyFleet, applied: "reconvene.Applied", waiting: Waiting) -> None:
     warn(*applied.warnings)
     revision = f"revision {applied.revision}"
     what = f"{revision} applied" if applied.changed else f"unchanged at {revision}"
@@ -226,7 +226,7 @@ async def announce_revision(fleet: "reconvene.Fleet", applied: "reconvene.Applie
 
 
 async def announce(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     stack: str,
     what: str,
     waiting: Waiting,

@@ -20,7 +20,7 @@ from reconvene.cli.options import (
     pairs,
     seconds,
 )
-from reconvene.cli.running import Place
+from reconvene.cli.places import AnyFleet, Target
 from reconvene.cli.terminal import say, say_json
 from reconvene.domain.errors import InputError
 
@@ -28,7 +28,7 @@ ATTEMPTS_SHOWN = 20
 
 
 async def cancel(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     stack: StackName,
     force: Annotated[bool, Option("--force", help="Also stop steps that are not repeatable.")] = False,
     json: Json = False,
@@ -51,30 +51,26 @@ async def cancel(
     return None
 
 
-async def pause(fleet: "reconvene.Fleet", stack: StackName, request_id: RequestId = None) -> None:
+async def pause(fleet: AnyFleet, stack: StackName, request_id: RequestId = None) -> None:
     """Start nothing more, and let running attempts finish."""
     await fleet.pause(stack, request_id=request_id)
     say([bold(stack), ": paused; running attempts finish"])
 
 
-async def resume(
-    fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, request_id: RequestId = None
-) -> None:
+async def resume(fleet: AnyFleet, waiting: Waiting, stack: StackName, request_id: RequestId = None) -> None:
     """Go on after a pause or a cancel."""
     await fleet.resume(stack, request_id=request_id)
     await announce(fleet, stack, "resumed", waiting)
 
 
-async def retry(
-    fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, request_id: RequestId = None
-) -> None:
+async def retry(fleet: AnyFleet, waiting: Waiting, stack: StackName, request_id: RequestId = None) -> None:
     """Try again whatever has failed."""
     await fleet.retry(stack, request_id=request_id)
     await announce(fleet, stack, "what has failed is tried again", waiting)
 
 
 async def approve(
-    fleet: "reconvene.Fleet", waiting: Waiting, stack: StackName, step: StepName, request_id: RequestId = None
+    fleet: AnyFleet, waiting: Waiting, stack: StackName, step: StepName, request_id: RequestId = None
 ) -> None:
     """Let a step that waits for approval go on."""
     await fleet.approve(stack, step, request_id=request_id)
@@ -82,7 +78,7 @@ async def approve(
 
 
 async def rerun(
-    fleet: "reconvene.Fleet",
+    fleet: AnyFleet,
     waiting: Waiting,
     stack: StackName,
     step: StepName,
@@ -95,7 +91,7 @@ async def rerun(
 
 
 async def resolve(
-    place: Place,
+    target: Target,
     waiting: Waiting,
     stack: StackName,
     step: StepName,
@@ -111,7 +107,7 @@ async def resolve(
     if again and output:
         raise InputError("--output goes with --done; a task that runs again gives its own outputs")
     outputs = pairs("--output", output)
-    async with place.open() as fleet:
+    async with target.open() as fleet:
         await fleet.resolve(stack, step, node, done=done, outputs=outputs or None, request_id=request_id)
         await announce(
             fleet, stack, f"{step} on {node} {'counts as done' if done else 'runs again'}", waiting
@@ -119,7 +115,7 @@ async def resolve(
 
 
 async def signal(
-    place: Place,
+    target: Target,
     attempt: Annotated[str, Argument(metavar="ATTEMPT", help="The waiting attempt: $RECONVENE_ATTEMPT.")],
     fail: Annotated[bool, Option("--fail", help="Make the attempt fail.")] = False,
     output: Outputs = None,
@@ -135,7 +131,7 @@ async def signal(
     """End an attempt's wait for a signal."""
     limit, outputs = seconds(timeout), pairs("--output", output)
     if agent_dir is None:
-        async with place.open() as fleet:
+        async with target.open() as fleet:
             await fleet.signal(attempt, fail=fail, outputs=outputs, request_id=request_id)
     elif request_id is not None:
         raise InputError("--request-id needs the log, and so does not go with --agent-dir")

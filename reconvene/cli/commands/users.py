@@ -11,7 +11,8 @@ import reconvene
 from reconvene.cli.display.words import bold, dim, table
 from reconvene.cli.logs import LogFormat, LogLevel, start_logging
 from reconvene.cli.options import Json, RequestId, seconds
-from reconvene.cli.running import Place, until_stopped
+from reconvene.cli.places import Place
+from reconvene.cli.running import until_stopped
 from reconvene.cli.terminal import say, say_either, say_json, write
 
 UserName = Annotated[str, Argument(metavar="NAME", help="The name of a user.")]

@@ -92,7 +92,7 @@ def test_no_node_can_have_the_controllers_name():
         check_name("node", CONTROLLER)
 
 
-@pytest.mark.parametrize("unit", ["reconvene-agent.service", "reconvene-controller.service"])
+@pytest.mark.parametrize("unit", sorted(each.name for each in DEPLOY.glob("systemd/*")))
 def test_systemd_finds_no_fault_in_a_unit(tmp_path, unit):
     text = (DEPLOY / "systemd" / unit).read_text()
     (tmp_path / unit).write_text(text.replace("/opt/reconvene/bin/reconvene", sys.executable))
