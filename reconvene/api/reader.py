@@ -4,7 +4,8 @@ import logging
 import time
 from collections.abc import AsyncGenerator
 from datetime import datetime
-from math import inf
+from math import inf, isnan
+from typing import Annotated
 
 import anyio
 import msgspec
@@ -55,7 +56,7 @@ class Place(msgspec.Struct, omit_defaults=True):
     """How far a task's output has been read, so that another process can go on from there."""
 
     attempt: str | None = None
-    since: int = 0
+    since: Annotated[int, msgspec.Meta(ge=0)] = 0
     """A position before the attempt's end."""
     shown: int = 0
     services: dict[str, Mark] = {}
@@ -150,7 +151,7 @@ class Reader:
         Raises `SupersededError` if `revision` is replaced, or once its rollback has ended, and
         `WaitTimeoutError` after `timeout` seconds.
         """
-        deadline = anyio.current_time() + (inf if timeout is None else timeout)
+        deadline = deadline_after(timeout)
         loss = self._loss
         state, surveyed = await self._survey()
         self._require_history(loss)
@@ -382,6 +383,12 @@ class Reader:
     async def _last_seen(self) -> dict[str, float]:
         note = await self._store.get_note(LAST_SEEN)
         return msgspec.json.decode(note, type=dict[str, float]) if note else {}
+
+
+def deadline_after(timeout: float | None) -> float:
+    if timeout is not None and isnan(timeout):
+        raise InputError("the timeout must be a number of seconds, not nan")
+    return anyio.current_time() + (inf if timeout is None else timeout)
 
 
 async def _warn(text: str) -> None:

@@ -18,7 +18,7 @@ from reconvene.adapters.web.server import serving
 from reconvene.api.addresses import host_and_port, url_of
 from reconvene.api.fleet import Fleet
 from reconvene.api.http.gate import Gate
-from reconvene.api.http.routes import routes
+from reconvene.api.http.routes import no_such_route, routes
 from reconvene.domain.errors import InputError
 
 
@@ -51,7 +51,7 @@ async def serve(
     pages = page_routes(fleet._store, fleet._ledger)
     files = [each for each in pages if not each.path.startswith("/api/")]
     page = GZipMiddleware(Router(pages, redirect_slashes=False), compresslevel=1)
-    api = Router(routes(fleet), redirect_slashes=False)
+    api = Router(routes(fleet), redirect_slashes=False, default=no_such_route)
 
     async def for_users(scope: Scope, receive: Receive, send: Send) -> None:
         await (page if scope["path"].startswith("/api/") else api)(scope, receive, send)

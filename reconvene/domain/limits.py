@@ -92,6 +92,7 @@ STALL_SECONDS = 60
 
 # The HTTP API
 BODY_BYTES = 1 * MIB
+BODY_LEVELS = 2 * NESTING_LEVELS
 STACK_BODY_BYTES = 64 * MIB
 """A request that holds a stack, or the hashes of its content."""
 PLAN_FILES_BYTES = 32 * MIB

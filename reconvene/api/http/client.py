@@ -18,7 +18,7 @@ from reconvene.api.http.connection import Connection
 from reconvene.api.http.errors import MissingContentError
 from reconvene.api.http.operations import OPERATIONS, Operation
 from reconvene.api.moments import Moment, moment
-from reconvene.api.reader import unseen
+from reconvene.api.reader import deadline_after, unseen
 from reconvene.api.writer import held
 from reconvene.domain import views
 from reconvene.domain.errors import Error, InputError, StoreError, WaitTimeoutError
@@ -81,7 +81,7 @@ async def _uploaded(server: Connection, stack: Stack) -> AsyncIterator[None]:
 
 async def _wait(server: Connection, operation: Operation, given: dict[str, Any]) -> Any:
     timeout = left = inf if given["timeout"] is None else given["timeout"]
-    deadline = anyio.current_time() + timeout
+    deadline = deadline_after(timeout)
 
     def arguments() -> dict[str, Any]:
         nonlocal left

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from reconvene.api.http.errors import TooLargeError
 from reconvene.api.http.operations import JSON, Operation
 from reconvene.domain.errors import InputError, Where, unknown
+from reconvene.domain.limits import BODY_LEVELS
 
 
 async def limited_body(request: Request, limit: int) -> AsyncIterator[bytes]:
@@ -50,6 +51,8 @@ async def arguments_of(operation: Operation, request: Request) -> dict[str, Any]
 
 def _require_known(plain: Any, typed: Any, where: Where) -> None:
     """Stored values ignore keys that they do not know. In a request, that would hide a slip or a newer feature."""
+    if len(where) > BODY_LEVELS:
+        raise InputError(f"the request nests deeper than the limit of {BODY_LEVELS} levels", where=where[:3])
     if isinstance(typed, msgspec.Struct):
         names = dict(zip(typed.__struct_encode_fields__, typed.__struct_fields__, strict=True))
         for key in plain.keys() - {typed.__struct_config__.tag_field}:
@@ -57,6 +60,6 @@ def _require_known(plain: Any, typed: Any, where: Where) -> None:
                 raise unknown("key", key, names, where=where)
             if key != "origin":
                 _require_known(plain[key], getattr(typed, names[key]), (*where, key))
-    elif isinstance(typed, dict | tuple):
+    elif isinstance(typed, dict | tuple | list):
         for key, each in typed.items() if isinstance(typed, dict) else enumerate(typed):
             _require_known(plain[key], each, (*where, key))

@@ -20,7 +20,7 @@ from reconvene.api.http.openapi import DOCUMENT
 from reconvene.api.http.operations import JSON, OPERATIONS, PREFIX, REQUEST_ID, Operation
 from reconvene.api.http.requests import arguments_of, limited_body
 from reconvene.api.http.streams import LineStream
-from reconvene.domain.errors import AccessError, Error
+from reconvene.domain.errors import AccessError, Error, InputError
 from reconvene.domain.users import Role, User, allows
 
 
@@ -29,6 +29,11 @@ def routes(fleet: Fleet) -> list[Route]:
         _EncodedRoute(PREFIX + each.path, _Endpoint(fleet, each), methods=[each.verb], name=each.name)
         for each in (*OPERATIONS.values(), DOCUMENT)
     ]
+
+
+async def no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
+    error = InputError(f"there is no route {scope['path']!r:.200}; {PREFIX}{DOCUMENT.path} lists them")
+    await error_response(error, 404)(scope, receive, send)
 
 
 def error_response(error: Error, status: int | None = None) -> Response:
@@ -44,6 +49,14 @@ class _EncodedRoute(Route):
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         return super().matches({**scope, "path": scope["raw_path"].decode(errors="replace")})
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] in (verbs := self.methods or ()):
+            await super().handle(scope, receive, send)
+            return
+        response = error_response(InputError(f"{self.path} does not take {scope['method']}"), 405)
+        response.headers["Allow"] = ", ".join(sorted(verbs))
+        await response(scope, receive, send)
 
 
 @dataclass
