@@ -26,7 +26,7 @@ ONCE = ""
 
 _UNSAID = re.compile(
     "kind|position|time|actor|cause|text|sealed|output|end|work|fingerprint|incarnation|guards|kept|nodes|admissions"
-    "|digest|answer|features|key|lineage"
+    "|digest|answer|features|key|lineage|last_active"
 )
 
 
@@ -75,7 +75,10 @@ class FleetCreated(Event, frozen=True):
 
 
 class ControllerStarted(Event, frozen=True):
+    """`last_active` is when the controller before it last heard from a node, or 0 if that is not known."""
+
     term: str
+    last_active: float = 0
 
 
 class LogRestored(Event, frozen=True):

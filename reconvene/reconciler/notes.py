@@ -50,3 +50,12 @@ def service_note(stack: str, step: str, node: str) -> str:
 
 def questions_in(note: bytes | None) -> list[Question]:
     return json.decode(note, type=list[Question]) if note else []
+
+
+def last_seen_in(note: bytes | None) -> dict[str, float]:
+    return json.decode(note, type=dict[str, float]) if note else {}
+
+
+def last_active(note: bytes | None) -> float:
+    """When a controller last heard from any node, by the `LAST_SEEN` note; or 0."""
+    return max(last_seen_in(note).values(), default=0)

@@ -7,6 +7,7 @@ handler for any kind of crash: a restart is an ordinary pass.
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from math import inf
 
 import anyio
@@ -30,7 +31,7 @@ from reconvene.reconciler.controller.timers import Timers
 from reconvene.reconciler.controller.wrapping import Offload, Wrapper, inline
 from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
 from reconvene.reconciler.link import BrokerLink
-from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, QUESTIONS, questions_in
+from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, QUESTIONS, last_active, questions_in
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
 from reconvene.reconciler.parts import PacketSize
 from reconvene.reconciler.plan import plan
@@ -152,7 +153,8 @@ class ControllerLoop:
         tries = 0
         while True:
             try:
-                await self.ledger.command(self._opening)
+                active = last_active(await self._store.get_note(LAST_SEEN))
+                await self.ledger.command(partial(self._opening, active=active))
                 break
             except StoreError as error:
                 await self._wait_for_store(error, tries := tries + 1)
@@ -161,14 +163,14 @@ class ControllerLoop:
         self._timers, self._roll_call = Timers(self.exchange), RollCall(self.exchange)
         self.exchange.follow(monotonic())
 
-    def _opening(self, state: State) -> Sequence[e.Event]:
+    def _opening(self, state: State, active: float) -> Sequence[e.Event]:
         """A log that has gone back is treated as a restored one, unless another controller has led it since."""
         self.ledger.require_history(self._loss)
         if self.term in state.terms:
             return []
         return [
             *([e.LogRestored()] if state.term in self._lost_terms else []),
-            e.ControllerStarted(self.term),
+            e.ControllerStarted(self.term, active),
         ]
 
     async def _loop(self) -> None:
