@@ -2,14 +2,8 @@
 
 import { h } from "./dom.js";
 
-/** Keys that are pressed in `element` are not the page's shortcuts. */
-export function keepKeys(element) {
-  element.addEventListener("keydown", (event) => event.stopPropagation());
-  return element;
-}
-
 export function openDialog(title, ...content) {
-  const dialog = keepKeys(h("dialog.card", { "aria-label": title }, h("h2", {}, title), content));
+  const dialog = h("dialog.card", { "aria-label": title }, h("h2", {}, title), content);
   dialog.addEventListener("close", () => dialog.remove());
   dialog.addEventListener("click", ({ target }) => target.closest("[data-closes]") && dialog.close());
   document.body.append(dialog);

@@ -1,8 +1,8 @@
 // Under `serve`: asks for a token, and shows whose it is. The token lasts as long as the tab, and other tabs share it.
 
-import { keepKeys } from "./dialog.js";
 import { byId, h, show } from "./dom.js";
 import { access, request } from "./server.js";
+import { dated } from "./words.js";
 
 const ENDED = "Your token has expired, or its user was removed. Log in again.";
 const tabs = new BroadcastChannel("login");
@@ -21,7 +21,7 @@ function enter(token, who) {
     tabs.postMessage({ left: token });
     leave("");
   });
-  const until = `The token expires ${new Date(user.expires * 1000).toLocaleString("en-GB", { timeZoneName: "short" })}`;
+  const until = `The token expires ${dated(user.expires)}`;
   byId("theme").before(h("span", { id: "user", title: until }, h("b", {}, user.name), h("span.tag", {}, user.role), out));
   byId("login")?.remove();
   document.body.classList.remove("locked");
@@ -47,11 +47,11 @@ function askForToken() {
   sessionStorage.removeItem("left");
   const field = h("input", { id: "token", type: "password", autocomplete: "current-password", required: "" });
   const problem = h("p.problem", { role: "alert" }, why);
-  const form = keepKeys(h("form.card", { id: "login", "aria-label": "Login" },
+  const form = h("form.card", { id: "login", "aria-label": "Login" },
     h("h1.brand", {}, h("img", { src: "icon.svg", alt: "", width: 22, height: 22 }), "Reconvene"),
     h("label", { for: "token" }, "Token"), field, problem,
     h("button.primary", {}, "Log in"),
-    h("p.quiet", {}, "Whoever runs this fleet makes a token with ", h("code", {}, "reconvene user add"), ".")));
+    h("p.quiet", {}, "Whoever runs this fleet makes a token with ", h("code", {}, "reconvene user add"), "."));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     const token = field.value.trim();

@@ -26,7 +26,7 @@ const newId = () => crypto.getRandomValues(new BigUint64Array(2)).join("-");
 /** `steering` is the server's answer for the stack in view, or null where nothing is to be offered. */
 export function showSteering(steering) {
   shown = steering;
-  show(byId("steer"), shown?.offers.map(({ command, step }, index) =>
+  show(byId("steer"), shown?.offers.length > 0 && h("span.quiet", {}, "Steer ", h("b", {}, shown.stack)), shown?.offers.map(({ command, step }, index) =>
     h("button", { type: "button", "data-offer": index, "data-command": command }, verb(command), step && ` ${step}`)));
   recheck?.();
 }
