@@ -37,7 +37,7 @@ from reconvene.reconciler.commands.steer import locate
 from reconvene.reconciler.content import problems_in
 from reconvene.reconciler.history import events_after, position_before, position_beyond, state_at, verify
 from reconvene.reconciler.ledger import Ledger
-from reconvene.reconciler.notes import last_seen_in, ARRIVALS, LAST_SEEN, LOSS, Loss, output_note
+from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, LOSS, Loss, last_seen_in, output_note
 from reconvene.reconciler.ports import Store
 from reconvene.reconciler.setbacks import Setbacks
 

@@ -165,7 +165,9 @@ class Timeline:
             [lane for lane in lanes if any(lane.open)],
             self._offline.overlapping(edges),
             [
-                Span(each.node, each.start, each.end, self._time(each.start), each.end and self._time(each.end))
+                Span(
+                    each.node, each.start, each.end, self._time(each.start), each.end and self._time(each.end)
+                )
                 for each in spells
             ],
             outages if last_active is None else [*outages, self._outage(last_active)],

@@ -36,14 +36,26 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, url):
+def context_options():
+    return {}
+
+
+@pytest.fixture
+def expected_errors():
+    """The beginnings of console errors that the test means to cause."""
+    return ()
+
+
+@pytest.fixture
+def page(browser, url, context_options, expected_errors):
     """Fails the test on a script error, a breach of the page's policy, or a request to anywhere else."""
     problems = []
-    with browser.new_context(viewport={"width": 1440, "height": 900}, reduced_motion="reduce") as context:
+    viewport = {"width": 1440, "height": 900}
+    with browser.new_context(viewport=viewport, reduced_motion="reduce", **context_options) as context:
         page = context.new_page()
         page.set_default_timeout(_PATIENCE_MS)
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
         yield page
-    assert problems == []
+    assert [each for each in problems if not each.startswith(expected_errors)] == []

@@ -24,7 +24,9 @@ def long_history():
     def apply(steps, version):
         step = reconvene.Step(group="web", do=(reconvene.Run(f"deploy {version}"),))
         members = {name: reconvene.Node(groups=("web",)) for name in ("web-1", "web-2")}
-        table.apply(reconvene.Stack("shop", nodes=members, steps={f"step-{n:02}": step for n in range(steps)}))
+        table.apply(
+            reconvene.Stack("shop", nodes=members, steps={f"step-{n:02}": step for n in range(steps)})
+        )
 
     for version in range(1, 100):
         apply(1, version)
@@ -69,7 +71,11 @@ def opened(fleet, page, url, history):
 
 
 def marks(page, row):
-    return page.get_by_label("Timeline", exact=True).get_by_role("group", name=row, exact=True).get_by_role("button")
+    return (
+        page.get_by_label("Timeline", exact=True)
+        .get_by_role("group", name=row, exact=True)
+        .get_by_role("button")
+    )
 
 
 def measured(buttons):
@@ -113,7 +119,9 @@ def test_failures_spells_outages_and_commands_are_in_sight_and_reached_by_keyboa
     (gone,) = [each.position for each in history.log if isinstance(each, e.NodeOffline)]
     back = [each.position for each in history.log if isinstance(each, e.NodeOnline)][-1]
     spell = marks(opened, "Offline").bounding_box()
-    assert spell["width"] == pytest.approx(track["width"] * (back - gone) / (history.state.position - 1), abs=1)
+    assert spell["width"] == pytest.approx(
+        track["width"] * (back - gone) / (history.state.position - 1), abs=1
+    )
 
     opened.get_by_role("slider").focus()
     heard = ""

@@ -6,8 +6,8 @@ from reconvene.domain import events as e
 from reconvene.domain.work import Signal
 from reconvene.projections.fold import fold
 from reconvene.projections.state import State, TaskKey
-from reconvene.reconciler.commands import nodes, steer
 from reconvene.projections.views.timeline import BINS, Span, Timeline
+from reconvene.reconciler.commands import nodes, steer
 from tests.support.tabletop import Tabletop, converged, web
 
 APP = web(2, "app: {group: web, run: x, retries: 1}")
@@ -34,13 +34,14 @@ def test_a_controller_restart_is_told_from_its_first_start():
     marks = timeline(fleet).chart("s").marks
     assert [(mark.kind, mark.text) for mark in marks] == [
         ("controller_started", "Controller started"),
+        ("node_added", "Node n1 and 1 more added by operator"),
         ("revision_applied", "Revision 1 applied by operator"),
         ("controller_restarted", "Controller restarted"),
         ("revision_converged", "Revision 1 converged"),
     ]
-    assert [marks[0].position, marks[2].position] == positions(fleet, e.ControllerStarted)
-    assert timeline(fleet).chart("s", since=marks[2].position).marks == marks[2:]
-    assert timeline(fleet).chart("other").marks == [marks[0], marks[2]]
+    assert [marks[0].position, marks[3].position] == positions(fleet, e.ControllerStarted)
+    assert timeline(fleet).chart("s", since=marks[3].position).marks == marks[3:]
+    assert timeline(fleet).chart("other").marks == [marks[0], marks[1], marks[3]]
 
 
 def test_an_offline_spell_lasts_until_the_node_is_back():
@@ -52,7 +53,10 @@ def test_an_offline_spell_lasts_until_the_node_is_back():
     fleet.happen(e.ControllerStarted("third term"))
     (first, second), back = positions(fleet, e.NodeOffline), positions(fleet, e.NodeOnline)[-1]
     chart = timeline(fleet).chart("s")
-    assert chart.spells == [Span("n1", first, back, 100 * first, 100 * back), Span("n2", second, None, 100 * second, None)]
+    assert chart.spells == [
+        Span("n1", first, back, 100 * first, 100 * back),
+        Span("n2", second, None, 100 * second, None),
+    ]
     assert chart.offline == [0] * (first - 1) + [1, 2, 2, 1, 1]
     assert timeline(fleet).chart("s", since=back).spells == chart.spells[1:]
 
@@ -79,7 +83,9 @@ def test_attempts_are_as_they_were_known_at_a_position():
     assert indexed.attempts(key, closed[1]) == [(issued[0], closed[0]), (issued[1], closed[1])]
     (lane,) = indexed.chart("s").lanes
     assert max(lane.open) == 2
-    assert [(each.position, each.text) for each in indexed.chart("s").failures] == [(closed[0], "Step app failed on n1")]
+    assert [(each.position, each.text) for each in indexed.chart("s").failures] == [
+        (closed[0], "Step app failed on n1")
+    ]
 
 
 def test_a_long_log_makes_no_more_bins_and_loses_no_failure():
