@@ -19,8 +19,8 @@ BROKEN, DARK = "edge-77", "edge-42"
 class QuickTabletop(Tabletop):
     """Does not survey twice after every move, and lets time pass."""
 
-    def __init__(self):
-        self._now = time.time() - 3600
+    def __init__(self, hours_ago=1):
+        self._now = time.time() - 3600 * hours_ago
         super().__init__()
 
     def append(self, events, actor="operator"):

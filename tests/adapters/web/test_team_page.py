@@ -26,7 +26,7 @@ GATED = """
 stack: bank
 nodes: {db-1: {groups: [db]}}
 steps:
-  migrate: {group: db, approve: true, run: "true"}
+  migrate: {group: db, approve: before, run: "true"}
 """
 
 
@@ -92,7 +92,7 @@ def test_a_user_logs_in_finds_a_failure_sees_who_shipped_it_and_cancels_it(fleet
     # A real controller's outage is drawn while it lasts, and begins no earlier than its last sign of life.
     page.go_back()
     expect(page.get_by_role("group", name="Commands")).to_be_visible()
-    fleet.controller.stop()
+    fleet.controller.kill()
     expect(page.get_by_role("button", name="No controller until now")).to_be_visible()
     fleet.start_controller()
     expect(page.get_by_role("button", name="No controller for up to")).to_be_visible()

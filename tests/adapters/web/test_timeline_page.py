@@ -19,7 +19,7 @@ ZONE = "Asia/Kolkata"
 
 def long_history():
     """A hundred revisions. The last has twelve steps, of which the last fails. No controller leads it now."""
-    table = QuickTabletop()
+    table = QuickTabletop(hours_ago=2)
 
     def apply(steps, version):
         step = reconvene.Step(group="web", do=(reconvene.Run(f"deploy {version}"),))
@@ -60,6 +60,11 @@ def history():
 @pytest.fixture
 def context_options():
     return {"timezone_id": ZONE}
+
+
+@pytest.fixture
+def expected_errors():
+    return ("Failed to load resource: the server responded with a status of 400",)
 
 
 @pytest.fixture

@@ -8,12 +8,11 @@ import { clock, dated, duration, number, plural } from "./words.js";
 
 /** What a mark shows while it stands alone, where that is not the last word of its kind. */
 const NAMES = {
-  controller_started: "start", controller_restarted: "restart", rerun_requested: "rerun", signal_received: "signal",
+  controller_started: "start", rerun_requested: "rerun", signal_received: "signal",
   task_forgotten: "resolved", outage_allowed: "outage", windows_ignored: "now", secret_set: "secret",
   exec_requested: "exec", exec_cancelled: "exec", broker_chosen: "broker", invitation_issued: "invite",
   user_added: "user", user_removed: "user", node_updated: "changed",
 };
-const CONTROLLER_KINDS = ["controller_started", "controller_restarted", "log_restored"];
 /** A label is in 11px monospace, and the track has this much room to its right. Both are as in timeline.css. */
 const PIXELS = { letter: 6.7, padding: 10, gap: 2, margin: 14, leastBar: 3, tick: 190 };
 
@@ -31,9 +30,11 @@ function revisionLabel(marks) {
 
 /** A span as an entry: it has a `position` like a mark, and an `end` too. */
 function spanEntry({ node, start, end, began, ended }, last) {
-  const length = ended === null ? "until now" : node ? `for ${duration(ended - began)}` : `for up to ${duration(ended - began)}`;
-  const text = `${node ? `${node} offline` : "No controller"} ${length}`;
-  return { kind: node ? "offline" : "outage", node, text, position: start, end: end ?? last, time: began, lasts: end === null };
+  const length = duration(Math.max(0, ended - began));
+  const text = node
+    ? `${node} offline ${end === null ? "until now" : `for ${length}`}`
+    : `No controller ${end === null ? "until now" : `for up to ${length}, then a controller restarted`}`;
+  return { node, text, position: start, end: end ?? last, time: began, lasts: end === null };
 }
 
 const told = ({ text, time, end }) => `${text}, ${end ? "from " : ""}${dated(time)}`;
@@ -90,11 +91,11 @@ export function showChart(answer) {
   };
   const row = (name, state, entries, label, bars = entries.map(({ position, end }) => bar(position, end ?? position))) =>
     entries.length > 0 && lane(name, { "data-state": state, "data-row": name },
-      drawn(entries[0].end ? "spans" : "ticks", bars), cluster(entries, x, label).map(button(name)));
+      drawn("ticks", bars), cluster(entries, x, label).map(button(name)));
   const orCount = (alone) => (members) => (members.length > 1 ? `×${number(members.length)}` : alone(members[0]));
   const spans = (list) => list.map((span) => spanEntry(span, last));
-  const starts = marks.filter(({ kind }) => CONTROLLER_KINDS.includes(kind));
-  const commands = marks.filter((mark) => !isRevision(mark) && !starts.includes(mark));
+  // A restart is told as the end of its outage.
+  const commands = marks.filter((mark) => !isRevision(mark) && mark.kind !== "controller_restarted");
   const outageLabel = (members) => (members.at(-1).lasts ? "down now" : orCount(() => "down")(members));
   show(byId("chart"),
     row("Revisions", "done", marks.filter(isRevision), revisionLabel),
@@ -102,7 +103,6 @@ export function showChart(answer) {
     row("Failures", "failed", failures, (members) => (members.length > 1 ? "✕✕" : "✕")),
     row("Offline", "offline", spans(spells), orCount(({ node }) => (node.length > 16 ? `…${node.slice(-15)}` : node)), counted(offline)),
     row("Outages", "blocked", spans(outages), outageLabel),
-    row("Controller", "offline", starts, orCount(nameOf)),
     lanes.length > 0 && h("div.lanes", { role: "group", "aria-label": "Attempts of each step" },
       lanes.map(({ step, open }) => lane(step, { "data-state": "running" }, drawn("spans", counted(open))))),
     earlier_marks > 0 && h("p.quiet", {}, `${plural(earlier_marks, "earlier mark")} not shown: see `, h("code", {}, "reconvene events")));
