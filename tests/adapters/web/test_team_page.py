@@ -159,7 +159,7 @@ def test_commands_are_offered_where_they_fit_and_given_once(fleet, page, url):
     expect(dialog.get_by_role("alert")).to_contain_text("did not answer")
     dialog.get_by_role("button", name="Pause bank").click()
     expect(offers(page)).to_have_text(["Resume", "Cancel"])
-    assert keys == [fleet.events("request_answered")[-1].request_id.rpartition(":")[2]] * 2
+    assert keys == [fleet.events("request_answered")[-1].request_id] * 2
     steer(page, "Resume", "Resume bank")
     expect(offers(page)).to_have_text(["Pause", "Cancel"])
     given = [fleet.events(kind) for kind in ("step_approved", "stack_paused", "stack_resumed")]

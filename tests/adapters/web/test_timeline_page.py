@@ -129,7 +129,7 @@ def test_failures_spells_outages_and_commands_are_in_sight_and_reached_by_keyboa
     )
 
     opened.get_by_role("slider").focus()
-    heard = ""
+    heard, restart = "", [each for each in history.log if isinstance(each, e.ControllerStarted)][-1]
     for _ in range(opened.locator("#chart button").count()):
         opened.keyboard.press("Tab")
         heard += f"{opened.evaluate('document.activeElement.ariaLabel')}\n"
@@ -140,7 +140,7 @@ def test_failures_spells_outages_and_commands_are_in_sight_and_reached_by_keyboa
         "Step step-11 on web-2 resolved by di",
         "Step step-11 failed on web-2",
         "web-2 offline for ",
-        "No controller for up to 7.0 s",
+        f"No controller for up to {restart.time - history.log[restart.position - 2].time:.1f} s",
         "No controller until now",
     ):
         assert words in heard
