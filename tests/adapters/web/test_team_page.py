@@ -1,6 +1,7 @@
 """The page under `serve`, in a real browser: the login, and steering."""
 
 import json
+from contextlib import asynccontextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -8,7 +9,8 @@ from threading import Thread
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import programs, waiting
+import reconvene
+from tests.adapters.web.histories import QuickTabletop, record
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 SHOP = """
@@ -30,12 +32,16 @@ steps:
 """
 
 
+@asynccontextmanager
+async def _served(home):
+    async with reconvene.open(home) as opened, reconvene.serve(opened, listen="127.0.0.1:0") as url:
+        yield f"{url.rstrip('/')}/"
+
+
 @pytest.fixture
 def url(fleet):
-    port = programs.free_port()
-    server = fleet.spawn("serve", "--listen", f"127.0.0.1:{port}")
-    waiting.until(lambda: programs.is_listening(port) or not server.is_running)
-    return f"http://127.0.0.1:{port}/"
+    with fleet.portal.wrap_async_context_manager(_served(fleet.home)) as address:
+        yield address
 
 
 @pytest.fixture
@@ -130,8 +136,9 @@ def test_the_login_holds_across_tabs_and_ends_with_its_user(fleet, page, url):
 
 
 def test_commands_are_offered_where_they_fit_and_given_once(fleet, page, url):
+    (table := QuickTabletop()).apply(GATED)
+    fleet.portal.call(record, fleet.home, table)
     token = fleet.api.add_user("ann", role="steer")
-    fleet.apply(GATED)
     page.goto(f"{url}#stack=bank")
     log_in(page, token)
     expect(offers(page)).to_have_text(["Approve migrate", "Pause", "Cancel"])
