@@ -23,9 +23,10 @@ class Steering(Struct, frozen=True):
 def steering(state: State, surveyed: Survey, stack: str) -> Steering:
     record, status = stack_named(state, stack), stack_status(state, surveyed.stacks[stack])
     halted, approval = record.paused or record.cancelled, reason("approval").text
+    retry = reason("failed", error="").remedy.format(stack=stack)
     waiting = dict.fromkeys(task.step for task in status.tasks if task.reason == approval)
     fitting = {
-        "retry": status.state == "failed" or any(task.state == "failed" for task in status.tasks),
+        "retry": status.state == "failed" or any(retry in (task.remedy or "") for task in status.tasks),
         "resume": halted,
         "pause": not halted and status.state in ("converging", "blocked"),
         "cancel": not record.cancelled and status.state not in ("converged", "deleted"),

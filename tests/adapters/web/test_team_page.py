@@ -1,6 +1,7 @@
 """The page under `serve`, in a real browser: the login, and steering."""
 
 import json
+import time
 from contextlib import asynccontextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -10,6 +11,9 @@ import pytest
 from playwright.sync_api import expect
 
 import reconvene
+from reconvene.adapters.home import Home
+from reconvene.adapters.store import open_store
+from reconvene.reconciler.notes import LAST_SEEN
 from tests.adapters.web.histories import QuickTabletop, record
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
@@ -47,6 +51,11 @@ def url(fleet):
 @pytest.fixture
 def expected_errors():
     return ("Failed to load resource",)
+
+
+async def _note_last_seen(home, times):
+    async with open_store(Home(home).log) as store:
+        await store.put_notes({LAST_SEEN: json.dumps(times).encode()})
 
 
 def log_in(page, token):
@@ -100,10 +109,11 @@ def test_a_user_logs_in_finds_a_failure_sees_who_shipped_it_and_cancels_it(fleet
     expect(page.get_by_role("group", name="Commands")).to_be_visible()
     fleet.controller.kill()
     expect(page.get_by_role("button", name="No controller until now")).to_be_visible()
+    seen = time.time()
+    fleet.portal.call(_note_last_seen, fleet.home, {"web-1": seen - 1, "web-2": seen})
     fleet.start_controller()
     expect(page.get_by_role("button", name="No controller for up to")).to_be_visible()
-    first, second = fleet.events("controller_started")
-    assert first.last_active == 0 <= second.last_active < second.time
+    assert [each.last_active for each in fleet.events("controller_started")] == [0, seen]
 
 
 def test_the_login_holds_across_tabs_and_ends_with_its_user(fleet, page, url):

@@ -81,8 +81,9 @@ tabs.addEventListener("message", ({ data }) => {
 async function resume(token) {
   try {
     await logIn(token);
-  } catch ({ status }) {
+  } catch ({ status, message }) {
     if ([401, 404, 429].includes(status)) await leave(ENDED);
+    show(byId("notice"), message);
     await new Promise((resolve) => setTimeout(resolve, 1000));
     await resume(token);
   }

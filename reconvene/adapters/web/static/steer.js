@@ -11,7 +11,7 @@ const EFFECTS = {
   resume: "The rollout goes on from where it stopped.",
   cancel: "Nothing new starts, and running attempts are stopped, except those that are not repeatable. " +
     "Nothing is rolled back. Resume, or a new revision, starts the stack again.",
-  retry: "Every task that has failed is run again.",
+  retry: "Every task that has failed is run again. If the stack was cancelled, it goes on.",
 };
 
 let shown = null;

@@ -20,7 +20,7 @@ export function clock(seconds) {
 /** A time that can be passed on: with its date and the browser's zone. */
 export function dated(seconds) {
   const date = new Date(seconds * 1000);
-  return `${date.toLocaleDateString("sv")} ${date.toLocaleTimeString("en-GB", { timeZoneName: "short" })}`;
+  return `${date.toLocaleDateString("sv")} ${date.toLocaleTimeString("en-GB", { timeStyle: "long" })}`;
 }
 
 export function duration(seconds) {
