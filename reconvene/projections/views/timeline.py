@@ -149,7 +149,7 @@ class Timeline:
         start = max(0, min(since, end) - 1)
         bins = min(BINS, end - start)
         edges = [start + (end - start) * i // max(bins, 1) for i in range(bins + 1)]
-        steps = self._steps.get(stack, {})
+        steps: dict[str, _Spans] = self._steps.get(stack, {})
         lanes = [Lane(step, spans.overlapping(edges)) for step, spans in steps.items()]
         failures = [
             Mark(position, self._time(position), "failure", _failure(step, node, others), stack)
@@ -183,7 +183,8 @@ class Timeline:
         """It begins at the last sign of the controller's life, in the log or beside it."""
         led_at = self._led_at or 1
         began = min(max(self._time(led_at), last_active), end.time if end else inf)
-        return Span("", max(led_at, self.position_at(began)), end and end.position, began, end and end.time)
+        span = Span("", max(led_at, self.position_at(began)), None, began, None)
+        return replace(span, end=end.position, ended=end.time) if end else span
 
     def _note_controller(self, event: e.Event) -> None:
         if isinstance(event, e.ControllerStarted):
