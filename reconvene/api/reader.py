@@ -39,7 +39,7 @@ from reconvene.reconciler.commands.steer import locate
 from reconvene.reconciler.content import problems_in
 from reconvene.reconciler.history import events_after, position_before, position_beyond, state_at, verify
 from reconvene.reconciler.ledger import Ledger
-from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, LOSS, Loss, output_note
+from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, LOSS, Loss, last_seen_in, output_note
 from reconvene.reconciler.ports import Store
 from reconvene.reconciler.setbacks import Setbacks
 
@@ -381,8 +381,7 @@ class Reader:
         return msgspec.json.decode(note, type=list[Arrival]) if note else []
 
     async def _last_seen(self) -> dict[str, float]:
-        note = await self._store.get_note(LAST_SEEN)
-        return msgspec.json.decode(note, type=dict[str, float]) if note else {}
+        return last_seen_in(await self._store.get_note(LAST_SEEN))
 
 
 def deadline_after(timeout: float | None) -> float:

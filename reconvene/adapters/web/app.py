@@ -47,6 +47,8 @@ def page_routes(store: Store, ledger: Ledger) -> list[Route]:
         "timeline": lambda request: viewer.timeline(
             _name(request, "stack"), _position(request, "since") or 0
         ),
+        "position": lambda request: viewer.position(_number(request, "before", "a Unix time") or 0),
+        "steering": lambda request: viewer.steering(_name(request, "stack")),
         "fleet": lambda request: viewer.fleet(_position(request, "at")),
         "search": lambda request: viewer.search(
             request.query_params.get("q", ""),

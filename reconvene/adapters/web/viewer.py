@@ -14,6 +14,7 @@ from reconvene.adapters.web.changes import Changes, changes
 from reconvene.adapters.web.node import NodePage, node_page
 from reconvene.adapters.web.overview import Found, Overview, overview, search
 from reconvene.adapters.web.rollouts import Rollout
+from reconvene.adapters.web.steering import Steering, steering
 from reconvene.domain import events as e
 from reconvene.domain.errors import HistoryChangedError, InputError
 from reconvene.domain.messages import Output
@@ -26,7 +27,7 @@ from reconvene.projections.views.timeline import Chart
 from reconvene.projections.views.why import explanations
 from reconvene.reconciler.commands.lookup import node_named, stack_named
 from reconvene.reconciler.ledger import Ledger
-from reconvene.reconciler.notes import Loss, output_note
+from reconvene.reconciler.notes import LAST_SEEN, Loss, last_active, output_note
 from reconvene.reconciler.ports import Store
 from reconvene.reconciler.revisions import diff, history
 
@@ -196,7 +197,21 @@ class Viewer:
 
     async def timeline(self, stack: str, since: int) -> Chart:
         stack_named(await self._ledger.refresh(), stack)
-        return (await self._archive.timeline()).chart(stack, since)
+        active, silent = None, await self._store.leader_silence()
+        if silent:
+            active = time.time() - silent
+        elif not await self._store.has_leader():
+            active = last_active(await self._store.get_note(LAST_SEEN))
+        return (await self._archive.timeline()).chart(stack, since, active)
+
+    async def position(self, before: float) -> int:
+        """The last position that was written before a time."""
+        if position := (await self._archive.timeline()).position_at(before):
+            return position
+        raise InputError("the log begins after that time")
+
+    async def steering(self, stack: str) -> Steering:
+        return await self._look(None, lambda state, surveyed: steering(state, surveyed, stack))
 
     async def task(self, stack: str, step: str, node: str | None, at: int | None) -> Detail:
         """With no `node`, the step's `once` task."""

@@ -10,6 +10,7 @@ import { nodePage } from "./node.js";
 import { believed } from "./parts.js";
 import { revisionPage, revisionsPage } from "./revisions.js";
 import { ask } from "./server.js";
+import { maySteer, showSteering } from "./steer.js";
 import { showSummary } from "./summary.js";
 import { showChart, showMoment } from "./timeline.js";
 import { dated, number } from "./words.js";
@@ -36,10 +37,11 @@ function since() {
   return chart.answer?.marks.findLast((mark) => mark.kind === "revision_applied")?.position ?? 0;
 }
 
+const attended = () => latest.pulse.controller && !latest.pulse.controller_silent;
 const board = new Feed("board", () => on("stack") && inView({ stack: chosen.stack }), drawPage);
 const chart = new Feed(
   "timeline",
-  () => on("stack") && board.answer && [{ stack: chosen.stack, since: since() }, latest.pulse.position],
+  () => on("stack") && board.answer && [{ stack: chosen.stack, since: since() }, latest.pulse.position, attended()],
   () => showChart(chart.answer),
 );
 const detail = new Feed(
@@ -61,6 +63,12 @@ const revisions = new Feed(
 );
 const changes = new Feed("changes", () => on("revision") && revisions.answer && [revision()], drawPage);
 const rollout = new Feed("rollout", () => on("revision") && revisions.answer && [revision(), latest.pulse.position], drawPage);
+const steerable = () => (on("stack") && board.answer) || (on("revision") && revisions.answer?.latest === Number(chosen.revision));
+const steering = new Feed(
+  "steering",
+  () => maySteer() && chosen.at === null && steerable() && [{ stack: chosen.stack }, latest.pulse.position],
+  () => showSteering(steering.answer),
+);
 const fleet = new Feed("fleet", () => (on("fleet") ? inView({}) : lost() && [{}, latest.pulse.position]), drawPage);
 
 /** For each page, the answer that it cannot do without, and its content. A stack's is drawn in place. */

@@ -1,6 +1,6 @@
 // Every request to the server goes through here. There is no cookie, so another site's request has no authority.
 
-/** `token` is sent with each request. `refused` is told of a 401, and the request is made again once it resolves. */
+/** `token` is sent with each request. `refused` is told when it is turned down, and the request is made again once it resolves. */
 export const access = { token: null, refused: null };
 
 /** The answer to one request, as JSON. An error's `status` is the server's, or 0 if it was not reached. */
@@ -14,7 +14,7 @@ export async function request(path, { method = "GET", headers = {}, token = null
   const text = await response.text().catch(lost);
   const answer = response.headers.get("Content-Type")?.includes("json") ? JSON.parse(text) : null;
   if (response.ok) return answer;
-  if (response.status === 401 && !token && access.refused) {
+  if ([401, 429].includes(response.status) && !token && access.refused) {
     await access.refused(bearer);
     return request(path, { method, headers });
   }
