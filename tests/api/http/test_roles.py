@@ -37,6 +37,8 @@ REQUESTS = [
     ("GET /api/changes", USERS, ABOUT),
     ("GET /api/rollout", USERS, ABOUT),
     ("GET /api/task", USERS, ABOUT),
+    ("GET /api/steering", USERS, ABOUT),
+    ("GET /api/position", USERS, {"before": 1}),
     ("GET /v1/openapi.json", USERS, None),
     ("GET /v1/me", USERS, None),
     ("GET /v1/status", USERS, None),
