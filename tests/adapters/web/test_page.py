@@ -154,3 +154,18 @@ def test_ten_thousand_nodes_make_a_small_page_with_the_failure_first(fleet, page
     assert page.locator("*").count() < 1_500
     page.get_by_role("button", name="failed 1").click()
     expect(names(page)).to_have_text([BROKEN])
+
+
+def test_twelve_parallel_steps_are_all_in_view_and_told_apart(fleet, page, url):
+    steps = [f"install-package-{number}" for number in range(12)]
+    listed = ", ".join(f"{step}: {{group: all, run: 'true'}}" for step in steps)
+    fleet.apply(f"{{stack: wide, nodes: {{a: {{}}}}, steps: {{{listed}}}}}")
+    page.goto(f"{url}#stack=wide")
+    for step in steps:
+        expect(page.locator("#graph").get_by_text(step, exact=True)).to_be_in_viewport(ratio=1)
+    is_cut = "each => each.scrollWidth > each.clientWidth || each.scrollHeight > each.clientHeight + 1"
+    for width in (1440, 390):
+        page.set_viewport_size({"width": width, "height": 900})
+        labels = page.locator("#graph b, [role=columnheader]")
+        expect(labels).to_have_count(25)
+        assert labels.evaluate_all(f"all => all.filter({is_cut}).map(each => each.textContent)") == []

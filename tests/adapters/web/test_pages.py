@@ -136,7 +136,7 @@ def test_a_search_covers_the_fleet_and_a_node_has_its_tasks_services_and_spells(
 
     page.goto(f"{url}#view=node&node=web-2")
     tasks = region(page, "Tasks")
-    expect(tasks.get_by_role("link")).to_have_text(["metrics", "setup", "shop", "conf", "app"])
+    expect(tasks.get_by_role("link")).to_have_text(["shop", "conf", "app", "metrics", "setup"])
     expect(tasks.locator("pre")).to_contain_text(MARKUP)
     expect_no_markup(page)
     expect(region(page, "Services")).to_contain_text(

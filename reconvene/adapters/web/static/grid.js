@@ -5,7 +5,7 @@ import { byId, h, icon, opens, show } from "./dom.js";
 import { nodeLink } from "./parts.js";
 import { STATES, nodeName, number, plural } from "./words.js";
 
-const HEAD_PIXELS = 32;
+const LEAST_ROW_PIXELS = 32;
 /** The type of node names, as panels.css sets it, and the most of the grid's width that they may take. */
 const NAME = { letter: 7.3, line: 15, padding: 22, least: 100, share: 0.5 };
 const SPARE_ROWS = 4;
@@ -15,7 +15,7 @@ const element = byId("grid");
 
 let grid = null;
 let opened = null;
-let rowPixels = HEAD_PIXELS;
+let rowPixels = LEAST_ROW_PIXELS;
 let listedFor = null;
 let cursor = { node: null, step: null };
 let sorted = { names: null, rows: [] };
@@ -35,7 +35,7 @@ export function showGrid(next, task) {
   if (listedFor !== (listedFor = JSON.stringify([chosen.filter, chosen.state, chosen.order]))) element.scrollTop = 0;
   element.style.setProperty("--steps", Math.max(1, grid.columns.length));
   show(byId("head"), h("div", { role: "columnheader" }, "Node"),
-    grid.columns.map(({ step }) => h("div", { role: "columnheader", title: step }, step)));
+    grid.columns.map(({ step }) => h("div", { role: "columnheader" }, step)));
   list();
 }
 
@@ -45,7 +45,7 @@ function fitNames() {
   const longest = grid.nodes.reduce((most, node) => Math.max(most, letters(node)), 1);
   const room = Math.max(NAME.least, NAME.share * element.parentElement.clientWidth);
   const lines = Math.ceil(longest / Math.floor((room - NAME.padding) / NAME.letter));
-  rowPixels = Math.max(HEAD_PIXELS, lines * NAME.line + 6);
+  rowPixels = Math.max(LEAST_ROW_PIXELS, lines * NAME.line + 6);
   const width = Math.max(NAME.least, Math.ceil(longest / lines) * NAME.letter + NAME.padding);
   element.style.setProperty("--names", `${width}px`);
   element.style.setProperty("--row", `${rowPixels}px`);
@@ -130,7 +130,7 @@ function drawRow(row, line, cursorColumn) {
 /** Each line of pixels takes the most urgent state among its rows, so one failure in 10,000 still shows. */
 function paintOverview() {
   const overview = byId("overview");
-  overview.hidden = listed.length * rowPixels + HEAD_PIXELS <= element.clientHeight;
+  overview.hidden = listed.length * rowPixels + byId("head").offsetHeight <= element.clientHeight;
   if (overview.hidden) return;
   const canvas = overview.firstElementChild;
   const lines = Math.min(listed.length, Math.ceil(element.clientHeight / 2));
@@ -172,7 +172,7 @@ element.addEventListener("keydown", (event) => {
   const [line, column] = place().map((at, axis) =>
     Math.max(0, Math.min(at + move[axis], [listed, grid.columns][axis].length - 1)));
   cursor = { node: grid.nodes[listed[line]], step: grid.columns[column].step };
-  const lowest = (line + 1) * rowPixels + HEAD_PIXELS - element.clientHeight;
+  const lowest = (line + 1) * rowPixels + byId("head").offsetHeight - element.clientHeight;
   element.scrollTop = Math.max(lowest, Math.min(element.scrollTop, line * rowPixels));
   drawRows();
   byId("cursor")?.scrollIntoView({ block: "nearest", inline: "nearest" });

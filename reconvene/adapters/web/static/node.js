@@ -18,7 +18,7 @@ export function nodePage(answer, absences) {
     node.problem && h("div.concern", { "data-state": "blocked" }, h("div", {}, icon("blocked"), node.problem)),
     h("div.columns", {},
       h("div", {},
-        panel("Tasks", null, Object.keys(tasks).length ? Object.entries(tasks).map(stack) : note("It has no task.")),
+        panel("Tasks", null, Object.keys(tasks).length ? worstFirst(tasks).map(stack) : note("It has no task.")),
         services.length > 0 && panel("Services", null, services.map((each) => service(each, node)))),
       h("div", {},
         panel("Facts", null, facts([
@@ -38,6 +38,11 @@ function heard({ link: state, last_seen: since }) {
 }
 
 const opens = (stack, step) => ({ href: varied({ stack, step }), "aria-current": chosen.stack === stack && chosen.step === step });
+
+function worstFirst(tasks) {
+  const worst = ([, own]) => Math.min(...own.map(({ state }) => STATES.indexOf(state)));
+  return Object.entries(tasks).sort((a, b) => worst(a) - worst(b));
+}
 
 function stack([name, tasks]) {
   const task = ({ step, state, reason, remedy, output }) =>

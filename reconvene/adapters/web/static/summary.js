@@ -6,6 +6,7 @@ import { bar, concerns, reading, revisionLink, stateBadge } from "./parts.js";
 import { STATES, number, plural, sum } from "./words.js";
 
 const CARD = { height: 66, gap: 10, least: 128, most: 270, between: 26 };
+const LEAST_LEVELS = 2;
 
 export function showSummary(board, stack) {
   const grid = board?.grid;
@@ -33,29 +34,49 @@ function headline(grid) {
   ];
 }
 
-/** Each step stands one rank to the right of the latest step that it follows. Steps come in order. */
-function graph(columns) {
-  const places = new Map();
-  const heights = [];
+/**
+ * Each step stands one rank to the right of the latest step that it follows. Steps come in order.
+ * A tall rank takes several lanes, as far as `room`, a number of lanes, allows.
+ */
+function arrange(columns, room) {
+  const rankOf = new Map();
+  const ranks = [];
   for (const { step, after } of columns) {
-    const rank = Math.max(-1, ...after.map((name) => places.get(name)?.rank ?? -1)) + 1;
-    heights[rank] = (heights[rank] ?? 0) + 1;
-    places.set(step, { rank, level: heights[rank] - 1 });
+    rankOf.set(step, Math.max(-1, ...after.map((name) => rankOf.get(name) ?? -1)) + 1);
+    (ranks[rankOf.get(step)] ??= []).push(step);
   }
-  const room = Math.floor((byId("graph").clientWidth + CARD.between) / heights.length) - CARD.between;
-  const width = Math.max(CARD.least, Math.min(CARD.most, room));
+  const lanesOf = (rank, levels) => Math.ceil(rank.length / levels);
+  let levels = LEAST_LEVELS;
+  while (sum(ranks.map((rank) => lanesOf(rank, levels))) > Math.max(room, ranks.length)) levels += 1;
+  const places = new Map();
+  let lanes = 0;
+  for (const rank of ranks) {
+    const across = lanesOf(rank, levels);
+    rank.forEach((step, index) => places.set(step, { lane: lanes + (index % across), level: Math.floor(index / across) }));
+    lanes += across;
+  }
+  return { places, lanes };
+}
+
+function graph(columns) {
+  const whole = byId("graph").clientWidth + CARD.between;
+  const { places, lanes } = arrange(columns, Math.floor(whole / (CARD.least + CARD.between)));
+  const width = Math.max(CARD.least, Math.min(CARD.most, Math.floor(whole / lanes) - CARD.between));
   const corner = (step) => {
-    const { rank, level } = places.get(step);
-    return [rank * (width + CARD.between), level * (CARD.height + CARD.gap)];
+    const { lane, level } = places.get(step);
+    return [lane * (width + CARD.between), level * (CARD.height + CARD.gap)];
   };
+  const bend = (x, y0, y1) => `C${x + CARD.between / 2} ${y0} ${x + CARD.between / 2 - 6} ${y1} ${x + CARD.between - 2} ${y1}`;
   const edge = (from, to) => {
     const [[left, top], [x, bottom]] = [corner(from), corner(to)];
-    const [y0, y1, bend] = [top + CARD.height / 2, bottom + CARD.height / 2, x - CARD.between / 2];
-    const d = `M${left + width} ${y0}H${x - CARD.between}C${bend} ${y0} ${bend - 6} ${y1} ${x - 2} ${y1}`;
-    return h("path", { d: `${d}m-5 -4l5 4l-5 4` });
+    const [start, last, y0, y1] = [left + width, x - CARD.between, top + CARD.height / 2, bottom + CARD.height / 2];
+    // An arrow that passes a lane runs between the cards, or it would seem to come from one of them.
+    const gutter = top + CARD.height + CARD.gap / 2;
+    const way = start === last ? bend(start, y0, y1) : `${bend(start, y0, gutter)}H${last}${bend(last, gutter, y1)}`;
+    return h("path", { d: `M${start} ${y0}${way}m-5 -4l5 4l-5 4` });
   };
   const edges = columns.map(({ step, after }) => after.filter((name) => places.has(name)).map((name) => edge(name, step)));
-  const height = Math.max(0, ...heights) * (CARD.height + CARD.gap) - CARD.gap;
+  const height = Math.max(0, ...columns.map(({ step }) => corner(step)[1] + CARD.height + CARD.gap));
   return h("div", { style: `height:${height}px` },
     h("svg", { "aria-hidden": true }, edges),
     columns.map((column) => card(column, corner(column.step), width)));
