@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
@@ -14,9 +13,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from reconvene.adapters.listener import listen
+from reconvene.adapters.web.connections import QuietConnection
 from reconvene.adapters.web.server import serving
 from reconvene.domain.errors import Error
 from reconvene.domain.version import VERSION
@@ -34,9 +33,6 @@ _FEW_NODES = 100
 _NO_BROKER = "the broker is out of reach"
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
-_http_log = logging.getLogger("reconvene.http")
-_http_log.setLevel(logging.ERROR)
-
 
 @asynccontextmanager
 async def serve_metrics(loop: ControllerLoop, store: Store, host: str, port: int) -> AsyncIterator[None]:
@@ -45,11 +41,10 @@ async def serve_metrics(loop: ControllerLoop, store: Store, host: str, port: int
             yield
 
 
-class _Connection(H11Protocol):
-    """Anyone may connect, and uvicorn's own would wait for ever for a request, and log each bad one."""
+class _Connection(QuietConnection):
+    """Anyone may connect, and uvicorn's own would wait for ever for a request."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self.logger, self.access_log = _http_log, False
         self._hang_up = asyncio.get_running_loop().call_later(REQUEST_SECONDS, transport.abort)
         super().connection_made(transport)
 

@@ -18,4 +18,4 @@ def host_and_port(address: str) -> tuple[str, int]:
 
 
 def url_of(scheme: str, host: str, port: int) -> str:
-    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/"
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"

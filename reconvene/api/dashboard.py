@@ -37,7 +37,7 @@ async def dashboard(fleet: Fleet, *, listen: str = "127.0.0.1:8480") -> AsyncIte
         scope = anyio.CancelScope()
         task = asyncio.create_task(on_first_visit())
         try:
-            yield url_of("http", host, port)
+            yield url_of("http", host, port) + "/"
         finally:
             scope.cancel()
             with anyio.CancelScope(shield=True):

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from reconvene.adapters.cipher import AeadCipher
 from reconvene.adapters.home import Home
 from reconvene.adapters.sources import SystemSources
@@ -86,13 +88,19 @@ class Fleet(Users):
     async def plan(self, stack: Stack, *, prune: bool = False, limit: str | None = None) -> views.Plan:
         """What would run after `apply`. Nothing is stored."""
         stack = with_content_attached(stack)
-        preview = partial(apply.preview, stack=stack, prune=prune, limit=limit, time=SystemSources().now())
+        state, now = (await self._state()).copy(), SystemSources().now()
+
+        async def preview(read: Callable[[Blob], bytes | None]) -> views.Plan:
+            """In a thread, since templates can take long and a server has others to answer."""
+            work = partial(apply.preview, state, stack, prune=prune, limit=limit, time=now, read=read)
+            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+
         shown: set[Blob] = set()
-        plan = preview(await self._state(), read=shown.add)
+        plan = await preview(shown.add)
         if not shown:
             return plan
         texts = await content.small_ones(self._store.content, stack, shown)
-        return preview(await self._state(), read=texts.get)
+        return await preview(texts.get)
 
     @writes
     async def rollback(

@@ -6,6 +6,8 @@ MIB = 1024 * KIB
 # Stack files and inventories
 FILE_BYTES = 16 * MIB
 NESTING_LEVELS = 50
+STORED_LEVELS = 90
+"""Of a whole stack or node, however it was made. It leaves room for what files put inside each other."""
 YAML_VALUES = 2_000_000
 """Values in one document once its aliases are expanded."""
 NODES = 100_000

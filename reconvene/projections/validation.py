@@ -83,9 +83,24 @@ def canonical_node(node: Node) -> Node:
 def as_stored(value: T, kind: type[T]) -> T:
     """The value as it would come back from the log, which also checks every type in it."""
     try:
-        return msgspec.json.decode(msgspec.json.encode(value), type=kind)
+        stored = msgspec.json.encode(value)
+        _check_nesting(msgspec.json.decode(stored))
+        return msgspec.json.decode(stored, type=kind)
     except (msgspec.ValidationError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"this is not a valid {kind.__name__}: {error}") from None
+
+
+def _check_nesting(plain: object) -> None:
+    level = [plain]
+    for _ in range(limits.STORED_LEVELS + 1):
+        level = [
+            inner
+            for each in level
+            if isinstance(each, dict | list)
+            for inner in (each.values() if isinstance(each, dict) else each)
+        ]
+    if level:
+        raise ValueError(f"it is nested deeper than the limit of {limits.STORED_LEVELS} levels")
 
 
 def _canonical(stack: Stack) -> Stack:

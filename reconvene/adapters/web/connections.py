@@ -11,7 +11,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from reconvene.domain.errors import InputError
 from reconvene.domain.limits import REQUEST_HEAD_SECONDS, STALL_SECONDS, WAITING_CONNECTIONS
 
-_log = logging.getLogger("reconvene.serve.http")
+_log = logging.getLogger("reconvene.http")
 _log.setLevel(logging.ERROR)  # anyone can cause a warning, with a malformed request
 
 
@@ -40,6 +40,14 @@ def tls_context(cert: str | os.PathLike[str], key: str | os.PathLike[str]) -> ss
     return context
 
 
+class QuietConnection(H11Protocol):
+    """uvicorn's own would log each request, and each bad one."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self.logger, self.access_log = _log, False
+        super().connection_made(transport)
+
+
 def limited(listener: socket.socket) -> type[H11Protocol]:
     """The class of the connections to `listener`. uvicorn's own would wait for ever for a request."""
     # Connections inherit these. The kernel drops one whose peer takes nothing of what is sent.
@@ -47,9 +55,8 @@ def limited(listener: socket.socket) -> type[H11Protocol]:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     waiting: dict[H11Protocol, asyncio.TimerHandle] = {}
 
-    class Connection(H11Protocol):
+    class Connection(QuietConnection):
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-            self.logger, self.access_log = _log, False
             super().connection_made(transport)
             self._await_request()
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Protocol
 import anyio
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from reconvene.adapters.sources import SystemSources
 from reconvene.api.execution import Following
@@ -20,7 +21,9 @@ from reconvene.domain import views
 from reconvene.domain.checkpoints import checkpoint_of, place_of
 from reconvene.domain.content import Blob
 from reconvene.domain.errors import InputError, StoreError
-from reconvene.domain.users import User
+from reconvene.domain.events import Event, SecretSet, UserEvent
+from reconvene.domain.users import User, allows
+from reconvene.domain.work import MASK, is_sealed, sealed_parts
 from reconvene.reconciler.tasks import plain_errors
 
 STALLED_SECONDS = 60.0
@@ -44,6 +47,8 @@ class Call:
     body: AsyncIterable[bytes]
     """For an upload."""
     resume: str | None
+    turn: anyio.Lock
+    """Shared by this user's calls of this operation."""
 
 
 Handler = Callable[..., Awaitable[Any]]
@@ -64,7 +69,8 @@ async def apply(call: Call, stack: Any, **options: Any) -> views.Applied:
 
 async def plan(call: Call, stack: Any, *, files: tuple[bytes, ...] = (), **options: Any) -> views.Plan:
     whole = stacks.with_files(stacks.received(stack), {Blob.of(data): data for data in files})
-    return await call.fleet.plan(whole, **options)
+    async with call.turn:  # so that one user cannot take every thread
+        return await call.fleet.plan(whole, **options)
 
 
 async def missing(call: Call, hashes: tuple[Hash, ...], *, hold: bool = False) -> None:
@@ -84,6 +90,31 @@ async def upload(call: Call) -> list[str]:
 # Following
 
 
+def _shown(event: Event, user: User) -> dict[str, Any]:
+    """Only `apply`, which can have any secret printed on a node, is given tokens' hashes and sealed texts."""
+    if allows(user.role, "apply"):
+        return event.to_dict()
+    if isinstance(event, UserEvent):
+        event = replace(event, digest=MASK)
+    elif isinstance(event, SecretSet):
+        event = replace(event, sealed=MASK)
+    shown: dict[str, Any] = _without_sealed_outputs(event.to_dict())
+    return shown
+
+
+def _without_sealed_outputs(value: Any, is_output: bool = False) -> Any:
+    """The keyed digest stays, by which a replay tells that an output has changed."""
+    if isinstance(value, dict):
+        return {
+            key: _without_sealed_outputs(each, is_output or key == "outputs") for key, each in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_without_sealed_outputs(each) for each in value]
+    if is_output and isinstance(value, str) and is_sealed(value):
+        return value.replace(sealed_parts(value)[0], MASK, 1)
+    return value
+
+
 async def events(call: Call, **wanted: Any) -> None:
     if call.resume:
         async with aclosing(call.fleet.subscribe(call.resume, follow=False)) as same_history:
@@ -91,13 +122,13 @@ async def events(call: Call, **wanted: Any) -> None:
         wanted["after"] = place_of(call.resume)[0]
     async with aclosing(call.fleet.events(**wanted)) as found:
         async for event in found:
-            await call.stream.item(event.to_dict(), checkpoint_of(event))
+            await call.stream.item(_shown(event, call.user), checkpoint_of(event))
 
 
 async def subscribe(call: Call, checkpoint: str | None, follow: bool) -> None:
     async with aclosing(call.fleet.subscribe(call.resume or checkpoint, follow=follow)) as found:
         async for event, place in found:
-            await call.stream.item((event.to_dict(), place), place)
+            await call.stream.item((_shown(event, call.user), place), place)
 
 
 async def watch(call: Call, stack: str, revision: int | None) -> None:

@@ -1,12 +1,14 @@
 """The routes under /v1. Each denies a request unless `scope["user"]` has a role that allows it."""
 
 import re
+from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+import anyio
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -63,6 +65,7 @@ class _EncodedRoute(Route):
 class _Endpoint:
     fleet: Fleet
     operation: Operation
+    turns: defaultdict[str, anyio.Lock] = field(default_factory=lambda: defaultdict(anyio.Lock))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         user, response = scope.get("user"), None
@@ -89,7 +92,8 @@ class _Endpoint:
             arguments |= {"actor": user.name, "request_id": id and unquote(id)}
         if operation.handler:
             body, resume = limited_body(request, operation.limit), request.query_params.get("resume")
-            work = partial(operation.handler, Call(self.fleet, user, stream, body, resume), **arguments)
+            call = Call(self.fleet, user, stream, body, resume, self.turns[user.name])
+            work = partial(operation.handler, call, **arguments)
         else:
             work = partial(getattr(self.fleet, operation.name), **arguments)
         if not operation.item:

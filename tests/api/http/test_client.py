@@ -120,7 +120,7 @@ async def test_a_write_whose_answer_is_lost_is_done_once_and_a_cut_stream_is_not
 
 async def test_resuming_on_another_history_is_refused(tmp_path):
     async with served(tmp_path / "home") as (_, url, tokens), httpx.AsyncClient(trust_env=False) as http:
-        reply = await http.get(f"{url}v1/events?resume=2@1.5", headers=bearer(tokens["read"]))
+        reply = await http.get(f"{url}/v1/events?resume=2@1.5", headers=bearer(tokens["read"]))
     assert (reply.status_code, reply.json()["error"]["type"]) == (409, "HistoryChangedError")
 
 

@@ -33,7 +33,7 @@ def test_no_request_gets_a_server_error_or_a_reply_outside_the_document(fleet):
     headers = bearer(fleet.api.add_user("ada", role="apply"))
     with server(fleet.home) as process, requests.Session() as session:
         session.trust_env = False
-        document = session.get(f"{process.url}v1/openapi.json", headers=headers).json()
+        document = session.get(f"{process.url}/v1/openapi.json", headers=headers).json()
         schema = schemathesis.openapi.from_dict(document)
         schema.validate()
         answered = set()
