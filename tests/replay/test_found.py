@@ -7,6 +7,7 @@ from reconvene.domain import events as e
 from reconvene.domain.spec import Node, Rollout, Run, Service, Stack, Step
 from reconvene.replay import Act, Simulation
 from reconvene.replay.chaos import runs
+from reconvene.replay.cuts import strike
 
 APP = Step(group="all", do=(Service("app", ("app",)),))
 OWNER = Stack("owner", {"app": APP}, {"n": Node()})
@@ -169,3 +170,23 @@ def test_a_cluster_is_not_founded_over_one_whose_deletion_was_cut_short(sim, sta
     ((name, group),) = stack.groups.items()
     sim.apply(replace(stack, groups={name: replace(group, quorum=replace(group.quorum, adopt=True))}))
     assert sim.settle() == {"cluster": "converged"} and sim.cluster("etcd").has_majority()
+
+
+@pytest.mark.parametrize("victim", ["agent", "node"])
+@pytest.mark.parametrize("upgrade", [False, True])
+def test_a_service_whose_launch_the_journal_lacks_is_not_stopped_for_a_second_one(sim, victim, upgrade):
+    def cut_once(place, what):
+        if what == "after the start of a service":
+            sim.rig.fate.on_point = lambda place, what: None
+            sim.rig.conduct.service_stops = lambda box, service: stops.append(service.name)
+            strike(sim.rig, victim, place)
+
+    stops = []
+    if upgrade:
+        sim.apply(OWNER)
+        sim.settle()
+    sim.rig.fate.on_point = cut_once
+    sim.apply(replace(OWNER, steps={"app": replace(APP, env={"V": "2"})}))
+    assert sim.settle() == {"owner": "converged"}
+    assert sim.services("n")["app"]["V"] == "2"
+    assert not stops

@@ -37,6 +37,8 @@ class _Launch(Value, frozen=True):
     older: list[int] = []
     """The sockets that already listened on the port of its probe."""
     stopped: bool = False
+    attempt: str = ""
+    """Written only once no earlier run is left."""
 
 
 def _run_of(service: Service) -> str:
@@ -57,9 +59,15 @@ class LocalServices:
         try:
             target = service.ready and target_of(service.ready)
             older = await anyio.to_thread.run_sync(sockets.listening_on, target[1]) if target else []
-            self._write(f"{run}.json", msgspec.json.encode(_Launch(service.name, service.stop, older)))
+            launch = _Launch(
+                service.name, service.stop, older, attempt=context.env.get("RECONVENE_ATTEMPT", "")
+            )
             if service.unit is not None:
-                return await units.restart(service.unit) or killed
+                self._note(run, replace(launch, attempt=""))
+                killed = await units.restart(service.unit) or killed
+                self._note(run, launch)
+                return killed
+            self._note(run, launch)
             env = context.env | {"RECONVENE_SERVICE": service.name}
             await self._commands.start(run, service.command or (), replace(context, env=env, sync=False))
         except ActionError as error:
@@ -90,7 +98,7 @@ class LocalServices:
         """Stop a command that the next agent is to start again, and is not to take for one that failed."""
         launch = self._launch(run)
         if self._commands.is_running(run):
-            self._write(f"{run}.json", msgspec.json.encode(replace(launch, stopped=True)))
+            self._note(run, replace(launch, stopped=True))
         with suppress(ActionError):
             if killed := await self._end(run, launch.name or run, launch.stop):
                 await self._keep_output(run, killed, afresh=False)
@@ -111,14 +119,15 @@ class LocalServices:
         return f"service {name} did not stop within {grace:g}s of SIG{word}, and was killed ({programs})"
 
     async def state(self, service: Service) -> ServiceState:
+        run = _run_of(service)
         if service.unit is not None:
             state = await units.state(service.unit)
             if state.phase != "exited":
-                return state
+                return replace(state, attempt=self._launch(run).attempt)
             printed = await units.log(service.unit)
             return replace(state, total=len(printed), tail=printed[-LAST_OUTPUT_BYTES:])
-        if self._commands.is_running(run := _run_of(service)):
-            return ServiceState("running")
+        if self._commands.is_running(run):
+            return ServiceState("running", attempt=self._launch(run).attempt)
         if self._launch(run).stopped:
             return ServiceState("stopped", "was stopped")
         with anyio.move_on_after(LAST_WORDS_SECONDS):
@@ -178,6 +187,9 @@ class LocalServices:
             return msgspec.json.decode(self._read(f"{run}.json"), type=_Launch)
         except msgspec.DecodeError:
             return _Launch()
+
+    def _note(self, run: str, launch: _Launch) -> None:
+        self._write(f"{run}.json", msgspec.json.encode(launch))
 
     def _read(self, name: str) -> bytes:
         try:

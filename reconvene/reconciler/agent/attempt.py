@@ -342,8 +342,7 @@ class Attempt:
                     await self._agent.host.machine.reboot()
                     await anyio.sleep_forever()
             case Service():
-                launched = self._cursor.phase == "launched"
-                if not (launched and (await self._agent.host.services.state(action)).is_alive):
+                if not (resumed and await self._has_launched(action)):
                     await self._resume(resumed)
                     if await actions.can_reload(action, self._hold_up):
                         self._hold_up(f"service {action.name} was still being reloaded")
@@ -365,6 +364,14 @@ class Attempt:
                 await self._resume(resumed)
                 return await actions.call(action, self._cursor.index)
         return {}
+
+    async def _has_launched(self, service: Service) -> bool:
+        """The journal may lack the launch, and a second one would stop a service that already serves."""
+        state = await self._agent.host.services.state(service)
+        earlier = self.order.work.actions[: self._cursor.index]
+        is_first = not any(isinstance(each, Service) and each.name == service.name for each in earlier)
+        is_ours = is_first and state.attempt == self.order.attempt
+        return state.is_alive and (is_ours or self._cursor.phase == "launched")
 
     async def _script(self, actions: Actions, script: str, resumed: bool) -> dict[str, str]:
         scripts, run = self._agent.host.scripts, self.run_name

@@ -369,4 +369,6 @@ class Supervisor:
 
     async def _launch(self, running: Supervised, afresh: bool = False) -> str:
         context = self._agent.context(running.env, running.user, running.secrets)
+        if (cursor := self._records.cursors.get(running.attempt)) and running.boot != self._agent.boot:
+            afresh |= cursor.phase == "started" and not cursor.result  # in place of the attempt's own launch
         return await self._services.start(running.service, context, afresh=afresh)

@@ -111,6 +111,8 @@ class ServiceState(Value, frozen=True):
     """Once it has exited: the last of the `total` bytes that it printed."""
     no_status: bool = False
     """What would have recorded its exit status died with it."""
+    attempt: str = ""
+    """While it is alive: the `RECONVENE_ATTEMPT` with which it was started, if that is known."""
 
     @property
     def is_alive(self) -> bool:

@@ -186,8 +186,8 @@ class _Services(_Port):
 
     async def state(self, service: Service) -> ServiceState:
         await self._process.pause()
-        if service.name in self._box.daemons:
-            return ServiceState("running")
+        if daemon := self._box.daemons.get(service.name):
+            return ServiceState("running", attempt=daemon.context.env.get("RECONVENE_ATTEMPT", ""))
         return ServiceState("exited", "exited with code 1", no_status=service.name in self._box.unrecorded)
 
     async def watch(self, service: Service) -> None:

@@ -47,6 +47,17 @@ async def test_a_command_outlives_its_agent_and_a_start_replaces_it(folder, work
         assert not (await host.services.state(service)).is_alive
 
 
+async def test_a_later_agent_learns_which_attempt_started_the_command(folder):
+    service = Service("app", "exec sleep 600")
+    for attempt in ("first", "second"):
+        async with open_host(folder) as host:
+            await host.services.start(service, Context({"RECONVENE_ATTEMPT": attempt}))
+        async with open_host(folder) as host:
+            assert (await host.services.state(service)).attempt == attempt
+    async with open_host(folder) as host:
+        await host.services.stop(service)
+
+
 async def test_arguments_stay_text_and_a_dead_service_leaves_its_last_words(host):
     service = Service("app", ("printf", "%s|", "$HOME", "a b", "", "*;'"))
     await host.services.start(service, PLAIN)
