@@ -5,6 +5,9 @@ PYTEST_FLAGS ?=
 # More than there are cores, since a test of real processes spends much of its time waiting.
 WORKERS ?= $(shell echo $$((2 * $$(nproc) + 1)))
 TESTS := tests
+CUTS ?= 1000000
+SEED ?= 100000
+JOBS ?= $(shell nproc)
 DEV := .venv
 DEMO := .venv-demo
 PYTEST = $(DEV)/bin/python -m pytest -n $(WORKERS) --maxprocesses 12 --dist worksteal $(PYTEST_FLAGS)
@@ -12,7 +15,7 @@ PYTEST = $(DEV)/bin/python -m pytest -n $(WORKERS) --maxprocesses 12 --dist work
 # The tests start Python hundreds of times. Without cached bytecode, each start compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test check demo lint soak bench
+.PHONY: test check demo lint soak million-cuts bench
 
 test: $(DEV)/installed
 	$(PYTEST) $(TESTS)
@@ -42,6 +45,9 @@ soak: $(DEV)/installed
 		tests/system/rollouts tests/system/quorum tests/system/storage/test_replication.py \
 		tests/system/crashes/test_random_kills.py tests/projections/views/test_preview.py \
 		tests/api/test_events.py tests/reconciler/test_execs.py
+
+million-cuts: $(DEV)/installed
+	$(DEV)/bin/python -m tests.cuts --cuts $(CUTS) --seed $(SEED) --jobs $(JOBS)
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m bench $(BENCH_FLAGS)

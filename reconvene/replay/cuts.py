@@ -92,12 +92,12 @@ class Switch:
             strike(self._rig, self._cut.victim, self._cut.node, Point(place, what))
 
 
-def strike(rig: Rig, victim: str, node: str = "", point: Point | None = None) -> None:
-    """Cut the power, and have each part come back in its own time."""
+def strike(rig: Rig, victim: str, node: str = "", point: Point | None = None, long_rate: float = 0.1) -> None:
+    """Cut the power, and have each part come back in its own time, which at `long_rate` is a long one."""
     rig.tell(FAULT + _blow(victim, node) + (f" (at {point.place}: {point.what})" if point else ""))
     places = {"controller": [CONTROLLER], "broker": [BROKER], "everything": [CONTROLLER, BROKER, *rig.boxes]}
     chance = rig.fate.random
-    slow = chance.random() < 0.1
+    slow = chance.random() < long_rate
     for place in places.get(victim, [node] if node in rig.boxes else []):
         (rig.kill_agent if victim == "agent" else rig.cut)(place)
         long = slow and (victim != "everything" or chance.random() < 0.5)

@@ -1,7 +1,7 @@
 """A simulated operator, who gives commands, supplies what stacks wait for, and sees a run to its end."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from math import inf
 
@@ -16,8 +16,9 @@ from reconvene.projections.render.ansible.variables import named_in
 from reconvene.projections.state import State, TaskKey
 from reconvene.projections.verdicts import Done, Held, Verdict, reason_of
 from reconvene.reconciler.commands import steer
-from reconvene.reconciler.content import uploaded
+from reconvene.reconciler.content import retained, uploaded
 from reconvene.reconciler.ledger import Decider, Ledger
+from reconvene.reconciler.ports import Content
 from reconvene.reconciler.reports import judge_signal, sealed_signal
 from reconvene.reconciler.requests import RepeatedError, Request
 from reconvene.reconciler.sealing import Sealer
@@ -53,12 +54,12 @@ class Operator:
         self._looked_at = -1
 
     def command(
-        self, decide: Decider, stack: Stack | None = None, request: Request | None = None
+        self, decide: Decider, stack: Stack | e.RevisionApplied | None = None, request: Request | None = None
     ) -> Sequence[e.Event]:
         """Run a command in a process of its own, and again if that dies before the command is stored.
 
-        The content of `stack` is uploaded first. With a `request`, it is sent again without a look at the log,
-        and a repeat gives no events.
+        The content of `stack` is uploaded first, or kept if that is an earlier revision. With a `request`, it is
+        sent again without a look at the log, and a repeat gives no events.
         """
         rig, start = self._rig, len(self._rig.log.events)
         self._commands += 1
@@ -70,7 +71,7 @@ class Operator:
             ledger = Ledger(store := SimStore(rig.log, process), rig.sources, actor)
             ledger.state = rig.state.copy()
             try:
-                async with uploaded(store.content, stack) if stack else nullcontext():
+                async with _holding(store.content, stack):
                     outcome.append(await ledger.command(decide))
             except RepeatedError:
                 outcome.append(())
@@ -251,6 +252,12 @@ class Operator:
             ):
                 waits = "; ".join(f"{key.step} on {key.slot}: {why and why.text}" for key, why in reasons[:8])
                 rig.fail(10, f"stack {name} is {stack.state}, but nothing happens ({waits})")
+
+
+def _holding(content: Content, stack: Stack | e.RevisionApplied | None) -> AbstractAsyncContextManager[None]:
+    if isinstance(stack, e.RevisionApplied):
+        return retained(content, stack)
+    return uploaded(content, stack) if stack else nullcontext()
 
 
 def _judged(signal: Signal, state: State) -> list[e.Event]:

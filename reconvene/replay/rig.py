@@ -173,6 +173,10 @@ class Rig:
                 self.later(BOOT_SECONDS, self._booted, box, box.agent)
             self.fate.on_change(place)
 
+    def is_on(self, place: str) -> bool:
+        """Whether a process there has begun to run, and has not ended."""
+        return any(each.place == place and each.alive and each.has_begun for each in self._processes)
+
     def _booted(self, box: Box, agent: Process) -> None:
         if box.agent is agent and box.due_back:
             box.due_back.clear()
@@ -259,7 +263,10 @@ class Rig:
 
     @property
     def state(self) -> State:
-        for event in self.log.events[self._state.position :]:
+        return self._state_at(len(self.log.events))
+
+    def _state_at(self, position: int) -> State:
+        for event in self.log.events[self._state.position : position]:
             fold(self._state, event)
         return self._state
 
@@ -282,14 +289,16 @@ class Rig:
                 self.fail(1, f"{event.kind} was acknowledged at position {event.position}, and is not there")
 
     def check_live_state(self) -> None:
-        if self.controller is None:
-            return
-        live = self.controller.ledger.state
-        fresh = fold_all(self.log.events[: live.position])
+        if self.controller:
+            position = self.controller.ledger.state.position
+            self._compare(self.controller, fold_all(self.log.events[:position]), Cache())
+
+    def _compare(self, controller: ControllerLoop, fresh: State, cache: Cache) -> None:
+        live = controller.ledger.state
         if live != fresh and _as_stored(live) != _as_stored(fresh):
             self.fail(9, f"the controller's state at position {live.position} is not the fold of the log")
             return
-        ours, theirs = survey(fresh, Cache()), survey(live, self.controller.cache)
+        ours, theirs = survey(fresh, cache), survey(live, controller.cache)
         wanted, found = ours.verdicts(), theirs.verdicts()
         for key in wanted | found if wanted != found else ():
             if wanted.get(key) != found.get(key):
@@ -324,8 +333,11 @@ class Rig:
             self._provide(event)
         self.judge.outages.committed()
         resumes = isinstance(events[-1], e.ControllerStarted) and self._ledger and self._ledger.loaded
-        if self.checks_every_commit or resumes:
+        if self.checks_every_commit:
             self.check_live_state()
+        elif resumes and self.controller:
+            # Its cache is new, so the rig's own need not be.
+            self._compare(self.controller, self._state_at(events[0].position - 1), self._cache)
 
     def _provide(self, event: e.Event) -> None:
         """Do what people would around this event: rack a machine, hand it a token, or take it away."""

@@ -78,6 +78,17 @@ def is_wedged(service, stack, nodes):
     return False
 
 
+def holds_up_its_own_visit(service, stack, nodes):
+    """Whether the restart of `service` waits for other nodes, which `max_disrupted` holds back until then."""
+    return any(group.max_disrupted for group in stack.groups.values()) and any(
+        _wide(stack, first, second, nodes)
+        for restart, step in stack.steps.items()
+        if service in [each.name for each in services(step)]
+        for second in (*before(stack.steps, restart), restart)
+        for first in before(stack.steps, second)
+    )
+
+
 def crossed(down, stack):
     """The nodes whose repair needs a reboot, which would stop a service that is down on another node."""
     found = set()

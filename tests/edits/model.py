@@ -484,7 +484,7 @@ def _is_pool(step):
 
 
 def _is_conf(action):
-    return isinstance(action, File) and action.path != "pool"
+    return isinstance(action, File) and action.path != "pool" and not action.blob
 
 
 def _is_plain(step):

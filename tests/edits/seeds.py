@@ -24,10 +24,13 @@ class Finding(NamedTuple):
 
 
 def try_seed(seed, cuts):
+    return judged(Sequence(Random(seed).choice, seed), partial(play, cuts=cuts), seed)
+
+
+def judged(sequence, story, seed):
     """Any other error than a broken invariant is a finding too, under the number 0."""
-    sequence = Sequence(Random(seed).choice, seed)
     try:
-        play(sequence, cuts)
+        story(sequence)
     except InvariantError as error:
         return Finding(seed, sequence.outages, error.invariant, error.text, sequence.tell())
     except Exception as error:
@@ -39,7 +42,7 @@ def try_seed(seed, cuts):
     return Finding(seed, sequence.outages)
 
 
-def _spare_the_collector():
+def spare_the_collector():
     gc.freeze()
     gc.set_threshold(50_000)
 
@@ -48,5 +51,5 @@ def try_seeds(seeds, cuts, jobs=1):
     if jobs == 1:
         yield from map(partial(try_seed, cuts=cuts), seeds)
         return
-    with Pool(jobs, _spare_the_collector) as pool:
+    with Pool(jobs, spare_the_collector) as pool:
         yield from pool.imap(partial(try_seed, cuts=cuts), seeds, chunksize=10)

@@ -6,12 +6,13 @@ from math import inf
 
 from msgspec.structs import replace
 
+from reconvene.adapters.stack_content import with_content_attached
 from reconvene.domain.errors import InputError, OutageError, RejectedError
 from reconvene.domain.spec import Stack
 from reconvene.reconciler.commands.apply import apply, preview
 from reconvene.replay import BROKER, CONTROLLER, Act, InvariantError, Simulation
 from reconvene.replay.cuts import strike
-from tests.edits.conflicts import conflict, crossed, is_wedged
+from tests.edits.conflicts import conflict, crossed, holds_up_its_own_visit, is_wedged
 from tests.edits.model import (
     ANYTHING,
     CRASHES,
@@ -67,12 +68,12 @@ class Sequence:
     A sequence with an odd seed keeps to one theme.
     """
 
-    def __init__(self, choose, seed):
+    def __init__(self, choose, seed, files=Files):
         self._theme = THEMES[seed // 2 % len(THEMES)] if seed % 2 else ANYTHING
         self._has_timing = seed >= FIRST_WITH_TIMING
         if self._has_timing:
             self._theme = with_timing(self._theme)
-        self.sim, self.files = Simulation(seed), Files(choose, self._theme)
+        self.sim, self.files = Simulation(seed), files(choose, self._theme)
         self.pick = self.files.pick
         self.story, self.outages, self._flags = [], Counter(), {}
         self._applied, self._earlier = {SIDE: Stack(SIDE)}, []
@@ -145,7 +146,7 @@ class Sequence:
             return apply(state, stack, prune=True, **self._flags)
 
         try:
-            self.sim.command(decide)
+            self.sim.command(decide, with_content_attached(stack))
         except OutageError:
             self._check_conflict(refused_at[0], stack, nodes)
             if not (allow or self.pick([True, True, False])):
@@ -298,6 +299,9 @@ class Sequence:
         sim, nodes = self.sim, self._applied[MAIN].nodes
         down = sim.status(stack.name).down
         wedged = {each.node for each in down if is_wedged(each.service, stack, nodes)}
+        for node, records in sim.rig.state.services.items():
+            visited = (name for name, each in records.items() if each.in_visit and not each.up)
+            wedged.update(node for name in visited if holds_up_its_own_visit(name, stack, nodes))
         if wedged := wedged or crossed(down, stack):
             self._say(f"lock {sorted(wedged)} until the others are through")
             self.outages["none, but a broken node had to be locked"] += 1

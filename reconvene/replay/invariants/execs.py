@@ -20,6 +20,11 @@ class ExecWatch:
         self._codes: dict[tuple[str, str], int] = {}
         self._inherited: set[str] = set()
 
+    @property
+    def busy(self) -> set[str]:
+        """The nodes that have been issued a command, and have not answered."""
+        return {node for turns in self._turns.values() for node, turn in turns.items() if turn == "open"}
+
     def inherit(self, event: e.Event) -> None:
         """It happened before the simulation began."""
         if isinstance(event, e.ExecEvent):

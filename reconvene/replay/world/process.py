@@ -75,6 +75,10 @@ class Process:
 
         self._task = loop.create_task(live(), context=Context())
 
+    @property
+    def has_begun(self) -> bool:
+        return self._scope is not None
+
     def kill(self) -> None:
         if not self.alive:
             return

@@ -1,0 +1,51 @@
+"""A sample of `make million-cuts`, and what it counts."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from reconvene.domain.spec import Node, Run, Stack, Step
+from reconvene.replay import CONTROLLER, Simulation
+from tests.cuts.power import Power
+from tests.cuts.story import try_run
+from tests.edits.sequence import FIRST_WITH_TIMING
+
+STACK = Stack("s", {"a": Step(group="all", do=(Run("a"),))}, {"n": Node(), "m": Node()})
+
+
+def test_a_sample_loses_nothing_and_counts_the_same_in_any_process():
+    command = [
+        sys.executable,
+        "-m",
+        "tests.cuts",
+        "--cuts",
+        "1",
+        "--seed",
+        str(seed := FIRST_WITH_TIMING + 3),
+    ]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    _, counts = try_run(seed)
+    assert counts["cuts"] > counts["in a recovery"] > 0
+    assert done.stdout.split()[:2] == [f"{counts['cuts']:,}", "cuts"]
+
+
+def test_a_fleet_at_rest_is_not_cut():
+    with Simulation() as sim:
+        sim.apply(STACK)
+        sim.settle()
+        sim.rig.fate.on_point = (power := Power(sim.rig, 0)).passes
+        sim.run(60)
+        assert not power.counts
+
+
+def test_what_is_off_already_is_not_counted():
+    with Simulation() as sim:
+        sim.hang("a")
+        sim.apply(STACK)
+        sim.until(lambda: sim.runs("s", "a") == 2)
+        sim.power_off(CONTROLLER, "n", "m")
+        power = Power(sim.rig, 0)
+        for _ in range(200):
+            power.passes("n", "before a file write")
+        assert power.counts["cuts"] == power.counts["victim", "broker"] == 1
