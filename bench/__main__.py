@@ -14,6 +14,7 @@ import anyio
 import pytest
 
 from bench.rig import ROOT
+from bench.rows.commands import commands
 from bench.rows.durable import crash, durable, latency
 from bench.rows.failover import failover
 from bench.rows.history import history, revisions
@@ -38,6 +39,7 @@ ROWS = {
         revisions,
         passes,
         scale,
+        commands,
         delta,
         slow,
         large,

@@ -74,6 +74,10 @@ from reconvene.domain.views import Execution as Execution
 from reconvene.domain.views import Explanation as Explanation
 from reconvene.domain.views import FileDiff as FileDiff
 from reconvene.domain.views import FleetStatus as FleetStatus
+from reconvene.domain.views import FleetSummary as FleetSummary
+from reconvene.domain.views import Names as Names
+from reconvene.domain.views import NodeGroup as NodeGroup
+from reconvene.domain.views import NodesSummary as NodesSummary
 from reconvene.domain.views import NodeStatus as NodeStatus
 from reconvene.domain.views import OpenAttempt as OpenAttempt
 from reconvene.domain.views import Outage as Outage
@@ -83,8 +87,11 @@ from reconvene.domain.views import Refused as Refused
 from reconvene.domain.views import Revision as Revision
 from reconvene.domain.views import ServiceCount as ServiceCount
 from reconvene.domain.views import StackStatus as StackStatus
+from reconvene.domain.views import StackSummary as StackSummary
 from reconvene.domain.views import StackWarning as StackWarning
 from reconvene.domain.views import StepStatus as StepStatus
+from reconvene.domain.views import TaskGroup as TaskGroup
+from reconvene.domain.views import TaskGroups as TaskGroups
 from reconvene.domain.views import TaskStatus as TaskStatus
 from reconvene.domain.views import Verification as Verification
 from reconvene.domain.views import Why as Why

@@ -10,7 +10,7 @@ from math import inf
 import anyio
 import msgspec
 
-from reconvene.api.reader import unseen
+from reconvene.api.follower import unseen
 from reconvene.domain import events as e
 from reconvene.domain import views
 from reconvene.domain.errors import StoreError

@@ -1,7 +1,7 @@
 """A fleet's log, and the commands that are appended to it. All of them work while no controller runs."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -17,27 +17,23 @@ from reconvene.adapters.store import open_store
 from reconvene.api.actor import checked_actor, whoami
 from reconvene.api.backup import back_up
 from reconvene.api.execution import Following
+from reconvene.api.membership import Membership
+from reconvene.api.steering import Steering
 from reconvene.api.users import Users
 from reconvene.api.writer import writes
 from reconvene.domain import events as e
 from reconvene.domain import views, wire
 from reconvene.domain.content import Blob
-from reconvene.domain.errors import InputError, RejectedError
-from reconvene.domain.invitations import Invitation
-from reconvene.domain.spec import Node, Stack
-from reconvene.domain.work import make_signal
-from reconvene.projections.selectors import select
+from reconvene.domain.errors import InputError
+from reconvene.domain.spec import Stack
 from reconvene.projections.slips import shared_nodes, slips_in
 from reconvene.projections.state import State
 from reconvene.reconciler import content, execs, revisions
-from reconvene.reconciler.commands import apply, invitations, nodes, secrets, steer
-from reconvene.reconciler.commands.lookup import node_named
+from reconvene.reconciler.commands import apply, secrets
 from reconvene.reconciler.ledger import Decider, Ledger
-from reconvene.reconciler.reports import judge_signal, sealed_signal
-from reconvene.reconciler.sealing import Sealer
 
 
-class Fleet(Users):
+class Fleet(Steering, Membership, Users):
     """Made by `reconvene.open`. A command has been stored durably by the time it returns.
 
     Each command takes an `actor`, and a `request_id`, with which a repeat returns the first result.
@@ -144,241 +140,6 @@ class Fleet(Users):
             ),
         )
 
-    @writes
-    async def cancel(
-        self, stack: str, *, force: bool = False, request_id: str | None = None, actor: str | None = None
-    ) -> tuple[views.OpenAttempt, ...]:
-        """Stop the update and roll nothing back. Returns the attempts whose end is not confirmed yet."""
-
-        def still_open(state: State, events: Sequence[e.Event]) -> tuple[views.OpenAttempt, ...]:
-            return tuple(
-                views.OpenAttempt(
-                    each.issued.step, each.issued.node, each.issued.attempt, each.halt == "stop"
-                )
-                for each in state.open_attempts()
-                if each.issued.stack == stack
-            )
-
-        return await self._answered(
-            lambda state: steer.cancel(state, stack, force=force), still_open, tuple[views.OpenAttempt, ...]
-        )
-
-    @writes
-    async def pause(self, stack: str, *, request_id: str | None = None, actor: str | None = None) -> None:
-        """Start nothing more, and let running attempts finish."""
-        await self._command(lambda state: steer.pause(state, stack))
-
-    @writes
-    async def resume(self, stack: str, *, request_id: str | None = None, actor: str | None = None) -> None:
-        """Go on after `pause` or `cancel`."""
-        await self._command(lambda state: steer.resume(state, stack))
-
-    @writes
-    async def retry(self, stack: str, *, request_id: str | None = None, actor: str | None = None) -> None:
-        """Try again whatever has failed."""
-        await self._command(lambda state: steer.retry(state, stack))
-
-    @writes
-    async def approve(
-        self, stack: str, step: str, *, request_id: str | None = None, actor: str | None = None
-    ) -> None:
-        await self._command(lambda state: steer.approve(state, stack, step))
-
-    @writes
-    async def rerun(
-        self,
-        stack: str,
-        step: str,
-        node: str | None = None,
-        *,
-        request_id: str | None = None,
-        actor: str | None = None,
-    ) -> None:
-        """Run a step again though nothing has changed, under its rollout limits."""
-        await self._command(lambda state: steer.rerun(state, stack, step, node))
-
-    @writes
-    async def resolve(
-        self,
-        stack: str,
-        step: str,
-        node: str,
-        *,
-        done: bool,
-        outputs: Mapping[str, str] | None = None,
-        request_id: str | None = None,
-        actor: str | None = None,
-    ) -> None:
-        """Say that a held or failed task, or one on a silent node, is `done`, or else is to run again."""
-        await self._command(
-            lambda state: steer.resolve(
-                state, stack, step, node, done=done, outputs=outputs, cache=self._cache, seal=self._seal
-            ),
-            rehearsed=True,
-        )
-
-    @writes
-    async def signal(
-        self,
-        attempt: str,
-        *,
-        fail: bool = False,
-        outputs: Mapping[str, str] | None = None,
-        request_id: str | None = None,
-        actor: str | None = None,
-    ) -> None:
-        """End an attempt's `wait`. A rejection is recorded, and raised as `RejectedError`."""
-        signal = make_signal(SystemSources().new_id(), attempt, fail, outputs)
-        for reason in await self._answered(
-            lambda state: [judge_signal(state, sealed_signal(state, signal, self._seal), cache=self._cache)],
-            lambda state, events: [each.reason for each in events if isinstance(each, e.SignalRejected)],
-            list[str],
-            rehearsed=True,
-        ):
-            raise RejectedError(f"the signal was rejected: {reason}")
-
-    def _seal(self, outputs: Mapping[str, str], secret: Collection[str]) -> dict[str, str]:
-        return Sealer(AeadCipher(), wire.sealing_key(self._key()), tags=True).seal(outputs, secret)
-
-    # Nodes
-
-    @writes
-    async def add_node(
-        self,
-        name: str,
-        *,
-        groups: Iterable[str] = (),
-        vars: Mapping[str, Any] | None = None,
-        locked: bool = False,
-        request_id: str | None = None,
-        actor: str | None = None,
-    ) -> None:
-        node = Node(
-            groups=(groups,) if isinstance(groups, str) else tuple(groups),
-            vars=dict(vars or {}),
-            locked=locked,
-        )
-        await self._command(lambda state: nodes.add(state, name, node, self._cache), rehearsed=True)
-
-    @writes
-    async def lock_node(
-        self, name: str, *, request_id: str | None = None, actor: str | None = None
-    ) -> list[str]:
-        """Give the nodes of a selector no new work, and let them hold up nobody. Returns their names."""
-        return await self._on_nodes(name, nodes.staying, nodes.lock)
-
-    @writes
-    async def unlock_node(
-        self, name: str, *, request_id: str | None = None, actor: str | None = None
-    ) -> list[str]:
-        """Let the nodes of a selector catch up. Returns their names."""
-        return await self._on_nodes(name, nodes.staying, nodes.unlock)
-
-    @writes
-    async def remove_node(
-        self, name: str, *, force: bool = False, request_id: str | None = None, actor: str | None = None
-    ) -> None:
-        """Undo its steps, then remove it and revoke its token. `force` skips the undo."""
-        await self._command(lambda state: nodes.remove(state, name, force=force))
-
-    @writes
-    async def accept_node(
-        self, name: str, *, request_id: str | None = None, actor: str | None = None
-    ) -> list[str]:
-        """After a restore, adopt the results of a node that is ahead, or stop waiting for one that is silent.
-
-        `name` is a selector. Returns the names of its nodes.
-        """
-        return await self._on_nodes(name, select, nodes.accept)
-
-    async def token(
-        self, name: str, *, rotate: bool = False, request_id: str | None = None, actor: str | None = None
-    ) -> str:
-        """What the node's agent needs. `rotate` revokes the one that it has."""
-        return (await self.tokens([name], rotate=rotate, request_id=request_id, actor=actor))[name]
-
-    @writes
-    async def tokens(
-        self,
-        names: Iterable[str] | None = None,
-        *,
-        rotate: bool = False,
-        request_id: str | None = None,
-        actor: str | None = None,
-    ) -> dict[str, str]:
-        """The tokens of these nodes, or of all."""
-        key = self._key()
-
-        def generations(state: State, events: Sequence[e.Event] = ()) -> dict[str, int]:
-            chosen = (
-                sorted(state.nodes) if names is None else [node_named(state, name).name for name in names]
-            )
-            return {name: state.generations.get(name, 0) for name in chosen}
-
-        def decide(state: State) -> list[e.Event]:
-            return nodes.rotate(state, list(generations(state))) if rotate else []
-
-        if rotate or request_id is not None:
-            found = await self._answered(decide, generations, dict[str, int])
-        else:
-            found = generations(await self._ledger.refresh())
-        return {name: wire.Token.issue(key, name, generation).text for name, generation in found.items()}
-
-    # Joining
-
-    @writes
-    async def init_broker(
-        self,
-        dir: str | os.PathLike[str],
-        *,
-        host: str,
-        port: int = 8883,
-        request_id: str | None = None,
-        actor: str | None = None,
-    ) -> Path:
-        """Write Mosquitto's files to `dir`, and make that broker the fleet's. Returns its configuration file."""
-        from reconvene.adapters.joining.authority import FleetAuthority
-        from reconvene.adapters.joining.mosquitto import broker_url, write_broker
-
-        url = broker_url(host, port)
-
-        async def write() -> str:
-            return str(write_broker(Path(dir).resolve(), FleetAuthority(self._key()), host, port))
-
-        return Path(
-            await self._beside_the_log(write, str, lambda state: invitations.choose_broker(state, url))
-        )
-
-    @writes
-    async def invite(
-        self,
-        groups: Iterable[str],
-        *,
-        uses: int | None = None,
-        expires: float | None = None,
-        approve: bool = False,
-        request_id: str | None = None,
-        actor: str | None = None,
-    ) -> Invitation:
-        """Let `uses` machines join these groups within `expires` seconds. With `approve`, each starts locked."""
-        from reconvene.adapters.joining.authority import FleetAuthority
-
-        authority, sources = FleetAuthority(self._key()), SystemSources()
-        id, names = sources.new_id(), (groups,) if isinstance(groups, str) else tuple(groups)
-        issued = await self._answered(
-            lambda state: invitations.invite(state, id, names, uses, expires, approve, sources.now()),
-            lambda state, events: (id, state.broker),
-            tuple[str, str],
-        )
-        return authority.invitation(*issued)
-
-    @writes
-    async def revoke_invitation(
-        self, id: str, *, request_id: str | None = None, actor: str | None = None
-    ) -> None:
-        """The machines that have joined with it stay."""
-        await self._command(lambda state: invitations.revoke(state, id))
-
     # Operations
 
     @writes
@@ -452,20 +213,6 @@ class Fleet(Users):
             lambda state, events: (id, position),
             tuple[str, int],
         )
-
-    async def _on_nodes(
-        self,
-        selector: str,
-        choose: Callable[[State, str], list[str]],
-        decide: Callable[[State, str], list[e.Event]],
-    ) -> list[str]:
-        names: list[str] = []
-
-        def noting(state: State) -> list[e.Event]:
-            names[:] = choose(state, selector)
-            return decide(state, selector)
-
-        return await self._answered(noting, lambda state, events: names, list[str])
 
     async def _revise(self, stack: Stack | str, decide: Decider) -> views.Applied:
         warnings: tuple[views.StackWarning, ...] = ()

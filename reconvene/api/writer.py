@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence, Set
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import wraps
 from types import NoneType
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from reconvene.adapters.home import Home
 from reconvene.adapters.stack_content import with_content_attached
 from reconvene.api.actor import checked_actor
-from reconvene.api.reader import Reader
+from reconvene.api.follower import Follower
 from reconvene.domain import events as e
 from reconvene.domain import wire
 from reconvene.domain.errors import HistoryChangedError, InputError
@@ -23,8 +23,11 @@ from reconvene.domain.spec import Stack
 from reconvene.projections.state import State
 from reconvene.reconciler import content
 from reconvene.reconciler.ledger import Decider, Ledger
+from reconvene.reconciler.notes import OUTLINE, Loss
 from reconvene.reconciler.ports import Store
 from reconvene.reconciler.requests import RepeatedError, Request
+from reconvene.reconciler.shortcuts.keeping import UnsureError, leave
+from reconvene.reconciler.shortcuts.outline import Needs, OutlineLedger, can_follow, outline_note
 
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
@@ -88,13 +91,13 @@ def held(value: Any) -> Any:
     return value
 
 
-class Writer(Reader):
+class Writer(Follower):
     def __init__(self, home: Home, store: Store, ledger: Ledger, identity: str) -> None:
         super().__init__(store, ledger)
         self._home, self._identity = home, identity
 
-    async def _command(self, decide: Decider, *, rehearsed: bool = False) -> None:
-        await self._answered(decide, lambda state, events: None, NoneType, rehearsed=rehearsed)
+    async def _command(self, decide: Decider, *, rehearsed: bool = False, needs: Needs | None = None) -> None:
+        await self._answered(decide, lambda state, events: None, NoneType, rehearsed=rehearsed, needs=needs)
 
     async def _answered(
         self,
@@ -104,28 +107,50 @@ class Writer(Reader):
         *,
         rehearsed: bool = False,
         stack: Stack | None = None,
+        needs: Needs | None = None,
     ) -> T:
         """Commit, and return the `answer` to the events and the state after them. It may be logged: no secrets.
 
         A `rehearsed` command is decided once before it takes the turn. With the cache warm, a large fleet's
         controller is not held up. The content of `stack` is uploaded in between, and so not for a refusal.
+        One that `needs` only a part of the state is decided on the outline, unless the whole is at hand.
         """
+        is_cold, loss = not self._ledger.state.position, self._loss
+        if needs and is_cold:
+            with suppress(UnsureError):
+                short = await OutlineLedger.beside(self._ledger, needs)
+                return (await self._commit(short, loss, decide, answer, shape))[0]
+        result, events = await self._commit(self._ledger, loss, decide, answer, shape, rehearsed, stack)
+        if is_cold or not can_follow(events):
+            await leave(self._store, self._ledger.state, OUTLINE, outline_note)
+        return result
+
+    async def _commit(
+        self,
+        ledger: Ledger,
+        loss: Loss | None,
+        decide: Decider,
+        answer: Callable[[State, Sequence[e.Event]], T],
+        shape: type[T],
+        rehearsed: bool = False,
+        stack: Stack | None = None,
+    ) -> tuple[T, Sequence[e.Event]]:
         actor, request = _call.get()
         decide = self._on_this_history(
-            request.once(decide, answer, self._ledger.completed) if request else decide
+            request.once(decide, answer, ledger.completed) if request else decide, loss
         )
         upload: AbstractAsyncContextManager[None]
         try:
             if rehearsed:
-                decide(await self._ledger.refresh())
+                decide(await ledger.refresh())
             upload = content.uploaded(self._store.content, stack) if stack else nullcontext()
             async with upload:
-                events = await self._ledger.command(decide, actor)
+                events = await ledger.command(decide, actor)
         except RepeatedError as first:
-            return await self._recall(first.position, shape)
+            return await self._recall(ledger, first.position, shape), ()
         if request:
-            return msgspec.json.decode(cast(e.RequestAnswered, events[-1]).answer, type=shape)
-        return answer(self._ledger.state, events)
+            return msgspec.json.decode(cast(e.RequestAnswered, events[-1]).answer, type=shape), events
+        return answer(ledger.state, events), events
 
     async def _beside_the_log(
         self, work: Callable[[], Awaitable[T]], shape: type[T], decide: Decider | None = None
@@ -144,20 +169,19 @@ class Writer(Reader):
             try:
                 request.require_new(await self._ledger.refresh())
             except RepeatedError as first:
-                return await self._recall(first.position, shape)
+                return await self._recall(self._ledger, first.position, shape)
         return None
 
-    async def _recall(self, position: int, shape: type[T]) -> T:
+    async def _recall(self, ledger: Ledger, position: int, shape: type[T]) -> T:
         """The first caller may have been cut off before its commit was durable, so this sees to that."""
         found = await self._store.read(position - 1, 1)
-        await self._ledger.command(self._on_this_history(_no_events))
+        await ledger.command(self._on_this_history(_no_events, self._loss))
         if not (found and isinstance(found[0], e.RequestAnswered)):
             raise HistoryChangedError.at(position)
         return msgspec.json.decode(found[0].answer, type=shape)
 
-    def _on_this_history(self, decide: Decider) -> Decider:
+    def _on_this_history(self, decide: Decider, loss: Loss | None) -> Decider:
         """A command that is the first call to meet a replaced log is refused: its caller had another in mind."""
-        loss = self._loss
 
         def checked(state: State) -> Sequence[e.Event]:
             self._require_history(loss)

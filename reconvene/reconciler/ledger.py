@@ -47,11 +47,26 @@ class Ledger:
         self._snapshot_at = self._secured_at = 0
         self._fleet = ""
         """That of the history which was replaced."""
+        self._glimpsed = State()
 
     def require_history(self, loss: Loss | None) -> None:
         """Raise `HistoryChangedError` if the log has been replaced since `loss` was this ledger's."""
         if self.loss and self.loss is not loss:
             raise HistoryChangedError.at(self.loss.position)
+
+    def glimpse(self, position: int, time: float, fleet: str) -> None:
+        """The process has seen the log up to there without `state`, so a loss of that is a loss too."""
+        if position > self._glimpsed.position:
+            self._glimpsed = State(position, time, fleet)
+
+    async def require_seen(self) -> None:
+        """Without catching up, raise `HistoryChangedError` if the log has lost what this process has seen."""
+        if (seen := self._seen).position:
+            await self._store.read(seen.position, 0, seen.time)
+
+    @property
+    def _seen(self) -> State:
+        return self._glimpsed if self._glimpsed.position > self.state.position else self.state
 
     async def refresh(self) -> State:
         """Catch up with the log."""
@@ -105,6 +120,8 @@ class Ledger:
     async def _catch_up(self) -> None:
         while True:
             try:
+                if self._seen is self._glimpsed:
+                    await self.require_seen()
                 await self._fold_the_rest()
                 break
             except HistoryChangedError as error:
@@ -115,9 +132,10 @@ class Ledger:
     async def _start_over(self, error: HistoryChangedError) -> None:
         log.warning("%s", error)
         self.loss, self._fleet = (
-            Loss(self._sources.now(), self.state.position),
-            self._fleet or self.state.fleet,
+            Loss(self._sources.now(), self._seen.position),
+            self._fleet or self._seen.fleet,
         )
+        self._glimpsed = State()
         self.state, self.cache = State(), Cache()
         self._snapshot_at = self._secured_at = 0
         with suppress(StoreError):  # the warning has to do

@@ -13,6 +13,9 @@ ARRIVALS = "arrivals"
 LOSS = "loss"
 """A `Loss`, from the last process that found the log replaced."""
 
+OUTLINE, SUMMARY = "outline", "summary"
+"""What spares a command the state of a large fleet: see `shortcuts`."""
+
 QUESTIONS = "questions"
 """A JSON list: the latest of each `Question` that commands have asked."""
 

@@ -65,11 +65,13 @@ def raised(
 
 def with_outcomes(state: State, cache: Cache, events: Sequence[e.Event]) -> Sequence[e.Event]:
     """A command may set a stack going before any controller has seen how it ended, so it says that first."""
-    if state.notify_on and any(
+    return [*_outcomes(state, survey(state, cache)), *events] if needs_outcomes(state, events) else events
+
+
+def needs_outcomes(state: State, events: Sequence[e.Event]) -> bool:
+    return bool(state.notify_on) and any(
         isinstance(each, _FRESH_STARTS) and each.stack in state.stacks for each in events
-    ):
-        return [*_outcomes(state, survey(state, cache)), *events]
-    return events
+    )
 
 
 def _outcomes(state: State, surveyed: Survey) -> list[e.Event]:

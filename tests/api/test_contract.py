@@ -218,6 +218,9 @@ def test_status_and_why_tell_of_now_and_of_then(fleet, api, shop):
     for at, revision in ((None, 2), (first.position, 1), (str(first.position), 1), (soon, 2)):
         assert api.status(at=at).stacks["shop"].revision == revision
         assert api.status("shop", at=at) == fleet.api.status("shop", at=at)
+        assert api.summary(at=at).stacks["shop"].revision == revision
+        assert api.summary("shop", at=at) == fleet.api.summary("shop", at=at)
+    assert str(raised(api.summary, "shp")) == str(raised(api.status, "shp"))
     assert [each.nodes for each in api.why("shop", "site", "b").tasks] == [("b",)]
     assert api.why("shop") == fleet.api.why("shop")
     assert (api.has_controller(), api.controller_silence()) == (False, None)

@@ -13,7 +13,7 @@ from reconvene.projections.fold import requests
 from tests.support import sender
 
 READS = {"status", "has_controller", "nodes", "why", "wait", "watch", "events", "logs", "verify", "plan"}
-READS |= {"history", "diff", "subscribe", "users", "controller_silence"}
+READS |= {"history", "diff", "subscribe", "users", "controller_silence", "summary"}
 WRITES = {name for name in dir(reconvene.Fleet) if not name.startswith("_")} - READS
 
 

@@ -1,9 +1,16 @@
 import pytest
+from msgspec.structs import replace
 
 from reconvene.cli.display.status import fleet_lines
 from reconvene.cli.progress import BAR_CELLS, Board, Transcript
 from reconvene.cli.terminal import plain
-from reconvene.domain.views import FleetStatus, NodeStatus, StackStatus, StepStatus, TaskStatus
+from reconvene.domain import events as e
+from reconvene.domain.views import StackStatus, StepStatus, TaskStatus
+from reconvene.projections.fold import fold_all
+from reconvene.projections.planner.survey import survey
+from reconvene.projections.views.groups import stack_summary
+from reconvene.projections.views.summary import fleet_summary
+from reconvene.reconciler.ledger import stamped
 
 NAMES = [f"n-{number:05}" for number in range(10_000)]
 
@@ -30,8 +37,11 @@ def failed(reason):
     "reason", [lambda node: "exit code 1", lambda node: f"{node} is full"], ids=["alike", "unlike"]
 )
 def test_the_status_of_ten_thousand_troubled_nodes_fits_a_screen(reason):
-    nodes = {name: NodeStatus("active", False, (), {}, "offline", reason(name)) for name in NAMES}
-    lines = list(map(plain, fleet_lines(FleetStatus(1, {"shop": failed(reason)}, nodes, True))))
+    state = fold_all(
+        stamped([each for n in NAMES for each in (e.NodeAdded(n), e.NodeTroubled(n, reason(n)))], 0)
+    )
+    summary = replace(fleet_summary(state, survey(state), []), stacks={"shop": stack_summary(failed(reason))})
+    lines = list(map(plain, fleet_lines(summary)))
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 120
     assert "  app  0/10,000 done, 10,000 failed" in lines

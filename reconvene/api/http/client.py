@@ -13,12 +13,12 @@ from uuid import uuid4
 import anyio
 
 from reconvene.api.fleet import Fleet
+from reconvene.api.follower import deadline_after, unseen
 from reconvene.api.http import handlers, stacks, uploads
 from reconvene.api.http.connection import Connection
 from reconvene.api.http.errors import MissingContentError
 from reconvene.api.http.operations import OPERATIONS, Operation
 from reconvene.api.moments import Moment, moment
-from reconvene.api.reader import deadline_after, unseen
 from reconvene.api.writer import held
 from reconvene.domain import views
 from reconvene.domain.errors import Error, InputError, StoreError, WaitTimeoutError
@@ -178,6 +178,7 @@ class RemoteFleet:
         self.user = user
 
     status = _remote(Fleet.status)
+    summary = _remote(Fleet.summary)
     has_controller = _remote(Fleet.has_controller)
     controller_silence = _remote(Fleet.controller_silence)
     nodes = _remote(Fleet.nodes)

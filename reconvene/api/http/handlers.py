@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from reconvene.adapters.sources import SystemSources
 from reconvene.api.execution import Following
 from reconvene.api.fleet import Fleet
+from reconvene.api.follower import Place
 from reconvene.api.http import stacks, uploads
-from reconvene.api.reader import Place
 from reconvene.api.writer import writes
 from reconvene.domain import views
 from reconvene.domain.checkpoints import checkpoint_of, place_of

@@ -100,6 +100,7 @@ _FILES = ("files", tuple[bytes, ...], ())
 _TABLE = (
     Operation("me", "GET", "/me", "read", h.me),
     Operation("status", "GET", "/status", "read"),
+    Operation("summary", "GET", "/summary", "read"),
     Operation("has_controller", "GET", "/controller", "read"),
     Operation("controller_silence", "GET", "/controller/silence", "read"),
     Operation("nodes", "GET", "/nodes", "read"),

@@ -2,7 +2,6 @@
 
 import time
 from datetime import datetime
-from itertools import chain
 from typing import Annotated
 
 from typer import Argument, Option
@@ -10,7 +9,7 @@ from typer import Argument, Option
 from reconvene.cli.display.words import readable
 from reconvene.cli.options import Follow, Json, NodeName, StackName, StepName
 from reconvene.cli.places import AnyFleet
-from reconvene.cli.terminal import say_either, say_json, write
+from reconvene.cli.terminal import say, say_either, say_json, write
 from reconvene.domain.errors import unknown
 
 _WHEN = "a log position, a time in ISO 8601, or a span such as 2h."
@@ -28,9 +27,10 @@ async def status(
     from reconvene.cli.display.status import fleet_lines
 
     when = None if at is None else moment(at)
-    found = await fleet.status(stack, at=when)
+    if json:
+        return say_json(await fleet.status(stack, at=when))
     heading = [f"as of {local(when)}"] if isinstance(when, datetime) else []
-    say_either(found, chain(heading, fleet_lines(found)), json=json)
+    return say(*heading, *fleet_lines(await fleet.summary(stack, at=when)))
 
 
 async def history(fleet: AnyFleet, stack: StackName, json: Json = False) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from reconvene.cli.display.status import FAILURE_OUTPUT_LINES, output_lines
-from reconvene.cli.display.words import NAMES_SHOWN, bold, counted, dim, some
+from reconvene.cli.display.words import bold, counted, dim, some
 from reconvene.cli.terminal import Line, Styled
+from reconvene.projections.views.groups import NAMES_SHOWN
 from reconvene.rehearsal import RealReport, Unsafe
 from reconvene.replay.report import ReplayReport
 

@@ -1,26 +1,33 @@
 """The state of stacks and nodes. Its length does not grow with the fleet."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from reconvene.cli.display.words import (
     bold,
     counted,
     dim,
-    on,
+    listed,
     readable,
     remedy,
-    some,
     span,
     state,
     style_of,
     table,
 )
 from reconvene.cli.terminal import Line, Styled
-from reconvene.domain.views import FleetStatus, NodeStatus, StackStatus, TaskState, TaskStatus, Why
-from reconvene.projections.views.arrivals import RECEIVING
+from reconvene.domain.views import (
+    FleetSummary,
+    NodeStatus,
+    StackStatus,
+    StackSummary,
+    TaskGroup,
+    TaskGroups,
+    TaskState,
+    TaskStatus,
+    Why,
+)
+from reconvene.projections.views.groups import grouped, stack_summary
 
-GROUPS_SHOWN = 4
 GLANCE_OUTPUT_LINES = 3
 FAILURE_OUTPUT_LINES = 30
 OUTPUT_LINE_CHARS = 400
@@ -30,7 +37,7 @@ NO_CONTROLLER = "no controller is running, so nothing moves; start `reconvene co
 STATES: tuple[TaskState, ...] = ("done", "failed", "held", "running", "waiting")
 
 
-def fleet_lines(fleet: FleetStatus) -> Iterator[Line]:
+def fleet_lines(fleet: FleetSummary) -> Iterator[Line]:
     for stack in fleet.stacks.values():
         yield headline(stack)
         width = max(map(len, stack.steps), default=0)
@@ -39,7 +46,7 @@ def fleet_lines(fleet: FleetStatus) -> Iterator[Line]:
         for name, count in stack.services.items():
             style = "green" if count.up == count.wanted else "yellow"
             yield [f"  service {name}: ", Styled(f"up on {count.up:,} of {count.wanted:,}", style)]
-        yield from attention_lines(stack, GLANCE_OUTPUT_LINES)
+        yield from _attention(stack, GLANCE_OUTPUT_LINES)
         yield ""
     if not fleet.stacks:
         yield "no stacks; `reconvene apply FILE` adds one"
@@ -51,7 +58,7 @@ def fleet_lines(fleet: FleetStatus) -> Iterator[Line]:
     yield [dim(f"{'' if fleet.controller_silent else running}log position {fleet.position}")]
 
 
-def controller_lines(seen: FleetStatus | Why) -> Iterator[Line]:
+def controller_lines(seen: FleetSummary | Why) -> Iterator[Line]:
     if seen.controller is False:
         yield [Styled(NO_CONTROLLER, "yellow")]
     if seen.controller_silent:
@@ -62,7 +69,7 @@ def silent_controller(seconds: float) -> str:
     return f"the controller does not answer, so nothing moves; it has been silent for {span(seconds)}: restart it"
 
 
-def headline(stack: StackStatus) -> list[str | Styled]:
+def headline(stack: StackStatus | StackSummary) -> list[str | Styled]:
     back = f", a rollback to revision {stack.restores}" if stack.restores else ""
     return [bold(stack.name), " ", state(stack.state), dim(f" (revision {stack.revision}{back})")]
 
@@ -82,49 +89,52 @@ def tally(counts: Mapping[TaskState, int]) -> list[str | Styled]:
 
 def attention_lines(stack: StackStatus, tail: int) -> Iterator[Line]:
     """What has failed or needs something from outside, what waits for content, and who is left behind."""
-    yield from trouble_lines(stack.name, (task for task in stack.tasks if task.attention), tail)
-    yield from trouble_lines(stack.name, filter(_is_receiving, stack.tasks), tail)
-    if stack.locked:
-        yield ["  ", state("locked"), f", so left as they are: {some(stack.locked)}"]
-    if stack.deferred:
-        yield ["  ", Styled("deferred", "yellow"), f" until they are online: {some(stack.deferred)}"]
+    return _attention(stack_summary(stack), tail)
+
+
+def _attention(stack: StackSummary, tail: int) -> Iterator[Line]:
+    yield from _groups(stack.name, stack.attention, tail)
+    yield from _groups(stack.name, stack.receiving, tail)
+    if stack.locked.count:
+        yield ["  ", state("locked"), f", so left as they are: {listed(stack.locked)}"]
+    if stack.deferred.count:
+        yield ["  ", Styled("deferred", "yellow"), f" until they are online: {listed(stack.deferred)}"]
     if stack.limit is not None:
-        later = f"; left for later: {some(stack.later)}" if stack.later else ""
-        yield ["  ", Styled("limited", "yellow"), f" to {some(stack.limit) or 'no node'}{later}"]
+        later = f"; left for later: {listed(stack.later)}" if stack.later.count else ""
+        yield ["  ", Styled("limited", "yellow"), f" to {listed(stack.limit) or 'no node'}{later}"]
         yield remedy("reconvene apply FILE, without --limit", "  ")
     if stack.state in ("paused", "cancelled"):
         yield remedy(f"reconvene resume {stack.name}", "  ")
 
 
-def _is_receiving(task: TaskStatus) -> bool:
-    return not task.attention and (task.reason or "").startswith(RECEIVING)
-
-
 def trouble_lines(stack: str, tasks: Iterable[TaskStatus], tail: int) -> Iterator[Line]:
     """Tasks with one reason are told once, with the first one's output and remedy. All share `tail` lines."""
-    groups: dict[tuple[bool, str, str | None, str], list[TaskStatus]] = defaultdict(list)
-    for task in tasks:
-        waits = task.state not in ("failed", "held")
-        alone = not waits or task.step in (task.remedy or "").split()
-        groups[waits, task.step if alone else "", task.reason, task.state].append(task)
-    ranked = [groups[key] for key in sorted(groups, key=lambda key: key[0])]
-    outputs = sum(bool(group[0].output) for group in ranked[:GROUPS_SHOWN])
-    for group in ranked[:GROUPS_SHOWN]:
+    return _groups(stack, grouped(tasks), tail)
+
+
+def _groups(stack: str, groups: TaskGroups, tail: int) -> Iterator[Line]:
+    outputs = sum(bool(group.task.output) for group in groups.first)
+    for group in groups.first:
         yield from _trouble(group, max(tail // max(outputs, 1), 1))
-    if rest := sum(map(len, ranked[GROUPS_SHOWN:])):
-        yield f"  and {counted(rest, 'more task')}; `reconvene why {stack}` tells of all"
+    if groups.other_tasks:
+        yield f"  and {counted(groups.other_tasks, 'more task')}; `reconvene why {stack}` tells of all"
 
 
-def _trouble(tasks: Sequence[TaskStatus], tail: int) -> Iterator[Line]:
-    first = tasks[0]
-    steps = some(list(dict.fromkeys(task.step for task in tasks)))
-    nodes = list(dict.fromkeys(task.node for task in tasks))
+def _trouble(group: TaskGroup, tail: int) -> Iterator[Line]:
+    first, nodes = group.task, group.nodes
     reason = first.reason or first.state
     if first.exit_code is not None and f"code {first.exit_code}" not in reason:
         reason += f" (exit code {first.exit_code})"
     mark = Styled(first.state, "red" if first.state == "failed" else "yellow")
-    yield ["  ", mark, " ", *on(steps, nodes), f": {reason}"]
-    if first.output and len(nodes) > 1:
+    yield [
+        "  ",
+        mark,
+        " ",
+        bold(listed(group.steps)),
+        f" on {listed(nodes)}" if nodes.count else "",
+        f": {reason}",
+    ]
+    if first.output and nodes.count > 1:
         yield [dim(f"    the output on {first.node} ends:")]
     yield from output_lines(first.output or "", tail)
     if first.remedy:
@@ -136,28 +146,20 @@ def output_lines(output: str, tail: int) -> Iterator[Line]:
         yield [dim("    | "), line if len(line) <= OUTPUT_LINE_CHARS else "..." + line[-OUTPUT_LINE_CHARS:]]
 
 
-def _fleet_nodes(fleet: FleetStatus) -> Iterator[Line]:
+def _fleet_nodes(fleet: FleetSummary) -> Iterator[Line]:
     nodes = fleet.nodes
-    online = sum(node.online for node in nodes.values())
     unled = fleet.controller is False or fleet.controller_silent
-    stale = " when a controller last ran" if online and unled else ""
-    yield [bold(counted(len(nodes), "node")), f", {online:,} online{stale}" if nodes else ""]
-    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for name, node in nodes.items():
-        if node.state != "active":
-            groups[node.state, node.state].append(name)
-        if node.problem:
-            groups["failed", node.problem].append(name)
-        elif not node.online:
-            groups[node.link, _link(node)].append(name)
-    for (kind, what), names in list(groups.items())[:GROUPS_SHOWN]:
-        yield ["  ", Styled(what, style_of(kind)), f": {some(names)}"]
-    if len(groups) > GROUPS_SHOWN:
+    stale = " when a controller last ran" if nodes.online and unled else ""
+    yield [bold(counted(nodes.count, "node")), f", {nodes.online:,} online{stale}" if nodes.count else ""]
+    for group in nodes.groups:
+        what = Styled(group.problem or _link(group.kind), style_of(group.kind))
+        yield ["  ", what, f": {listed(group.nodes)}"]
+    if nodes.other_groups:
         yield "  and more; `reconvene node list` tells of all"
 
 
-def _link(node: NodeStatus) -> str:
-    return "never seen" if node.link == "unknown" else node.link
+def _link(link: str) -> str:
+    return "never seen" if link == "unknown" else link
 
 
 def node_lines(nodes: Mapping[str, NodeStatus], now: float) -> Iterator[Line]:
@@ -172,7 +174,7 @@ def node_lines(nodes: Mapping[str, NodeStatus], now: float) -> Iterator[Line]:
             [
                 bold(name),
                 state(node.state),
-                Styled(_link(node), style_of(node.link)),
+                Styled(_link(node.link), style_of(node.link)),
                 f"{span(now - node.last_seen)} ago" if node.last_seen else "-",
                 node.version or "-",
                 ",".join(node.groups) or "-",

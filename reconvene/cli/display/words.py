@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from reconvene.cli.terminal import Line, Styled, plain
 from reconvene.domain.values import without_colours
-
-NAMES_SHOWN = 5
+from reconvene.domain.views import Names
+from reconvene.projections.views.groups import first_of
 
 _STYLES = {
     "green": "converged done active online deleted run",
@@ -38,8 +38,12 @@ def counted(count: int, thing: str) -> str:
 
 
 def some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
-    return ", ".join(names[:NAMES_SHOWN]) + more
+    return listed(first_of(names))
+
+
+def listed(names: Names) -> str:
+    rest = names.count - len(names.first)
+    return ", ".join(names.first) + (f" and {rest:,} more" if rest else "")
 
 
 def on(step: str, nodes: Sequence[str | None]) -> list[str | Styled]:

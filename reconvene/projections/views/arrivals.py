@@ -7,8 +7,7 @@ from msgspec.structs import replace
 from reconvene.domain.messages import Arrival
 from reconvene.domain.views import Cause, Explanation, StackStatus
 from reconvene.projections.state import State
-
-RECEIVING = "receiving"
+from reconvene.projections.views.groups import RECEIVING
 
 
 def _words(arrival: Arrival) -> str:

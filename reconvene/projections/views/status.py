@@ -1,7 +1,7 @@
 """The survey's verdicts, as people and programs read them."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping
 from copy import deepcopy
 
 from msgspec.structs import replace
@@ -82,10 +82,11 @@ def _needs_attention(why: Reason) -> bool:
     return why.stance in ("outside", "failed") and why.kind not in ("paused", "cancelled")
 
 
-def stack_status(state: State, stack: StackSurvey) -> StackStatus:
+def stack_status(state: State, stack: StackSurvey, only: Container[str] | None = None) -> StackStatus:
+    """With `only`, a task on any other node is just counted, unless it needs attention or runs with a remark."""
     tasks: list[TaskStatus] = []
     excused: dict[str, set[str]] = {"locked": set(), "offline": set(), "later": set()}
-    counts: dict[str, Counter[TaskState]] = {name: Counter() for name in stack.steps}
+    counts = defaultdict[str, Counter[TaskState]](Counter, {name: Counter() for name in stack.steps})
     for key, verdict in stack.verdicts():
         why = explain(verdict)
         if why and why.stance == "excused":
@@ -95,8 +96,14 @@ def stack_status(state: State, stack: StackSurvey) -> StackStatus:
                 excused["later"].update(filter(None, [key.slot]))
             elif key.step in stack.steps and key.slot != ONCE and why.kind != "after_failure":
                 excused["locked" if state.nodes[key.slot].state == "locked" else "offline"].add(key.slot)
-        tasks.append(task := task_status(state, key, verdict))
-        counts.setdefault(key.step, Counter())[task.state] += 1
+        counts[key.step][kind := _STATES[type(verdict)]] += 1
+        if (
+            only is None
+            or key.slot in only
+            or key.slot == ONCE
+            or (why and (kind == "running" or _needs_attention(why)))
+        ):
+            tasks.append(task_status(state, key, verdict))
     after = {name: step.compiled.after for name, step in stack.steps.items() if not step.retired}
     revision = stack.program.revision
     return StackStatus(
@@ -129,24 +136,26 @@ def _summary(stack: StackSurvey, tasks: list[TaskStatus]) -> str | None:
     return f"{where}: {first[0].reason}{more}{halted}"
 
 
+def node_problem(state: State, name: str) -> str | None:
+    presence = state.presence[name]
+    if presence.link in ("conflict", "ahead"):
+        return reason(presence.link).text
+    if presence.trouble:
+        return presence.trouble
+    if name in state.unconfirmed:
+        return "it has not reported since the log was restored"
+    return f"its journal was damaged and set aside: {presence.damaged}" if presence.damaged else None
+
+
 def node_status(state: State, name: str, last_seen: Mapping[str, float]) -> NodeStatus:
     node, presence = state.nodes[name], state.presence[name]
-    problem = None
-    if presence.link in ("conflict", "ahead"):
-        problem = reason(presence.link).text
-    elif presence.trouble:
-        problem = presence.trouble
-    elif name in state.unconfirmed:
-        problem = "it has not reported since the log was restored"
-    elif presence.damaged:
-        problem = f"its journal was damaged and set aside: {presence.damaged}"
     return NodeStatus(
         node.state,
         presence.link == "online",
         node.groups,
         deepcopy(node.vars),
         presence.link,
-        problem,
+        node_problem(state, name),
         last_seen.get(name) or (presence.link_time if presence.incarnation else None),
         presence.version or None,
         presence.incarnation or None,

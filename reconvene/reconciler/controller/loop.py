@@ -37,6 +37,7 @@ from reconvene.reconciler.parts import PacketSize
 from reconvene.reconciler.plan import plan
 from reconvene.reconciler.ports import Cipher, Sources, Store, Transport
 from reconvene.reconciler.setbacks import Setbacks
+from reconvene.reconciler.shortcuts.keeper import Keeper
 from reconvene.reconciler.tasks import plain_errors
 
 TICK_SECONDS = 0.5
@@ -317,6 +318,7 @@ class ControllerLoop:
 
     async def _keep_notes(self, depot: Depot) -> None:
         shown: list[Arrival] = []
+        keeper = Keeper(self.ledger, self._sources)
         seen_at, setbacks = -inf, Setbacks("keeping snapshots and live output")
         while True:
             await anyio.sleep(TICK_SECONDS)
@@ -325,6 +327,7 @@ class ControllerLoop:
                 notes[SNAPSHOT] = snapshot
             if (arrivals := depot.arrivals()) != shown:
                 notes[ARRIVALS] = canonical(shown := arrivals)
+            notes |= keeper.due(shown)
             if monotonic() >= seen_at + self.exchange.heartbeat:
                 seen_at = monotonic()
                 notes[LAST_SEEN] = canonical(

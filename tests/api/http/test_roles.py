@@ -42,6 +42,7 @@ REQUESTS = [
     ("GET /v1/openapi.json", USERS, None),
     ("GET /v1/me", USERS, None),
     ("GET /v1/status", USERS, None),
+    ("GET /v1/summary", USERS, None),
     ("GET /v1/controller", USERS, None),
     ("GET /v1/controller/silence", USERS, None),
     ("GET /v1/nodes", USERS, None),
