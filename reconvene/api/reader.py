@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from reconvene.api.moments import Moment, moment
 from reconvene.domain import events as e
 from reconvene.domain import views
+from reconvene.domain.summaries import FleetSummary
 from reconvene.domain.errors import (
     FormatError,
     HistoryChangedError,
@@ -67,7 +68,7 @@ class Reader:
         loss = await self._loss_in_words() if at is None else None
         return views.FleetStatus(state.position, stacks, nodes, controller, silent, loss)
 
-    async def summary(self, stack: str | None = None, *, at: Moment | None = None) -> views.FleetSummary:
+    async def summary(self, stack: str | None = None, *, at: Moment | None = None) -> FleetSummary:
         """`status` in counts and a few names, which is quick in a fleet of any size.
 
         While a large fleet's attempts are running, it may be a few seconds behind on them. It misses no command.
@@ -140,7 +141,7 @@ class Reader:
             problems = [str(error)]
         return views.Verification(found.events, tuple(problems))
 
-    async def _summary_now(self, is_led: bool) -> views.FleetSummary:
+    async def _summary_now(self, is_led: bool) -> FleetSummary:
         with suppress(UnsureError):
             found = await noted_summary(self._ledger, self._store, time.time, is_led)
             self._loss = self._ledger.loss

@@ -15,17 +15,8 @@ from reconvene.cli.display.words import (
     table,
 )
 from reconvene.cli.terminal import Line, Styled
-from reconvene.domain.views import (
-    FleetSummary,
-    NodeStatus,
-    StackStatus,
-    StackSummary,
-    TaskGroup,
-    TaskGroups,
-    TaskState,
-    TaskStatus,
-    Why,
-)
+from reconvene.domain.summaries import FleetSummary, StackSummary, TaskGroup, TaskGroups
+from reconvene.domain.views import NodeStatus, StackStatus, TaskState, TaskStatus, Why
 from reconvene.projections.views.groups import grouped, stack_summary
 
 GLANCE_OUTPUT_LINES = 3

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from reconvene.domain.views import Names, StackStatus, StackSummary, TaskGroup, TaskGroups, TaskStatus
+from reconvene.domain.summaries import Names, StackSummary, TaskGroup, TaskGroups
+from reconvene.domain.views import StackStatus, TaskStatus
 
 NAMES_SHOWN = 5
 GROUPS_SHOWN = 4

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from reconvene.domain.messages import Arrival
-from reconvene.domain.views import FleetSummary, NodeGroup, NodesSummary
+from reconvene.domain.summaries import FleetSummary, NodeGroup, NodesSummary
 from reconvene.projections.planner.survey import Survey
 from reconvene.projections.state import State
 from reconvene.projections.views.arrivals import status_with

@@ -9,7 +9,7 @@ from msgspec import Struct, json
 
 from reconvene.domain import events as e
 from reconvene.domain.messages import Arrival
-from reconvene.domain.views import FleetSummary
+from reconvene.domain.summaries import FleetSummary
 from reconvene.projections.planner.survey import Survey
 from reconvene.projections.schedules import Schedule
 from reconvene.projections.state import State
