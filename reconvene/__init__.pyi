@@ -61,6 +61,13 @@ from reconvene.domain.spec import Tls as Tls
 from reconvene.domain.spec import Tree as Tree
 from reconvene.domain.spec import WaitForSignal as WaitForSignal
 from reconvene.domain.spec import Window as Window
+from reconvene.domain.summaries import FleetSummary as FleetSummary
+from reconvene.domain.summaries import Names as Names
+from reconvene.domain.summaries import NodeGroup as NodeGroup
+from reconvene.domain.summaries import NodesSummary as NodesSummary
+from reconvene.domain.summaries import StackSummary as StackSummary
+from reconvene.domain.summaries import TaskGroup as TaskGroup
+from reconvene.domain.summaries import TaskGroups as TaskGroups
 from reconvene.domain.users import User as User
 from reconvene.domain.views import Applied as Applied
 from reconvene.domain.views import Cause as Cause
@@ -74,10 +81,6 @@ from reconvene.domain.views import Execution as Execution
 from reconvene.domain.views import Explanation as Explanation
 from reconvene.domain.views import FileDiff as FileDiff
 from reconvene.domain.views import FleetStatus as FleetStatus
-from reconvene.domain.summaries import FleetSummary as FleetSummary
-from reconvene.domain.summaries import Names as Names
-from reconvene.domain.summaries import NodeGroup as NodeGroup
-from reconvene.domain.summaries import NodesSummary as NodesSummary
 from reconvene.domain.views import NodeStatus as NodeStatus
 from reconvene.domain.views import OpenAttempt as OpenAttempt
 from reconvene.domain.views import Outage as Outage
@@ -87,11 +90,8 @@ from reconvene.domain.views import Refused as Refused
 from reconvene.domain.views import Revision as Revision
 from reconvene.domain.views import ServiceCount as ServiceCount
 from reconvene.domain.views import StackStatus as StackStatus
-from reconvene.domain.summaries import StackSummary as StackSummary
 from reconvene.domain.views import StackWarning as StackWarning
 from reconvene.domain.views import StepStatus as StepStatus
-from reconvene.domain.summaries import TaskGroup as TaskGroup
-from reconvene.domain.summaries import TaskGroups as TaskGroups
 from reconvene.domain.views import TaskStatus as TaskStatus
 from reconvene.domain.views import Verification as Verification
 from reconvene.domain.views import Why as Why

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from reconvene.api.moments import Moment, moment
 from reconvene.domain import events as e
 from reconvene.domain import views
-from reconvene.domain.summaries import FleetSummary
 from reconvene.domain.errors import (
     FormatError,
     HistoryChangedError,
@@ -18,6 +17,7 @@ from reconvene.domain.errors import (
     unknown,
 )
 from reconvene.domain.messages import Arrival
+from reconvene.domain.summaries import FleetSummary
 from reconvene.projections.planner.survey import Cache, Survey, survey
 from reconvene.projections.selectors import select
 from reconvene.projections.state import State

@@ -67,5 +67,3 @@ class FleetSummary(View, frozen=True):
     controller: bool | None = None
     controller_silent: float | None = None
     loss: str | None = None
-
-

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from reconvene.cli.terminal import Line, Styled, plain
-from reconvene.domain.values import without_colours
 from reconvene.domain.summaries import Names
+from reconvene.domain.values import without_colours
 from reconvene.projections.views.groups import first_of
 
 _STYLES = {
