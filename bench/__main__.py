@@ -16,6 +16,7 @@ import pytest
 from bench.rig import ROOT
 from bench.rows.durable import crash, durable, latency
 from bench.rows.failover import failover
+from bench.rows.giant import giant
 from bench.rows.history import history, revisions
 from bench.rows.links import delta, large, slow
 from bench.rows.passes import passes
@@ -38,6 +39,7 @@ ROWS = {
         revisions,
         passes,
         scale,
+        giant,
         delta,
         slow,
         large,
@@ -63,8 +65,8 @@ def main():
         epilog="\n".join(f"{name:<9} {row.__doc__}" for name, row in ROWS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="benchmarks to run (default: all but large)")
-    names = parser.parse_args().names or [name for name in ROWS if name != "large"]
+    parser.add_argument("names", nargs="*", metavar="NAME", help="benchmarks to run (default: all but large and giant)")
+    names = parser.parse_args().names or [name for name in ROWS if name not in ("large", "giant")]
     if unknown := [name for name in names if name not in ROWS]:
         parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(ROWS)}")
     _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)

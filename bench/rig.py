@@ -82,6 +82,7 @@ class Rig:
         self.controller = self.swarm = None
         self._exits = exits
         self._rounds = 0
+        self.patience = max(PATIENCE_SECONDS, len(nodes) / 50)
 
     async def spawn(self, *command, **pipes):
         with (self.folder / "processes.log").open("ab") as log:
@@ -103,10 +104,11 @@ class Rig:
             RECONVENE, "controller", "--broker", self.broker.url, *self.options
         )
 
-    async def start_swarm(self, *, on_disk=False):
+    async def start_swarm(self, *, on_disk=False, shared=False):
         tokens = self.folder / "tokens.json"
         tokens.write_text(json.dumps(await self.fleet.tokens()))
         arguments = [self.broker.url, tokens, *([self.folder / "nodes"] if on_disk else [])]
+        arguments += ["--shared"] if shared else []
         self.swarm = await self.spawn(
             sys.executable, "-m", "bench.swarm", *arguments, stdin=PIPE, stdout=PIPE
         )
@@ -130,7 +132,7 @@ class Rig:
         return agents
 
     async def until_online(self):
-        with anyio.fail_after(PATIENCE_SECONDS):
+        with anyio.fail_after(self.patience):
             while not all(node.online for node in (await self.fleet.nodes()).values()):
                 await anyio.sleep(0.1 + len(self.nodes) / 10_000)
 
@@ -140,12 +142,12 @@ class Rig:
 
     async def called(self, round, at_least=0):
         self.swarm.stdin.write(json.dumps([round, at_least]).encode() + b"\n")
-        with anyio.fail_after(PATIENCE_SECONDS):
+        with anyio.fail_after(self.patience):
             return Calls(*json.loads(await self.swarm.stdout.readline()))
 
     async def first(self, kind, after):
         """The first event of this kind past a position, whenever it comes."""
-        with anyio.fail_after(PATIENCE_SECONDS):
+        with anyio.fail_after(self.patience):
             async with aclosing(self.fleet.events(after=after, follow=True, kind=kind)) as events:
                 return await anext(events)
 
@@ -154,7 +156,7 @@ class Rig:
 
     async def converge(self, applied):
         """Wait for the revision, check that each of its tasks is done, and say when the controller knew it."""
-        status = await self.fleet.wait(STACK, revision=applied.revision, timeout=PATIENCE_SECONDS)
+        status = await self.fleet.wait(STACK, revision=applied.revision, timeout=self.patience)
         expect(status.state == "converged", f"the stack is {status.state}: {status.reason}")
         done = sum(task.state == "done" for task in status.tasks)
         expect(done == len(self.nodes) * len(status.steps), f"only {done} tasks are done")

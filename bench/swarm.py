@@ -1,7 +1,8 @@
-"""Many production agents in one process: `python -m bench.swarm BROKER TOKENS [FOLDER]`.
+"""Many production agents in one process: `python -m bench.swarm BROKER TOKENS [FOLDER | --shared]`.
 
 With a folder, each is a whole `reconvene.Agent` with its journal on disk. Without, it is the same loop with a
 journal in memory and a machine that can only `call`. Their one handler, `count`, notes that it ran.
+Each has its own connection to the broker, unless they are told to share one.
 
 Each line of standard input is a JSON pair, a round and a number. It is answered once that many calls of the
 round have run, with how many ran, how many of them were repeats, and when each ran.
@@ -14,7 +15,9 @@ import logging
 import sys
 import time
 from collections import defaultdict
+from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 
@@ -23,7 +26,7 @@ from reconvene.adapters.cipher import AeadCipher
 from reconvene.adapters.mqtt.client import MqttTransport
 from reconvene.adapters.sources import SystemSources
 from reconvene.domain.facts import Facts
-from reconvene.domain.wire import Token
+from reconvene.domain.wire import Token, topic
 from reconvene.reconciler.agent.loop import AgentLoop
 from reconvene.reconciler.ports import Host
 
@@ -78,6 +81,50 @@ class BareMachine:
         await anyio.sleep_forever()
 
 
+class Mailbox:
+    """Messages that wait to be taken, all at once."""
+
+    def __init__(self):
+        self._messages, self._filled = [], asyncio.Event()
+
+    async def publish(self, messages):
+        self._messages += messages
+        self._filled.set()
+
+    async def receive(self):
+        await self._filled.wait()
+        self._filled.clear()
+        messages, self._messages = self._messages, []
+        return messages
+
+
+class SharedTransport:
+    """One real connection for all agents: a machine has too few ports to give 100,000 their own."""
+
+    def __init__(self):
+        self._outbox, self._inboxes = Mailbox(), {}
+
+    @asynccontextmanager
+    async def connect(self, subscription):
+        inbox = self._inboxes[subscription] = Mailbox()
+        yield SimpleNamespace(publish=self._outbox.publish, receive=inbox.receive)
+
+    async def inquire(self, messages):
+        return ["unknown"] * len(messages)
+
+    async def run(self, transport, subscription):
+        async def send():
+            while True:
+                await connection.publish(await self._outbox.receive())
+
+        async with transport.connect(subscription) as connection, anyio.create_task_group() as tasks:
+            tasks.start_soon(send)
+            while True:
+                for message in await connection.receive():
+                    if inbox := self._inboxes.get(message[0]):
+                        await inbox.publish([message])
+
+
 class Tally:
     def __init__(self):
         self.tasks = defaultdict(set)
@@ -103,7 +150,12 @@ async def main(broker, tokens, folder=None):
     tally, transport = Tally(), MqttTransport(broker)
     handlers, host = {"count": tally.count}, Host(*[BareMachine()] * 7)
     async with anyio.create_task_group() as tasks:
-        for number, (name, token) in enumerate(json.loads(Path(tokens).read_text()).items(), 1):
+        tokens = json.loads(Path(tokens).read_text())
+        if folder == "--shared":
+            shared, fleet = SharedTransport(), Token.parse(next(iter(tokens.values()))).fleet
+            tasks.start_soon(shared.run, transport, topic(fleet, "down", "+"))
+            transport, folder = shared, None
+        for number, (name, token) in enumerate(tokens.items(), 1):
             if folder:
                 agent = reconvene.Agent(
                     name, broker=broker, dir=Path(folder, name), token=token, handlers=handlers
