@@ -65,7 +65,9 @@ def main():
         epilog="\n".join(f"{name:<9} {row.__doc__}" for name, row in ROWS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", metavar="NAME", help="benchmarks to run (default: all but large and giant)")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help="benchmarks to run (default: all but large and giant)"
+    )
     names = parser.parse_args().names or [name for name in ROWS if name not in ("large", "giant")]
     if unknown := [name for name in names if name not in ROWS]:
         parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(ROWS)}")

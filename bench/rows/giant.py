@@ -14,25 +14,23 @@ async def _start(fleet):
 
 
 async def _roll_out(fleet, steps):
-    """The microseconds that a task takes: in the controller's CPU, and on the wall."""
+    """The microseconds that a task takes: in the controller's CPU, and on the wall. Then the log's end."""
     round, tasks = fleet.new_round(), len(fleet.nodes) * steps
     before, began = cpu_seconds(fleet.controller), time.time()
     applied = await fleet.fleet.apply(calls(fleet.nodes, steps, round, batch="5%"))
     await fleet.called(round, tasks)
-    ended = (await fleet.first("revision_converged", applied.position)).time
+    converged = await fleet.first("revision_converged", applied.position + 2 * tasks)
     cpu = cpu_seconds(fleet.controller) - before
     await fleet.expect_each_once(round, steps)
-    return 1e6 * cpu / tasks, 1e6 * (ended - began) / tasks
+    return 1e6 * cpu / tasks, 1e6 * (converged.time - began) / tasks, converged.position
 
 
-async def _restart(fleet):
+async def _restart(fleet, position):
     """Seconds from a kill of the controller until the next one leads."""
     await kill(fleet.controller)
     killed = time.time()
     await fleet.start_controller()
-    async for event in fleet.fleet.events(follow=True, kind="controller_started"):
-        if event.time > killed:
-            return event.time - killed
+    return (await fleet.first("controller_started", position)).time - killed
 
 
 async def giant(nodes=100_000, few=1_000, steps=5, repeats=3):
@@ -45,11 +43,13 @@ async def giant(nodes=100_000, few=1_000, steps=5, repeats=3):
         await _start(fleet)
         yield Figure(f"{nodes:,} nodes online: controller", [memory_mib(fleet.controller, "VmHWM")], "MiB")
         for name in ("first revision", "second revision, after the restart"):
-            cpu, wall = await _roll_out(fleet, steps)
+            cpu, wall, end = await _roll_out(fleet, steps)
             yield Figure(f"{name}: wall", [wall], "us/task")
             yield (large := Figure(f"{name}: controller CPU", [cpu], "us/task"))
             yield ratio(f"{name}: large / small", large, small, at_most=2)
             peak = memory_mib(fleet.controller, "VmHWM")
             yield Figure(f"{name}: peak memory", [peak], "MiB", at_most=MEMORY_MIB)
             if name == "first revision":
-                yield Figure("from a kill of the controller until the next leads", [await _restart(fleet)], "s")
+                yield Figure(
+                    "from a kill of the controller until the next leads", [await _restart(fleet, end)], "s"
+                )

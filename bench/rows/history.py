@@ -13,7 +13,7 @@ from reconvene.domain import events as e
 from reconvene.domain.work import Result
 from reconvene.projections.planner.survey import Cache, survey
 from reconvene.reconciler.commands.apply import apply
-from reconvene.reconciler.ledger import SNAPSHOT, Ledger
+from reconvene.reconciler.ledger import Ledger
 from reconvene.reconciler.plan import plan
 from tests.support.postgres import Postgres
 
@@ -36,8 +36,7 @@ async def write_history(fleet, steps, events, url=None):
         while True:
             await ledger.command(lambda state: apply(state, calls(fleet.nodes, steps, fleet.new_round())))
             while await ledger.commit(advance):
-                if snapshot := ledger.snapshot():
-                    await store.put_notes({SNAPSHOT: snapshot})
+                await ledger.keep_snapshot()
             if ledger.state.position >= events:
                 return ledger.state.position
 

@@ -5,7 +5,7 @@ A string that merely looks like a reference is replaced too, so no text is ever 
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, TypeVar, cast
@@ -15,6 +15,7 @@ import msgspec
 from reconvene.domain.limits import INLINE_CHARS
 
 T = TypeVar("T")
+Text = TypeVar("Text", str, tuple[str, ...])
 PREFIX = "@sha256:"
 _REFERENCE = re.compile(rf'"({PREFIX}[0-9a-f]{{64}})"(?!:)(?<!\\".{{73}})')
 
@@ -33,6 +34,16 @@ def digest(value: object, length: int = 32) -> str:
 @lru_cache(maxsize=16)
 def reference(text: str) -> str:
     return PREFIX + sha256(text.encode()).hexdigest()
+
+
+@lru_cache(maxsize=1024)
+def _first_seen(value: Hashable) -> Hashable:
+    return value
+
+
+def shared(value: Text) -> Text:
+    """An equal value, and the same object as of late. What all nodes have in common is thus held once."""
+    return cast(Text, _first_seen(value))
 
 
 def map_text(value: T, change: Callable[[str], str]) -> T:

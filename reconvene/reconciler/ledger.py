@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
-from hashlib import sha256
 
 import anyio
 import msgspec
@@ -12,7 +10,6 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import ConflictError, HistoryChangedError, RejectedError, StoreError
 from reconvene.domain.events import CONTROLLER, Event
-from reconvene.domain.version import VERSION
 from reconvene.projections.fold import fold
 from reconvene.projections.planner.survey import Cache
 from reconvene.projections.state import State
@@ -21,12 +18,12 @@ from reconvene.reconciler.formats import with_format
 from reconvene.reconciler.notes import LOSS, Loss
 from reconvene.reconciler.notices import with_outcomes
 from reconvene.reconciler.ports import Sources, Store
+from reconvene.reconciler.snapshots import SnapshotWriter, read_snapshot
 
 Decider = Callable[[State], Sequence[Event]]
 
 PAGE_EVENTS = 5_000
 CONFLICTS_IN_A_ROW = 100
-SNAPSHOT = "snapshot"
 SNAPSHOT_EVENTS = 1_000
 """The fewest events between two snapshots. A large state takes them less often."""
 
@@ -45,6 +42,7 @@ class Ledger:
         self._store, self._sources, self.actor = store, sources, actor
         self._lock = anyio.Lock(fast_acquire=True)
         self._snapshot_at = self._secured_at = 0
+        self._snapshots = SnapshotWriter(store)
         self._fleet = ""
         """That of the history which was replaced."""
 
@@ -89,18 +87,16 @@ class Ledger:
             events = with_outcomes(state, self.cache, events)
         return with_format(state, with_closures(state, events))
 
-    def snapshot(self) -> bytes | None:
-        """The state as a note, if folding what has come since the last one would cost more than loading it."""
-        behind = self.state.position - self._snapshot_at
-        if behind < SNAPSHOT_EVENTS:
-            return None
-        if (
-            behind
-            < sum(len(tasks) for stack in self.state.stacks.values() for tasks in stack.tasks.values()) // 2
-        ):
-            return None
-        self._snapshot_at = self.state.position
-        return snapshot_header(State) + msgspec.json.encode(self.state)
+    async def keep_snapshot(self) -> bool:
+        """Store the state, if folding what has come since the last snapshot would cost more than loading it."""
+        if due := self.state.position - self._snapshot_at >= self._events_between_snapshots():
+            self._snapshot_at = self.state.position
+            await self._snapshots.write(self.state)
+        return due
+
+    def _events_between_snapshots(self) -> int:
+        tasks = sum(len(each) for stack in self.state.stacks.values() for each in stack.tasks.values())
+        return max(SNAPSHOT_EVENTS, tasks // 4)
 
     async def _catch_up(self) -> None:
         while True:
@@ -136,15 +132,7 @@ class Ledger:
                 return
 
     async def _load_snapshot(self) -> bool:
-        """A snapshot is only a cache: one of another release, or of another history, is passed over."""
-        note, header = await self._store.get_note(SNAPSHOT), snapshot_header(State)
-        if not (note and note.startswith(header)):
-            return False
-        try:
-            state = msgspec.json.decode(memoryview(note)[len(header) :], type=State)
-        except msgspec.DecodeError:
-            return False
-        if [event.time for event in await self._store.read(state.position - 1, 1)] != [state.time]:
+        if (state := await read_snapshot(self._store)) is None:
             return False
         self.state, self._snapshot_at = state, state.position
         return True
@@ -161,12 +149,6 @@ class Ledger:
             await self._store.secure(self.state.position, self.state.time)
         self._secured_at = self.state.position
         return events
-
-
-@cache
-def snapshot_header(shape: type) -> bytes:
-    """Differs with the release, and with the name, type or default of any field within `shape`."""
-    return f"{VERSION}/{sha256(msgspec.json.encode(msgspec.json.schema(shape))).hexdigest()[:16]}\n".encode()
 
 
 def stamped(events: Sequence[Event], cause: int, time: float = 0.0, actor: str = "") -> list[Event]:

@@ -19,6 +19,8 @@ VERSIONS = 4
 class Listing(Generic[T]):
     """One end of one list, which either packs or unpacks. It remembers the versions that were last used."""
 
+    __slots__ = ("_key", "_versions", "held")
+
     def __init__(self, key: Callable[[T], str]) -> None:
         self._key = key
         self._versions: dict[str, dict[str, T]] = {}
@@ -64,9 +66,17 @@ class Listing(Generic[T]):
             del self._versions[next(iter(self._versions))]
 
 
+def _task_of(keep: Keep) -> str:
+    return f"{keep.stack}/{keep.step}"
+
+
+def _name_of(health: ServiceHealth) -> str:
+    return health.name
+
+
 def keep_listing() -> Listing[Keep]:
-    return Listing(lambda keep: f"{keep.stack}/{keep.step}")
+    return Listing(_task_of)
 
 
 def service_listing() -> Listing[ServiceHealth]:
-    return Listing(lambda health: health.name)
+    return Listing(_name_of)

@@ -9,7 +9,7 @@ import pytest
 
 import reconvene
 from reconvene.adapters.store import open_store
-from reconvene.reconciler.ledger import SNAPSHOT
+from reconvene.reconciler.snapshots import SNAPSHOT
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

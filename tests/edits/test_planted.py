@@ -9,7 +9,6 @@ from functools import cached_property
 from inspect import getattr_static
 from typing import NamedTuple
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -25,7 +24,7 @@ from reconvene.projections.planner.totals import Totals
 from reconvene.projections.planner.tracking import Tracker
 from reconvene.projections.planner.usage import Usage
 from reconvene.projections.render import wants
-from reconvene.reconciler.ledger import Ledger
+from reconvene.reconciler.snapshots import SnapshotWriter
 from tests.edits.seeds import try_seed
 
 SEEDS_SEARCHED = 2_000
@@ -243,15 +242,12 @@ def a_watcher_is_not_rendered_again(real, self, known, nodes):
     return set()
 
 
-@bug(Ledger, "snapshot", seed=12, cuts=True)
-def a_snapshot_lacks_its_tasks(real, self):
-    if not (note := real(self)):
-        return None
-    header, _, body = note.partition(b"\n")
-    state = msgspec.json.decode(body)
-    for stack in state["stacks"].values():
-        stack["tasks"] = {}
-    return header + b"\n" + msgspec.json.encode(state)
+@bug(SnapshotWriter, "write", seed=12, cuts=True)
+def a_snapshot_lacks_its_tasks(real, self, state):
+    state = state.copy()
+    for stack in state.stacks.values():
+        stack.tasks = {}
+    return real(self, state)
 
 
 # Rollback and inheritance

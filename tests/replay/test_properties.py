@@ -3,6 +3,7 @@
 import typing
 from functools import cache, partial
 
+import anyio
 import msgspec
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -13,9 +14,10 @@ from reconvene.domain.errors import FormatError
 from reconvene.domain.events import KINDS, decode_event, encode_event
 from reconvene.projections.fold import fold, fold_all
 from reconvene.projections.planner.survey import survey
-from reconvene.projections.state import State
+from reconvene.reconciler.snapshots import SnapshotWriter, read_snapshot
 from reconvene.replay import Simulation
 from reconvene.replay.chaos.runs import chaos_run
+from reconvene.replay.world.store import SimLog, SimStore
 
 patient = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), max_examples=40)
 FLOATS = st.floats(allow_nan=False, allow_infinity=False)
@@ -76,12 +78,19 @@ def draw_log(data, stacks):
     return events, data.draw(st.integers(0, len(events) - 2))
 
 
+async def through_a_snapshot(events):
+    store = SimStore(log := SimLog())
+    log.events = events
+    await SnapshotWriter(store, piece_rows=3, table_rows=1).write(fold_all(events))
+    return await read_snapshot(store)
+
+
 @patient
 @given(data=st.data())
 def test_a_snapshot_taken_anywhere_folds_onwards_to_the_same_state_and_verdicts(stacks, data):
     events, at = draw_log(data, stacks)
-    state = msgspec.json.decode(msgspec.json.encode(fold_all(events[:at])), type=State)
-    for event in events[at:]:
+    state = anyio.run(through_a_snapshot, events[: at + 1])
+    for event in events[at + 1 :]:
         fold(state, event)
     assert state == fold_all(events)
     assert survey(state).verdicts() == survey(fold_all(events)).verdicts()

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.spec import Service
-from reconvene.domain.values import canonical, reference
+from reconvene.domain.values import canonical, reference, shared
 from reconvene.domain.work import Kept, Outcome, Result
 from reconvene.projections.fold import brackets, services
 from reconvene.projections.fold.attempts import close, cut_off
@@ -52,7 +52,8 @@ def _membership(state: State, event: e.NodeEvent) -> None:
     node = event.node
     state.roster_at = state.position
     if isinstance(event, e.NodeAdded):
-        state.nodes[node] = NodeRecord(node, event.groups, event.vars, "locked" if event.locked else "active")
+        groups = shared(event.groups)
+        state.nodes[node] = NodeRecord(node, groups, event.vars, "locked" if event.locked else "active")
         state.presence[node] = Presence(link_at=event.position)
         notify(state, node)
     unsettle_around(state, node)
@@ -118,8 +119,8 @@ def _online(state: State, event: e.NodeOnline) -> None:
     facts = event.facts or state.presence[event.node].facts
     agent = {
         "session": event.session,
-        "version": event.version,
-        "features": event.features,
+        "version": shared(event.version),
+        "features": shared(event.features),
         "rest": event.rest,
     }
     _link(state, event.node, link="online", heard=True, lost=(), facts=facts, **agent)

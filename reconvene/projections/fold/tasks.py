@@ -8,6 +8,7 @@ from reconvene.domain.work import Result
 from reconvene.projections.fold import brackets, services
 from reconvene.projections.fold.attempts import close
 from reconvene.projections.fold.records import notify, put_task
+from reconvene.projections.fold.sharing import compact
 from reconvene.projections.state import NO_TASK, Open, State, Task, TaskKey
 
 
@@ -18,7 +19,7 @@ def fold_task(state: State, event: e.TaskEvent) -> None:
     task = state.task(key)
     match event:
         case e.AttemptIssued():
-            task = replace(task, open=Open(event))
+            task = replace(task, open=Open(compact(state, event)))
             if event.around:
                 brackets.issued(state, event, event.around)
             if event.purpose == "run":

@@ -6,6 +6,7 @@ committed state, and acknowledges only a report whose events are committed.
 
 import heapq
 import logging
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import inf
@@ -17,7 +18,7 @@ from reconvene.domain import messages as m
 from reconvene.domain import wire
 from reconvene.domain.features import DIFFERENCES
 from reconvene.domain.limits import CHUNK_BYTES, FETCHES_PER_SECOND, OUTPUT_TAIL_BYTES
-from reconvene.domain.values import canonical, references
+from reconvene.domain.values import canonical, references, shared
 from reconvene.projections.assignment import keeps, mark, orders
 from reconvene.projections.state import State
 from reconvene.reconciler.controller.inlined import InlinedFetches
@@ -33,6 +34,8 @@ from reconvene.reconciler.sealing import Sealer
 HEARTBEATS_PER_SECOND = 200
 """From the whole fleet: a large one is asked to beat more slowly."""
 GREETINGS_PER_SECOND = 2_000
+PEERS_PER_TICK = 5_000
+"""Checked for silence. A fleet that needs several ticks for that has heartbeats that are longer by far."""
 CHALLENGE_GAP_SECONDS = 0.2
 MESSAGES_PER_SEND = 32
 OUTBOX_MESSAGES = 500
@@ -67,6 +70,7 @@ class Exchange:
         """By whether the message was malformed, so that forgeries cannot hide that."""
         self._listened = 0.0
         """Seconds for which this controller has been up and connected. Silence is measured in these."""
+        self._unchecked: deque[str] = deque()
         self._followed = -1
         self._news: dict[str, None] = {}
         self._contests: dict[str, Peer] = {}
@@ -146,7 +150,7 @@ class Exchange:
                 and now >= peer.challenged_at + CHALLENGE_GAP_SECONDS
                 and self.challenge(peer, now)
             )
-        message = filled
+        message = replace(filled, features=shared(filled.features), version=shared(filled.version))
         if message.attempts or message.signals or message.kept:
             message = self._for_the_log(peer, message)
         if not peer.hear(message, now, self._listened):
@@ -240,8 +244,10 @@ class Exchange:
     def tick(self, seconds: float, now: float) -> bool:
         """Count `seconds` of listening, and find who has been silent too long."""
         self._listened = listened = self._listened + seconds
-        for node, peer in self.peers.items():
-            if listened >= peer.silent_after or len(peer.sessions) > 1:
+        self._unchecked = self._unchecked or deque(self.peers)
+        for _ in range(min(len(self._unchecked), PEERS_PER_TICK)):
+            node = self._unchecked.popleft()
+            if (peer := self.peers.get(node)) and (listened >= peer.silent_after or len(peer.sessions) > 1):
                 if peer.expire(listened) and peer.sessions:
                     self.challenge(peer, now)
                     self._news[node] = None

@@ -29,7 +29,7 @@ from reconvene.reconciler.controller.joins import Joins
 from reconvene.reconciler.controller.roll_call import RollCall
 from reconvene.reconciler.controller.timers import Timers
 from reconvene.reconciler.controller.wrapping import Offload, Wrapper, inline
-from reconvene.reconciler.ledger import SNAPSHOT, Decider, Ledger
+from reconvene.reconciler.ledger import Decider, Ledger
 from reconvene.reconciler.link import BrokerLink
 from reconvene.reconciler.notes import ARRIVALS, LAST_SEEN, QUESTIONS, last_active, questions_in
 from reconvene.reconciler.pacing import Alarm, back_off, monotonic
@@ -138,6 +138,7 @@ class ControllerLoop:
                 for job in (self.link.run, self._watch_log, self._tick, self._serve_inlined, depot.run):
                     tasks.start_soon(job)
                 tasks.start_soon(self._keep_notes, depot)
+                tasks.start_soon(self._keep_snapshots)
                 if self.courier:
                     tasks.start_soon(self.courier.run, self._alarm.ring)
                 await self._loop()
@@ -315,14 +316,22 @@ class ControllerLoop:
                 self._planned_at = -1
                 self._alarm.ring()
 
+    async def _keep_snapshots(self) -> None:
+        setbacks = Setbacks("keeping snapshots")
+        while True:
+            await anyio.sleep(TICK_SECONDS)
+            try:
+                if await self.ledger.keep_snapshot():
+                    setbacks.clear()
+            except StoreError as error:
+                setbacks.note(error)
+
     async def _keep_notes(self, depot: Depot) -> None:
         shown: list[Arrival] = []
-        seen_at, setbacks = -inf, Setbacks("keeping snapshots and live output")
+        seen_at, setbacks = -inf, Setbacks("keeping live output")
         while True:
             await anyio.sleep(TICK_SECONDS)
             notes, self.exchange.notes = self.exchange.notes, {}
-            if snapshot := self.ledger.snapshot():
-                notes[SNAPSHOT] = snapshot
             if (arrivals := depot.arrivals()) != shown:
                 notes[ARRIVALS] = canonical(shown := arrivals)
             if monotonic() >= seen_at + self.exchange.heartbeat:

@@ -95,7 +95,7 @@ class SimLog(Medium):
 
     def lose_power(self) -> None:
         """Notes are not synced. Only the snapshot is taken to have reached the disk."""
-        self.notes = {name: note for name, note in self.notes.items() if name == "snapshot"}
+        self.notes = {name: note for name, note in self.notes.items() if name.startswith("snapshot")}
 
 
 class SimStore:

@@ -1,0 +1,71 @@
+"""A list of values as columns: what its records have in common is written once, and shared once it is read."""
+
+from collections import deque
+from collections.abc import Sequence
+from functools import cache
+from itertools import repeat
+from types import NoneType
+from typing import Any
+
+from msgspec import Raw, Struct, json, structs
+
+from reconvene.domain.spec import Value
+
+
+class Column(Struct, array_like=True):
+    """Values are told apart by their JSON, since `==` takes 1 for true and overlooks the order of keys."""
+
+    values: Raw
+    """A list of the distinct values. Of records, it has only the first."""
+    picks: list[int] | None = None
+    """Each row's place in `values`, unless that is its own number."""
+    fields: "dict[str, Column] | None" = None
+    """For records, a column for each field in which they differ."""
+
+
+def to_column(rows: Sequence[Any]) -> Column:
+    kinds = set(map(type, rows)) - {NoneType}
+    if len(kinds) == 1 and issubclass(kind := kinds.pop(), Value):
+        records = [row for row in rows if row is not None]
+        cells = zip(kind.__struct_fields__, zip(*map(structs.astuple, records), strict=True), strict=True)
+        return Column(
+            Raw(json.encode([records[0], *[None] * (len(records) < len(rows))])),
+            [int(row is None) for row in rows] if len(records) < len(rows) else None,
+            {name: to_column(each) for name, each in cells if _differ(each)},
+        )
+    texts = list(map(json.encode, rows))
+    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+    picks = list(map(places.__getitem__, texts)) if len(places) < len(rows) else None
+    return Column(Raw(b"[%b]" % b",".join(places)), picks)
+
+
+def _differ(cells: Sequence[Any]) -> bool:
+    return cells[0] != cells[-1] or json.encode(cells) != json.encode(cells[:1] * len(cells))
+
+
+def from_column(column: Column, kind: Any, rows: int, texts: dict[str, str]) -> list[Any]:
+    """`texts` has the strings of the columns read so far, which this one shares and adds to."""
+    values: list[Any] = _decoder(kind).decode(column.values)
+    if column.fields is None:
+        if kind is str:
+            values = list(map(texts.setdefault, values, values))
+        return values if column.picks is None else list(map(values.__getitem__, column.picks))
+    first, count = values[0], rows if column.picks is None else column.picks.count(0)
+    records = list(map(type(first).__copy__, repeat(first, count)))
+    for name, field in column.fields.items():
+        cells = from_column(field, field_types(type(first))[name], count, texts)
+        deque(map(structs.force_setattr, records, repeat(name), cells), 0)  # nobody has seen them yet
+    if column.picks is None:
+        return records
+    taken = iter(records)
+    return [None if pick else next(taken) for pick in column.picks]
+
+
+@cache
+def _decoder(kind: Any) -> json.Decoder[Any]:
+    return json.Decoder(list[kind])
+
+
+@cache
+def field_types(record: type[Struct]) -> dict[str, Any]:
+    return {field.name: field.type for field in structs.fields(record)}
