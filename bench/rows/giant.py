@@ -19,7 +19,7 @@ async def _roll_out(fleet, steps):
     before, began = cpu_seconds(fleet.controller), time.time()
     applied = await fleet.fleet.apply(calls(fleet.nodes, steps, round, batch="5%"))
     await fleet.called(round, tasks)
-    converged = await fleet.first("revision_converged", applied.position + 2 * tasks)
+    converged = await fleet.first("revision_converged", applied.position + tasks)
     cpu = cpu_seconds(fleet.controller) - before
     await fleet.expect_each_once(round, steps)
     return 1e6 * cpu / tasks, 1e6 * (converged.time - began) / tasks, converged.position

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from reconvene.domain.events import ONCE, RetryDue
 from reconvene.domain.features import RESOURCES
 from reconvene.domain.reasons import Reason, reason
-from reconvene.domain.spec import Call
+from reconvene.domain.spec import Call, Step
 from reconvene.domain.work import Result, is_sealed, tighter
 from reconvene.projections.obstacles import running, stopped
 from reconvene.projections.planner.placement import is_left_out, place
@@ -92,13 +92,17 @@ def _classify(steps: Steps, step: PlannedStep, slot: str) -> TaskClass | None:
         and task.fingerprint == want.fingerprint
         and not is_replaced(task, want)
         and not (task.lost and (task.borrower or any(name in want.holds for name in task.lost)))
-        and all(
-            name in task.outputs and is_sealed(task.outputs[name]) == (name in step.spec.secret_outputs)
-            for name in step.spec.all_outputs
-        )
+        and _has_outputs(step.spec, task)
     ):
         return _current(steps, step, slot, task)
     return _setback(steps, step, slot, task, want) or _due(steps, step, slot, task, want)
+
+
+def _has_outputs(spec: Step, task: Task) -> bool:
+    return not (spec.outputs or spec.secret_outputs) or all(
+        name in task.outputs and is_sealed(task.outputs[name]) == (name in spec.secret_outputs)
+        for name in spec.all_outputs
+    )
 
 
 def _is_to_be_revived(steps: Steps, step: PlannedStep, node: str, task: Task) -> bool:
@@ -248,7 +252,8 @@ def _setback(steps: Steps, step: PlannedStep, slot: str, task: Task, want: Want 
             return found
     if slot == ONCE and not steps.roster.members(*step.spec.groups):
         return _CURRENT
-    earlier = [why for other, why in steps.setbacks.get(slot, {}).items() if step.follows(other)]
+    setbacks = steps.setbacks.get(slot)
+    earlier = [why for other, why in setbacks.items() if step.follows(other)] if setbacks else []
     if why := AFTER_FAILURE if AFTER_FAILURE in earlier else excuse_of(steps, step, slot):
         return _settled("waiting", Wait(why))
     return _settled("waiting", Wait(min(earlier, key=repr)), "joining") if earlier else None
@@ -266,7 +271,7 @@ def _due(steps: Steps, step: PlannedStep, slot: str, task: Task, want: Want | Re
         node, obstacle = (placed, obstacle) if isinstance(placed, str) else ("", obstacle or placed)
     services = steps.state.services.get(node or slot, {})
     names = want.services if isinstance(want, Want) else step.compiled.services
-    down = any(name in services and services[name].is_broken for name in names)
+    down = bool(services) and any(name in services and services[name].is_broken for name in names)
     if task.vacated:
         return TaskClass("due", None, ("pending", "sound"), node or slot, obstacle, urgent=True)
     if is_replaced(task, want):

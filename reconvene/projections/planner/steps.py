@@ -82,7 +82,8 @@ class PlannedStep:
         return bool(lost) and (self.has_failed or lost > self.tolerate)
 
     def task(self, slot: str) -> Task:
-        return self.tasks.get(slot, NO_TASK)
+        tasks = self.record.tasks.get(self.name)
+        return tasks.get(slot, NO_TASK) if tasks else NO_TASK
 
     def key(self, slot: str) -> TaskKey:
         return TaskKey(self.stack, self.name, slot)

@@ -78,7 +78,10 @@ class Tracker:
             del step.classes[slot]
         else:
             step.classes[slot] = found
-        (self.unasked[step].add if found and found.kind == "due" else self.unasked[step].discard)(slot)
+        if found and found.kind == "due":
+            self.unasked[step].add(slot)
+        elif before:
+            self.unasked[step].discard(slot)
         self._dirty[slot] = None
         if slot == ONCE and step.spec.touches:
             self._dirty.update(dict.fromkeys(self._steps.roster.members(*step.spec.groups)))

@@ -6,7 +6,6 @@ played back. A second session starts a contest: all are challenged afresh, and o
 takes over. Two that answer twice running are a conflict.
 """
 
-from collections import Counter
 from math import inf
 
 from reconvene.domain.features import PARTS
@@ -54,7 +53,7 @@ class Peer:
         self.answered_at = -inf
         self._expected = expected
         self._contests = 0
-        self._second, self._messages = 0, Counter[str]()
+        self._second, self._messages = 0, dict[str, int]()
 
     @property
     def report(self) -> Report | None:
@@ -72,7 +71,7 @@ class Peer:
         if int(now) != self._second:
             self._second = int(now)
             self._messages.clear()
-        self._messages[kind] += 1
+        self._messages[kind] = self._messages.get(kind, 0) + 1
         return self._messages[kind] > limit
 
     def hear(self, report: Report, now: float, listened: float) -> bool:
