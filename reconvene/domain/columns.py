@@ -39,7 +39,7 @@ def to_column(rows: Sequence[Any]) -> Column:
     return Column(Raw(b"[%b]" % b",".join(places)), picks)
 
 
-def _differ(cells: Sequence[Any]) -> bool:
+def _differ(cells: tuple[Any, ...]) -> bool:
     return cells[0] != cells[-1] or json.encode(cells) != json.encode(cells[:1] * len(cells))
 
 
@@ -51,9 +51,10 @@ def from_column(column: Column, kind: Any, rows: int, texts: dict[str, str]) -> 
             values = list(map(texts.setdefault, values, values))
         return values if column.picks is None else list(map(values.__getitem__, column.picks))
     first, count = values[0], rows if column.picks is None else column.picks.count(0)
-    records = list(map(type(first).__copy__, repeat(first, count)))
+    record: Any = type(first)
+    records = list(map(record.__copy__, repeat(first, count)))
     for name, field in column.fields.items():
-        cells = from_column(field, field_types(type(first))[name], count, texts)
+        cells = from_column(field, field_types(record)[name], count, texts)
         deque(map(structs.force_setattr, records, repeat(name), cells), 0)  # nobody has seen them yet
     if column.picks is None:
         return records
@@ -67,5 +68,5 @@ def _decoder(kind: Any) -> json.Decoder[Any]:
 
 
 @cache
-def field_types(record: type[Struct]) -> dict[str, Any]:
+def field_types(record: Any) -> dict[str, Any]:
     return {field.name: field.type for field in structs.fields(record)}
