@@ -173,6 +173,7 @@ async def main(broker, tokens, folder=None):
                 )
             tasks.start_soon(agent.run)
             if number % 50 == 0:
+                gc.freeze()
                 await anyio.sleep(50 / STARTS_PER_SECOND)
         await tally.answer()
         tasks.cancel_scope.cancel()

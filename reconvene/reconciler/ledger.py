@@ -96,7 +96,7 @@ class Ledger:
 
     def _events_between_snapshots(self) -> int:
         tasks = sum(len(each) for stack in self.state.stacks.values() for each in stack.tasks.values())
-        return max(SNAPSHOT_EVENTS, tasks // 4)
+        return max(SNAPSHOT_EVENTS, (tasks + len(self.state.nodes)) // 4)
 
     async def _catch_up(self) -> None:
         while True:

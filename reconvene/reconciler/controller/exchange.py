@@ -38,6 +38,8 @@ PEERS_PER_TICK = 5_000
 """Checked for silence. A fleet that needs several ticks for that has heartbeats that are longer by far."""
 CHALLENGE_GAP_SECONDS = 0.2
 MESSAGES_PER_SEND = 32
+NODES_PER_PASS = 2_000
+"""Any more that are due wait for the next pass, so that reports are committed meanwhile."""
 OUTBOX_MESSAGES = 500
 """While this many wait to be sent, no more chunks join them."""
 WARNING_GAP_SECONDS = 60.0
@@ -346,8 +348,10 @@ class Exchange:
             self.peers = {node: peer for node, peer in self.peers.items() if node in self._state.nodes}
 
     def outgoing(self, now: float) -> Iterator[list[tuple[str, bytes]]]:
-        """All that is due, a few at a time, so that the first nodes are at work while the rest is signed."""
-        while self._agenda and self._agenda[0][0] <= now:
+        """What is due, a few at a time, so that the first nodes are at work while the rest is signed."""
+        for _ in range(NODES_PER_PASS):
+            if not self._agenda or self._agenda[0][0] > now:
+                break
             if len(self._outbox) >= MESSAGES_PER_SEND:
                 yield self._take_outbox()
             at, node = heapq.heappop(self._agenda)
