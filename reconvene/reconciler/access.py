@@ -6,7 +6,6 @@ Asking repeats messages that were sent before, which the protocol allows, so no 
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from itertools import islice
 from math import inf
 
 import anyio
@@ -49,6 +48,8 @@ class ControllerAccess:
             self._sent_at = monotonic()
             self._samples.pop(topic, None)
             self._samples[topic] = (payload, self._sent_at)
+            if len(self._samples) > _SAMPLES:
+                del self._samples[next(iter(self._samples))]
 
     def heard(self, topic: str) -> bool:
         """Returns whether the message is a node's."""
@@ -78,7 +79,7 @@ class ControllerAccess:
         # While others are heard, a topic that is no longer written to may be that of a removed node.
         oldest = -inf if silent else monotonic() - LINGER_SECONDS
         self._samples = {topic: each for topic, each in self._samples.items() if each[1] >= oldest}
-        samples = sorted((t, each[0]) for t, each in islice(reversed(self._samples.items()), _SAMPLES))
+        samples = sorted((topic, each[0]) for topic, each in self._samples.items())
         self._echoed.clear()
         echo, vacant, *receipts = await inquire(
             [(self._echo_topic, b""), (self._vacant_topic, b""), *samples]
