@@ -10,8 +10,9 @@ from reconvene.domain.errors import HistoryChangedError, StoreError
 from reconvene.domain.events import Event
 from reconvene.projections.state import State
 from reconvene.reconciler.history import events_after
-from reconvene.reconciler.ledger import Ledger, snapshot_header
+from reconvene.reconciler.ledger import Ledger
 from reconvene.reconciler.ports import Store
+from reconvene.reconciler.snapshots import snapshot_header
 
 FEWEST_NODES = 200
 """A smaller fleet has no such notes: its whole state costs less than starting the command does."""
