@@ -190,3 +190,25 @@ def test_a_service_whose_launch_the_journal_lacks_is_not_stopped_for_a_second_on
     assert sim.settle() == {"owner": "converged"}
     assert sim.services("n")["app"]["V"] == "2"
     assert not stops
+
+
+def test_a_service_that_is_stopped_on_a_locked_node_is_still_down_after_the_rollout(sim):
+    def shop(step):
+        return Stack(
+            "shop", {step: replace(APP, do=(Run(step), *APP.do), undo="undo")}, {"m": Node(), "n": Node()}
+        )
+
+    sim.apply(shop("old"))
+    sim.settle()
+    sim.apply(shop("new"))
+    sim.until(lambda: not sim.services("m"))
+    sim.lock("m")
+    assert sim.settle() == {"shop": "converged"}
+    sim.pause("shop")
+    sim.unlock("m")
+    sim.hang("newer", node="m")
+    sim.apply(shop("newer"))
+    sim.resume("shop")
+    sim.run(5)
+    assert not sim.rig.state.services["m"]["app"].up
+    assert "app" in sim.services("n")

@@ -8,7 +8,7 @@ from reconvene.domain import events as e
 from reconvene.domain.launches import launch_of
 from reconvene.domain.spec import Service
 from reconvene.domain.work import Result, decode_work
-from reconvene.projections.state import ServiceRecord, State, TaskKey
+from reconvene.projections.state import ALL, ServiceRecord, State, TaskKey
 
 
 def closed(state: State, key: TaskKey, issued: e.AttemptIssued, result: Result) -> None:
@@ -122,7 +122,8 @@ def reincarnated(state: State, node: str, damaged: bool) -> None:
 def forget_stopped(state: State, ended: str | None = None, only: str = "") -> None:
     """Forget the stops that no restart is to follow: as no stack names the service, or its rollout has `ended`.
 
-    What a task has let go of is kept until it takes over again.
+    What a task has let go of is kept until it takes over again, and so is a stop on a node that the rollout
+    has left out, since the service is still down there.
     """
     named = {
         action.name
@@ -133,14 +134,26 @@ def forget_stopped(state: State, ended: str | None = None, only: str = "") -> No
     }
     unknown = any("${{" in name for name in named)
 
-    def is_awaited(name: str, each: ServiceRecord) -> bool:
+    def is_owed(name: str, node: str) -> bool:
+        return any(
+            isinstance(action, Service) and action.name == name
+            for step in (state.stacks[ended].current.steps.values() if ended else ())
+            if not step.once and step.when is None and {ALL, *state.nodes[node].groups} & {*step.groups}
+            for action in step.do
+        )
+
+    def is_awaited(name: str, each: ServiceRecord, node: str) -> bool:
         elsewhere = ended not in (None, each.owner.stack)
-        return bool(elsewhere or unknown or name in named or state.task(each.owner).borrower)
+        return bool(
+            elsewhere or unknown or name in named or state.task(each.owner).borrower or is_owed(name, node)
+        )
 
     for node, known in [(only, state.services.get(only, {}))] if only else list(state.services.items()):
         if any(each.stopped for each in known.values()):
             _put(
-                state, node, {n: each for n, each in known.items() if not each.stopped or is_awaited(n, each)}
+                state,
+                node,
+                {n: each for n, each in known.items() if not each.stopped or is_awaited(n, each, node)},
             )
 
 
