@@ -335,7 +335,7 @@ class State(Struct):
     """For each term, its last own event, and its last position (0 while it lasts)."""
     values: dict[str, str] = {}
     stored_at: dict[str, int] = {}
-    """Where each of `values` is."""
+    """Where each of `values` is. Those that only a task's `made` keeps are left out, since 0.1.0 drops them."""
     times: dict[int, tuple[float, float]] = {}
     """The earliest and the latest time in each stretch of `STRETCH_EVENTS` events. Clocks can go back."""
     secrets: dict[str, tuple[int, str]] = {}

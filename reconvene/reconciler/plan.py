@@ -92,7 +92,7 @@ def milestones(state: State, surveyed: Survey) -> list[e.Event]:
 
 
 def store_values(state: State, values: Mapping[str, str]) -> list[e.Event]:
-    return [e.ValueStored(ref, text) for ref, text in values.items() if ref not in state.values]
+    return [e.ValueStored(ref, text) for ref, text in values.items() if ref not in state.stored_at]
 
 
 def rollback_to(state: State, stack: str, revision: int) -> e.RevisionApplied:

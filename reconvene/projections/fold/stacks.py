@@ -128,6 +128,7 @@ def _sweep(state: State) -> None:
     works = {turn.about.leave for bracket in state.all_brackets() for turn in bracket.turns.values()}
     bracketed = {bracket.task[:2] for bracket in state.all_brackets()}
     live: set[str] = set()
+    made: set[str] = set()
     for stack in state.stacks.values():
         for step in [name for name in stack.defined if name not in stack.current.steps]:
             if step not in stack.tasks and (stack.current.stack, step) not in bracketed:
@@ -138,7 +139,7 @@ def _sweep(state: State) -> None:
         for tasks in stack.tasks.values():
             for task in tasks.values():
                 if task.made:
-                    works.add(task.made)
+                    made.add(task.made)
                 for issued in (task.last, task.watcher, task.open and task.open.issued):
                     if issued:
                         numbers.add(issued.revision)
@@ -147,5 +148,8 @@ def _sweep(state: State) -> None:
         live.update(references(list(stack.revisions.values())))
     for work in works:
         live.update(references_in(state.values[work]))
-    state.values = {ref: text for ref, text in state.values.items() if ref in works or ref in live}
-    state.stored_at = {ref: at for ref, at in state.stored_at.items() if ref in state.values}
+    live |= works
+    state.stored_at = {ref: at for ref, at in state.stored_at.items() if ref in live}
+    for work in made - works:
+        live.update([work, *references_in(state.values[work])])
+    state.values = {ref: text for ref, text in state.values.items() if ref in live}
