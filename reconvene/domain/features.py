@@ -9,7 +9,7 @@ from reconvene.domain.spec import File, Service
 from reconvene.domain.work import Job
 
 FIRST_FEATURES = ("run", "file", "service", "wait", "reboot", "call", "release", "steer")
-"""The actions of the first release, which an agent that names no features is taken to have."""
+"""The actions of 0.1.0, which an agent that names no features is taken to have."""
 
 HEALTH = "service.health"
 OUTPUT = "service.output"

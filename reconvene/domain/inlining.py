@@ -1,4 +1,4 @@
-"""The first release had a source's base64 in place of its blob. Fingerprints and its agents keep to that form."""
+"""0.1.0 had a source's base64 in place of its blob. Fingerprints and its agents keep to that form."""
 
 from collections.abc import Mapping
 from typing import TypeVar

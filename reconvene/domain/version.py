@@ -1,3 +1,3 @@
 """The release, as agents report it and packages carry it."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -46,6 +46,16 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
+def test_the_readme_lists_every_page():
+    manual = PAGES["README.md"].partition("## Manual")[2]
+    assert [page for page in PAGES if f"]({page})" not in manual] == ["README.md"]
+
+
+def test_the_pages_install_the_wheel_of_this_version():
+    named = re.findall(r"reconvene-([\d.]+)-py3", "".join(PAGES.values()))
+    assert set(named) == {reconvene.__version__}
+
+
 def test_the_api_page_has_every_public_name_and_every_parameter():
     page = PAGES["docs/python-api.md"]
     assert [name for name in reconvene.__all__ if not re.search(rf"\b{name}\b", page)] == []
