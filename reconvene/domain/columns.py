@@ -43,23 +43,34 @@ def _differ(cells: tuple[Any, ...]) -> bool:
     return cells[0] != cells[-1] or json.encode(cells) != json.encode(cells[:1] * len(cells))
 
 
-def from_column(column: Column, kind: Any, rows: int, texts: dict[str, str]) -> list[Any]:
-    """`texts` has the strings of the columns read so far, which this one shares and adds to."""
-    values: list[Any] = _decoder(kind).decode(column.values)
-    if column.fields is None:
-        if kind is str:
-            values = list(map(texts.setdefault, values, values))
-        return values if column.picks is None else list(map(values.__getitem__, column.picks))
-    first, count = values[0], rows if column.picks is None else column.picks.count(0)
-    record: Any = type(first)
-    records = list(map(record.__copy__, repeat(first, count)))
-    for name, field in column.fields.items():
-        cells = from_column(field, field_types(record)[name], count, texts)
-        deque(map(structs.force_setattr, records, repeat(name), cells), 0)  # nobody has seen them yet
-    if column.picks is None:
-        return records
-    taken = iter(records)
-    return [None if pick else next(taken) for pick in column.picks]
+class ColumnReader:
+    """Equal strings become one object, in all the columns that it reads."""
+
+    def __init__(self) -> None:
+        self._strings: dict[str, str] = {}
+        self._lists: dict[bytes, list[str]] = {}
+        """Many columns are the same list of names, or of ids."""
+
+    def read(self, column: Column, kind: Any, rows: int) -> list[Any]:
+        values = self._texts(bytes(column.values)) if kind is str else _decoder(kind).decode(column.values)
+        if column.fields is None:
+            return values if column.picks is None else list(map(values.__getitem__, column.picks))
+        record: Any = type(values[0])
+        count = rows if column.picks is None else column.picks.count(0)
+        records = list(map(record.__copy__, repeat(values[0], count)))
+        for name, field in column.fields.items():
+            cells = self.read(field, field_types(record)[name], count)
+            deque(map(structs.force_setattr, records, repeat(name), cells), 0)  # nobody has seen them yet
+        if column.picks is None:
+            return records
+        taken = iter(records)
+        return [None if pick else next(taken) for pick in column.picks]
+
+    def _texts(self, encoded: bytes) -> list[Any]:
+        if encoded not in self._lists:
+            texts = _decoder(str).decode(encoded)
+            self._lists[encoded] = list(map(self._strings.setdefault, texts, texts))
+        return self._lists[encoded]
 
 
 @cache

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, get_args
 import anyio
 import msgspec
 
-from reconvene.domain.columns import Column, field_types, from_column, to_column
+from reconvene.domain.columns import Column, ColumnReader, field_types, to_column
 from reconvene.domain.version import VERSION
 from reconvene.projections.state import State, Task
 from reconvene.reconciler.ports import Store
@@ -113,11 +113,11 @@ async def _intact(store: Store, piece: Piece) -> bytes:
 
 async def _filled(head: Head, notes: list[bytes]) -> State:
     tables = {name: (table, kinds) for name, table, kinds in _tables(head.state)}
-    texts: dict[str, str] = {}
+    reader = ColumnReader()
     for piece, note in zip(head.pieces, notes, strict=True):
         table, kinds = tables[piece.table]
         columns = zip(msgspec.json.decode(note, type=list[Column]), kinds, strict=True)
-        keys, values = (from_column(column, kind, piece.rows, texts) for column, kind in columns)
+        keys, values = (reader.read(column, kind, piece.rows) for column, kind in columns)
         table.update(zip(keys, values, strict=True))
         await anyio.lowlevel.checkpoint()
     return head.state
