@@ -14,6 +14,7 @@ import anyio
 import pytest
 
 from bench.rig import ROOT
+from bench.rows.commands import commands
 from bench.rows.durable import crash, durable, latency
 from bench.rows.failover import failover
 from bench.rows.giant import giant
@@ -39,6 +40,7 @@ ROWS = {
         revisions,
         passes,
         scale,
+        commands,
         giant,
         delta,
         slow,
