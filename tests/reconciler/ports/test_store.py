@@ -12,7 +12,9 @@ import pytest
 from reconvene.adapters.store import copy_log, open_store
 from reconvene.domain.content import Blob
 from reconvene.domain.errors import ConflictError, ContentError, HistoryChangedError, InputError
-from reconvene.domain.events import NodeLocked, ValueStored
+from reconvene.domain.events import NodeAdded, NodeLocked, ValueStored
+from reconvene.projections.fold import fold_all
+from reconvene.reconciler.snapshots import SnapshotWriter, read_snapshot
 from reconvene.replay.world.store import SimLog, SimStore
 from tests.support.waiting import until_async
 
@@ -194,6 +196,14 @@ async def test_notes_are_kept_by_name_and_are_not_events(store, another):
     found = [await other.get_note(name) for name in ("snapshot", "../é/%s", "empty", "missing")]
     assert found == [large, b"odd", b"", None]
     assert list(await store.read(0, 10)) == []
+
+
+async def test_a_snapshot_in_pieces_is_read_by_another_process(store, another):
+    await store.append(events := [NodeAdded(f"n{n}", position=n + 1, time=1.0) for n in range(40)])
+    writer = SnapshotWriter(store, piece_rows=16)
+    for state in (fold_all(events[:35]), fold_all(events)):
+        await writer.write(state)
+        assert await read_snapshot(await another()) == state
 
 
 async def test_a_log_is_copied_out_and_back_in(store, tmp_path):
