@@ -2,6 +2,7 @@
 
 import base64
 import re
+from contextlib import suppress
 from hashlib import sha256
 
 import msgspec
@@ -36,10 +37,10 @@ class Invitation(Value, frozen=True):
     def parse(cls, text: str) -> "Invitation":
         match = _TEXT.fullmatch(text.lstrip("\ufeff").strip())
         if match and match[3] == _checksum(match[2]):
-            try:
-                return msgspec.json.decode(base64.urlsafe_b64decode(match[2]), type=cls)
-            except (ValueError, msgspec.DecodeError):
-                pass
+            with suppress(ValueError, msgspec.DecodeError, RecursionError):
+                invitation = msgspec.json.decode(base64.urlsafe_b64decode(match[2]), type=cls)
+                if invitation.id == match[1]:
+                    return invitation
         raise InputError("this is not a whole invitation; `reconvene node invite` prints one")
 
     @property

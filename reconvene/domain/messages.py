@@ -1,4 +1,7 @@
-"""What the controller and the agents say to each other. Any message may be lost, repeated or late."""
+"""What the controller and the agents say to each other. Any message may be lost, repeated or late.
+
+A field that its reader sends back, or waits or counts by, has its range in its type.
+"""
 
 from typing import Annotated, Literal
 
@@ -17,6 +20,8 @@ from reconvene.domain.spec import Call, Value
 from reconvene.domain.work import Guard, Halt, Kept, Made, Result, Signal, Work
 
 Id = Annotated[str, Meta(max_length=NAME_BYTES)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Heartbeat = Annotated[float, Meta(ge=0, le=REST_SECONDS)]
 
 HEARTBEAT_SECONDS = 2.0
 """In a small fleet. The controller asks a large one for fewer."""
@@ -58,12 +63,16 @@ class Challenge(Message, frozen=True):
     """Asks for a report that echoes `nonce`, which proves that the report is not a recording."""
 
     nonce: str
-    heartbeat: float = HEARTBEAT_SECONDS
+    heartbeat: Heartbeat = HEARTBEAT_SECONDS
     pulls: bool = False
     """This controller answers `Pull`."""
     max_message: int = 0
     """Its largest packet; or 0 from a controller that neither joins parts nor lets a node rest."""
-    services_held: str = ""
+    services_held: Id = ""
+
+    def __post_init__(self) -> None:
+        if self.max_message and self.max_message < SMALLEST_PACKET_BYTES:
+            raise ValueError(f"`max_message` must be 0, or at least {SMALLEST_PACKET_BYTES}")
 
 
 class Refusal(Message, frozen=True):
@@ -76,7 +85,7 @@ class Refusal(Message, frozen=True):
 class Order(Value, frozen=True):
     """One open attempt. `work` is packed; `secrets` are sealed with the node's key."""
 
-    attempt: str
+    attempt: Id
     stack: str
     step: str
     work: Work
@@ -106,9 +115,9 @@ class Keep(Value, frozen=True):
 
     stack: str
     step: str
-    attempt: str
+    attempt: Id
     check: str | None = None
-    every: float = 60.0
+    every: Annotated[float, Meta(gt=0)] = 60.0
     probation: bool = False
     call: Call | None = None
     """In place of `check`."""
@@ -119,14 +128,14 @@ class Assignment(Message, frozen=True):
     """Everything that the controller wants of one session, as of log position `position`."""
 
     session: str
-    position: int
-    mark: str
+    position: Count
+    mark: Id
     """Opaque. Echoed with `position`, it shows which history the node has followed."""
     confirm: bool
     """It has news, and is resent until a report shows its position."""
     heard: int
     """The `sequence` of the latest report that is wholly in the log."""
-    heartbeat: float
+    heartbeat: Heartbeat
     orders: tuple[Order, ...] = ()
     keep: tuple[Keep, ...] = ()
     rejected: dict[str, str] = {}
@@ -134,7 +143,7 @@ class Assignment(Message, frozen=True):
     replaces: str = ""
     """A node that holds this mark is to take `position` as its own, though it may be lower."""
     keep_difference: Difference | None = None
-    services_held: str = ""
+    services_held: Id = ""
     """The version of the node's `services` that a report may build on."""
 
 
@@ -163,7 +172,7 @@ class Piece(Message, frozen=True):
 class Tail(Message, frozen=True):
     """Asks what the services of one task have printed."""
 
-    id: str
+    id: Id
     stack: str
     step: str
 
@@ -212,7 +221,7 @@ class Report(Message, frozen=True):
     position: int = 0
     mark: Id = ""
     version: Id = ""
-    heartbeat: float = HEARTBEAT_SECONDS
+    heartbeat: Heartbeat = HEARTBEAT_SECONDS
     """The longest that it means to stay silent."""
     attempts: tuple[Progress, ...] = ()
     drift: tuple[Drift, ...] = ()
@@ -242,9 +251,6 @@ class Fetch(Message, frozen=True):
 
     ref: str
     offset: int = 0
-
-
-Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Span(Value, frozen=True, array_like=True):

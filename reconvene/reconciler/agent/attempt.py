@@ -206,6 +206,9 @@ class Attempt:
         """Gather what the attempt needs, and say whether it may start."""
         if self._halt != "go":
             return False
+        actions = self.order.work.actions
+        if any(isinstance(each, File | Tree | Service) for each in actions) and not self._is_of_a_task:
+            raise ActionError("the order has a file, tree or service, but no task to own it")
         self.order = replace(
             self.order, work=await self._agent.content.unpacked(self.order.work, self.order.attempt)
         )
@@ -448,16 +451,21 @@ class Attempt:
         self._records.cursors.put(self.order.attempt, self._cursor)
         await self._records.flush()
 
+    @property
+    def _is_of_a_task(self) -> bool:
+        """An ad-hoc command, an `around` script, work on a cluster and a mere stop change no task's record."""
+        order, first = self.order, self.order.work.actions[0]
+        only_stops = isinstance(first, Release) and order.fingerprint
+        return not (
+            order.is_exec or written_name(order.step) != order.step or isinstance(first, Steer) or only_stops
+        )
+
     def _remember(self, result: Result, files: dict[str, str] | None = None) -> None:
         """Keep the task's last result, for the day when the log is restored from before it."""
         order, work = self.order, self.order.work
-        if order.is_exec:
-            return
-        if (step := written_name(order.step)) != order.step:
-            if order.secrets:
+        if not self._is_of_a_task:
+            if order.secrets and (step := written_name(order.step)) != order.step:
                 self._records.around_secrets.put(task_name(order.stack, step), order.secrets)
-            return
-        if isinstance(work.actions[0], Steer) or (isinstance(work.actions[0], Release) and order.fingerprint):
             return
         undone = isinstance(work.actions[0], Release) and result.outcome == "succeeded"
         brief, bare = replace(result, output=""), replace(work, actions=(), check=None, undo=None)

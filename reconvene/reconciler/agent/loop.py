@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from reconvene.domain import messages as m
-from reconvene.domain.errors import ActionError
+from reconvene.domain.errors import ActionError, FormatError
 from reconvene.domain.features import FEATURES
 from reconvene.domain.limits import DEFAULT_PACKET_BYTES
 from reconvene.domain.version import VERSION
@@ -236,11 +236,14 @@ class Session:
                 self._tasks.start_soon(self._attempts[order.attempt].run)
 
     def _resealed(self, order: m.Order) -> m.Order:
+        """A secret that cannot be opened is left out, so that what reads it fails, and nothing else."""
         cipher, ours, theirs = self._loop.cipher, self.records.identity.key, self._loop.token
-        secrets = {
-            name: cipher.seal(ours, cipher.unseal(theirs.sealing_key, text))
-            for name, text in order.secrets.items()
-        }
+        secrets = {}
+        for name, text in order.secrets.items():
+            try:
+                secrets[name] = cipher.seal(ours, cipher.unseal(theirs.sealing_key, text))
+            except FormatError as error:
+                log.warning("attempt %s goes without the secret %r: %s", order.attempt, name, error)
         return replace(order, secrets=secrets)
 
     def _wants_answer(self) -> bool:
