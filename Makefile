@@ -12,7 +12,7 @@ PYTEST = $(DEV)/bin/python -m pytest -n $(WORKERS) --maxprocesses 12 --dist work
 # The tests start Python hundreds of times. Without cached bytecode, each start compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test check demo lint soak bench
+.PHONY: test check demo lint soak bench real-cuts fuzz
 
 test: $(DEV)/installed
 	$(PYTEST) $(TESTS)
@@ -42,6 +42,12 @@ soak: $(DEV)/installed
 		tests/system/rollouts tests/system/quorum tests/system/storage/test_replication.py \
 		tests/system/crashes/test_random_kills.py tests/projections/views/test_preview.py \
 		tests/api/test_events.py tests/reconciler/test_execs.py
+
+real-cuts: $(DEV)/installed
+	$(DEV)/bin/python -m tests.real_cuts --cuts $(or $(CUTS),1000) --seed $(or $(SEED),0)
+
+fuzz: $(DEV)/installed
+	$(DEV)/bin/python -m tests.fuzz --seconds $(or $(SECONDS),300) --seed $(or $(SEED),0)
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m bench $(BENCH_FLAGS)

@@ -3,7 +3,7 @@
 import errno
 import os
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -58,11 +58,24 @@ def small_disk(folder):
 class Disk:
     """An ext4 image, a copy of which is what a power cut would leave."""
 
-    def __init__(self, folder, mounts, size="20M"):
+    def __init__(self, folder, mounts, size):
         self._image, self._copy = folder / "disk.img", folder / "cut.img"
         self.path, self._mounts = folder / "disk", mounts
+        self._image.touch()
         subprocess.run([programs.require("mkfs.ext4"), "-q", "-b", "4096", self._image, size], check=True)
+        self._mount()
+
+    def _mount(self):
+        """Proves that what is mounted there is this image, and no disk of the machine's."""
         self._mounts.enter_context(mounted(self._image, self.path, "-o", "loop"))
+        device = self.path.stat().st_dev
+        backing = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/loop/backing_file")
+        assert backing.read_text().strip() == str(self._image)
+
+    def commit_names(self):
+        """Another program's `fsync` puts every name on disk, but no file's data: the worst moment for a cut."""
+        with open(self.path / "bystander", "w") as other:
+            os.fsync(other.fileno())
 
     def cut(self):
         """The kernel may write back at any moment. Two equal readings show the disk as it was at one instant."""
@@ -82,4 +95,11 @@ class Disk:
         self._mounts.close()
         self._image.unlink()
         self._image.write_bytes(image)
-        self._mounts.enter_context(mounted(self._image, self.path, "-o", "loop"))
+        self._mount()
+
+
+@contextmanager
+def ext4_disk(folder, size):
+    """The images lie in memory, so that copying them gives a `sync` nothing to do."""
+    with mounted("images", folder, "-t", "tmpfs", "-o", "size=128m"), ExitStack() as mounts:
+        yield Disk(folder, mounts, size)

@@ -1,10 +1,8 @@
 """A power cut before each step of a tree's build, switch and clearing, on a real ext4 file system."""
 
-import os
 import sys
 import zlib
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 
 import pytest
 
@@ -12,7 +10,7 @@ from reconvene.adapters.host import unpacking
 from reconvene.adapters.host.releases import open_releases
 from reconvene.adapters.tree_sources import read_tree
 from reconvene.domain.manifest import checked
-from tests.support.disks import Disk, mounted
+from tests.support.disks import ext4_disk
 from tests.support.trees import found_in, make_folder, releases_of
 
 VERSIONS = [{"lib": None, "lib/code": b"%d" % n * 5000, "main": "lib/code"} for n in range(3)]
@@ -21,11 +19,7 @@ CALLS = {"mkdir", "write", "symlink", "rename", "replace", "unlink", "rmdir", "f
 
 @pytest.fixture
 def disk(tmp_path):
-    with mounted("images", tmp_path, "-t", "tmpfs", "-o", "size=128m") as folder, ExitStack() as mounts:
-        disk = Disk(folder, mounts, "8M")
-        device = os.stat(disk.path).st_dev
-        backing = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/loop/backing_file")
-        assert backing.read_text().strip() == str(folder / "disk.img")
+    with ext4_disk(tmp_path, "8M") as disk:
         yield disk
 
 
@@ -44,12 +38,9 @@ def deploy(work, source):
 
 @contextmanager
 def cutting(disk, images):
-    """Another program's `fsync` puts every name on disk, but no file's data: the worst moment for a cut."""
-
     def cut(_, event, function):
         if event == "c_call" and function.__module__ == "posix" and function.__name__ in CALLS:
-            with open(disk.path / "bystander", "w") as other:
-                os.fsync(other.fileno())
+            disk.commit_names()
             images.append(zlib.compress(disk.cut(), 1))
 
     sys.setprofile(cut)
