@@ -5,6 +5,9 @@ PYTEST_FLAGS ?=
 # More than there are cores, since a test of real processes spends much of its time waiting.
 WORKERS ?= $(shell echo $$((2 * $$(nproc) + 1)))
 TESTS := tests
+CUTS ?= 1000000
+SEED ?= 100000
+JOBS ?= $(shell nproc)
 DEV := .venv
 DEMO := .venv-demo
 PYTEST = $(DEV)/bin/python -m pytest -n $(WORKERS) --maxprocesses 12 --dist worksteal $(PYTEST_FLAGS)
@@ -12,7 +15,7 @@ PYTEST = $(DEV)/bin/python -m pytest -n $(WORKERS) --maxprocesses 12 --dist work
 # The tests start Python hundreds of times. Without cached bytecode, each start compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test check demo lint soak bench real-cuts fuzz
+.PHONY: test check demo lint soak million-cuts bench real-cuts fuzz
 
 test: $(DEV)/installed
 	$(PYTEST) $(TESTS)
@@ -43,11 +46,16 @@ soak: $(DEV)/installed
 		tests/system/crashes/test_random_kills.py tests/projections/views/test_preview.py \
 		tests/api/test_events.py tests/reconciler/test_execs.py
 
-real-cuts: $(DEV)/installed
-	$(DEV)/bin/python -m tests.real_cuts --cuts $(or $(CUTS),1000) --seed $(or $(SEED),0)
+million-cuts: $(DEV)/installed
+	$(DEV)/bin/python -m tests.cuts --cuts $(CUTS) --seed $(SEED) --jobs $(JOBS)
 
+real-cuts: CUTS = 1000
+real-cuts: $(DEV)/installed
+	$(DEV)/bin/python -m tests.real_cuts --cuts $(CUTS) --seed $(SEED)
+
+fuzz: SECONDS = 300
 fuzz: $(DEV)/installed
-	$(DEV)/bin/python -m tests.fuzz --seconds $(or $(SECONDS),300) --seed $(or $(SEED),0)
+	$(DEV)/bin/python -m tests.fuzz --seconds $(SECONDS) --seed $(SEED)
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m bench $(BENCH_FLAGS)

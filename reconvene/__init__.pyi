@@ -61,6 +61,13 @@ from reconvene.domain.spec import Tls as Tls
 from reconvene.domain.spec import Tree as Tree
 from reconvene.domain.spec import WaitForSignal as WaitForSignal
 from reconvene.domain.spec import Window as Window
+from reconvene.domain.summaries import FleetSummary as FleetSummary
+from reconvene.domain.summaries import Names as Names
+from reconvene.domain.summaries import NodeGroup as NodeGroup
+from reconvene.domain.summaries import NodesSummary as NodesSummary
+from reconvene.domain.summaries import StackSummary as StackSummary
+from reconvene.domain.summaries import TaskGroup as TaskGroup
+from reconvene.domain.summaries import TaskGroups as TaskGroups
 from reconvene.domain.users import User as User
 from reconvene.domain.views import Applied as Applied
 from reconvene.domain.views import Cause as Cause

@@ -47,13 +47,19 @@ def test_a_value_that_the_agent_could_not_use_or_send_back_is_refused_by_name(me
     assert isinstance(found, wire.Malformed) and field in found.why
 
 
+def file_of(sha256, size):
+    return {"work": {"actions": [{"action": "file", "path": "f", "blob": {"sha256": sha256, "size": size}}]}}
+
+
 @pytest.mark.parametrize(
     ("change", "error"),
     [
         ({"secrets": {"key": "not sealed"}}, "secret key is not set"),
         ({"step": "one:around:a"}, "no task to own it"),
+        (file_of("0" * 65, 1), "impossible hash or size"),
+        (file_of("0" * 64, -1), "impossible hash or size"),
     ],
-    ids=["a secret that does not open", "a file in an around script"],
+    ids=["a secret that does not open", "a file in an around script", "no hash", "no size"],
 )
 def test_an_order_that_cannot_be_carried_out_fails_and_the_agent_lives(change, error):
     with Simulation() as sim:
