@@ -267,9 +267,15 @@ class Runs:
         if wrapper := self._wrappers.pop(run, None):
             wrapper.detach()
         # The record goes first: a crash then leaves no exit without its outputs, and the pump adds no file.
+        folder = self._at(run)
         with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
-            os.unlink(f"{self._at(run)}/record")
-        rmtree(self._at(run), ignore_errors=True)
+            os.unlink(f"{folder}/record")
+        try:
+            os.unlink(f"{folder}/outputs")
+            os.unlink(f"{folder}/script")
+            os.rmdir(folder)
+        except OSError:  # it holds more or less than a silent script leaves
+            rmtree(folder, ignore_errors=True)
 
     async def runs(self) -> Sequence[str]:
         try:

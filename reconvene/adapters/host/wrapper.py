@@ -24,6 +24,7 @@ import select
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from shutil import which
 from typing import NamedTuple
@@ -230,9 +231,6 @@ def spawn(
     """Start `command` under a wrapper in a session of its own. `uid` may reopen its standard output."""
     mark = os.urandom(12).hex()
     path = (os.environ.get("PATH", "") + ":/usr/bin:/bin").lstrip(":")
-    # Not every build of Python has `posix_spawn(setsid=)`, and `subprocess` passes ignored signals on.
-    if (setsid := which("setsid", path=path)) is None:
-        raise ActionError("cannot start the command: setsid (util-linux or BusyBox) is not installed")
     with ExitStack() as theirs, ExitStack() as ours:
 
         def held(fd: int, by: ExitStack) -> int:
@@ -253,17 +251,32 @@ def spawn(
         descriptors = {1: printing, 3: output, 4: waiting, 5: record, 6: living}
         if pass_folder:
             descriptors[FOLDER_FD] = held(os.open(folder, os.O_PATH), theirs)
-        pid = os.posix_spawn(
-            setsid,
-            ["setsid", "/bin/sh", "-c", _WRAPPER, "reconvene", folder, work, path, "sync" * sync, *command],
+        pid = _spawn_in_new_session(
+            ["/bin/sh", "-c", _WRAPPER, "reconvene", folder, work, path, "sync" * sync, *command],
             {**env, "RECONVENE_MARK": mark},
-            file_actions=[
-                *((os.POSIX_SPAWN_DUP2, fd, number) for number, fd in descriptors.items()),
-                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
-            ],
-            setsigmask=(),
-            setsigdef=_RESET_SIGNALS,
+            descriptors,
+            path,
         )
         ours.pop_all()
     return Wrapper(pid, output, gate, life)
+
+
+def _spawn_in_new_session(
+    command: list[str], env: Mapping[str, str], descriptors: Mapping[int, int], path: str
+) -> int:
+    """Not through `subprocess`, which passes ignored signals on."""
+    start = partial(
+        os.posix_spawn,
+        file_actions=[
+            *((os.POSIX_SPAWN_DUP2, fd, number) for number, fd in descriptors.items()),
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+        ],
+        setsigmask=(),
+        setsigdef=_RESET_SIGNALS,
+    )
+    with suppress(NotImplementedError):  # a Python that was built for an old C library needs one more program
+        return start(command[0], command, env, setsid=True)
+    if (setsid := which("setsid", path=path)) is None:
+        raise ActionError("cannot start the command: setsid (util-linux or BusyBox) is not installed")
+    return start(setsid, ["setsid", *command], env)

@@ -170,6 +170,25 @@ async def test_a_script_can_be_stopped_the_moment_it_has_started(host):
         assert await host.scripts.wait("run") is None
 
 
+async def test_a_script_costs_one_spawn_and_has_its_own_session(host, monkeypatch):
+    def spawn(program, *arguments, **options):
+        pid = real(program, *arguments, **options)
+        programs.append(program)
+        return pid
+
+    real, programs = os.posix_spawn, []
+    monkeypatch.setattr(os, "posix_spawn", spawn)
+    ended, printed = await run(host, "echo $PPID $(cut -d' ' -f6 /proc/$$/stat)")
+    wrapper, session = printed.split()
+    assert (ended, session) == (Exit(0), wrapper)
+    try:
+        os.waitpid(real("/bin/sh", ["sh", "-c", ":"], {}, setsid=True), 0)
+    except NotImplementedError:
+        assert [os.path.basename(each) for each in programs] == ["setsid"]
+    else:
+        assert programs == ["/bin/sh"]
+
+
 async def test_a_script_has_its_own_session_on_a_python_without_the_optional_calls(host, monkeypatch):
     def spawn(*arguments, setsid=False, **options):
         if setsid:
