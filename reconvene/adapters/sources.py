@@ -6,7 +6,8 @@ import random
 import time
 
 _ID_BYTES = 10
-_random = random.SystemRandom()
+_random = random.Random()
+"""For jitter alone, which needs no call of the system."""
 
 
 class SystemSources:

@@ -4,7 +4,10 @@ One write marks an action as finished and the next as started. After a crash, an
 therefore either found again (a script, a reboot, a wait), or cut short.
 """
 
+import asyncio
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import inf
 from typing import Any
 
@@ -13,15 +16,13 @@ from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError, FormatError, StoreError
 from reconvene.domain.limits import RESUMES_PER_ATTEMPT
-from reconvene.domain.messages import Order, Output, Progress
+from reconvene.domain.messages import Order, Progress
 from reconvene.domain.quorum import Observation
 from reconvene.domain.spec import Call, File, Reboot, Run, Service, Tree, WaitForSignal
 from reconvene.domain.work import (
-    GIVEN,
     WAITING_FOR_SIGNAL,
     Halt,
     Job,
-    Kept,
     Outcome,
     Release,
     Result,
@@ -30,14 +31,15 @@ from reconvene.domain.work import (
     masked,
     outputs_problem,
     tighter,
-    written_name,
 )
 from reconvene.reconciler.agent import attachments, clusters, trees
 from reconvene.reconciler.agent.actions import Actions, Pairs, ScriptError, outputs_of
-from reconvene.reconciler.agent.context import AgentContext, as_secrets, task_name
-from reconvene.reconciler.agent.records import Cursor, Installed, Supervised
+from reconvene.reconciler.agent.context import AgentContext, task_name
+from reconvene.reconciler.agent.kept import remember
+from reconvene.reconciler.agent.live_output import LiveOutput
+from reconvene.reconciler.agent.records import Cursor, Supervised
 from reconvene.reconciler.agent.services import Supervisor
-from reconvene.reconciler.agent.transcript import SECRET_IN_OUTPUT, Masker, Transcript
+from reconvene.reconciler.agent.transcript import NO_SECRETS, SECRET_IN_OUTPUT, Transcript
 from reconvene.reconciler.pacing import Alarm, monotonic
 
 UNREPEATABLE_SUFFIX = "-once"
@@ -48,9 +50,6 @@ STOP_RECORD_SECONDS = 1.0
 
 REBOOT_SECONDS = 120.0
 """A reboot that has been asked for cannot be taken back, so a stop waits this long for it."""
-
-OUTPUT_DELAY_SECONDS = 0.05
-"""Output waits this long for a result to travel with."""
 
 log = logging.getLogger("reconvene")
 
@@ -81,7 +80,8 @@ class Attempt:
         self._guards = clusters.Guards(agent, order)
         self._scope = anyio.CancelScope()
         self._signalled = Alarm()
-        self._transcript = Transcript(Masker(()), self._cursor.output, self._cursor.end)
+        self._transcript = Transcript(NO_SECRETS, self._cursor.output, self._cursor.end)
+        self._live = LiveOutput(agent.reporter, agent.tasks, order.attempt, self._transcript)
         self._runs: list[str] = []
         self._given: set[tuple[str, str]] = set()
         """Each value that a secret output has had in this attempt, by name."""
@@ -124,12 +124,8 @@ class Attempt:
     async def run(self) -> None:
         async with self._agent.task_locks[self.task]:
             try:
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(self._send_output)
-                    if self._lapses_at < inf:
-                        tasks.start_soon(self._lapse)
+                with self._live, self._lapsing():
                     result = await self._outcome()
-                    tasks.cancel_scope.cancel()
                 await self._finish(result)
             finally:
                 self._agent.reboot_lock.leave(self.order.attempt)
@@ -142,19 +138,16 @@ class Attempt:
             await self._agent.host.scripts.forget(run)
         self._runs.clear()
 
-    async def _lapse(self) -> None:
-        await anyio.sleep_until(self._lapses_at)
-        self.halt("hold")
-
-    async def _send_output(self) -> None:
-        """Again and again: any message may be lost, and the last words of an attempt that hangs matter most."""
-        transcript, reporter = self._transcript, self._agent.reporter
-        while True:
-            if transcript.end:
-                await reporter.send(Output(self.order.attempt, transcript.end, transcript.text))
-                transcript.grown.ring(2 * reporter.heartbeat)
-            await transcript.grown.wait()
-            await anyio.sleep(OUTPUT_DELAY_SECONDS)
+    @contextmanager
+    def _lapsing(self) -> Iterator[None]:
+        if self._lapses_at == inf:
+            yield
+            return
+        timer = asyncio.get_running_loop().call_at(self._lapses_at, self.halt, "hold")
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     async def _outcome(self) -> Result:
         try:
@@ -308,7 +301,7 @@ class Attempt:
             self.halt("hold")
         await anyio.lowlevel.checkpoint_if_cancelled()
         earlier = self._records.tasks.get(self.task)
-        self._remember(Result("interrupted"), files={})
+        remember(self._records, self.order, self._cursor, Result("interrupted"), files={})
         self._begun = True
         await self._save(phase="started", boot=self._agent.boot)
         if monotonic() >= self._lapses_at:
@@ -448,39 +441,9 @@ class Attempt:
         self._records.cursors.put(self.order.attempt, self._cursor)
         await self._records.flush()
 
-    def _remember(self, result: Result, files: dict[str, str] | None = None) -> None:
-        """Keep the task's last result, for the day when the log is restored from before it."""
-        order, work = self.order, self.order.work
-        if order.is_exec:
-            return
-        if (step := written_name(order.step)) != order.step:
-            if order.secrets:
-                self._records.around_secrets.put(task_name(order.stack, step), order.secrets)
-            return
-        if isinstance(work.actions[0], Steer) or (isinstance(work.actions[0], Release) and order.fingerprint):
-            return
-        undone = isinstance(work.actions[0], Release) and result.outcome == "succeeded"
-        brief, bare = replace(result, output=""), replace(work, actions=(), check=None, undo=None)
-        kept = Kept(
-            order.stack,
-            order.step,
-            order.attempt,
-            order.fingerprint,
-            brief,
-            bare,
-            order.holds,
-            self._cursor.position,
-            undone,
-        )
-        files = self._records.tasks[self.task].files if files is None else files
-        earlier = self._records.tasks[self.task].secrets if self.task in self._records.tasks else {}
-        given = {name: text for name, text in earlier.items() if name.startswith(GIVEN)}
-        given |= as_secrets(self._cursor.outputs) if work.secret_outputs else {}
-        self._records.tasks.put(self.task, Installed(kept, order.secrets | given, files))
-
     async def _finish(self, result: Result) -> None:
         if self._begun:
-            self._remember(result)
+            remember(self._records, self.order, self._cursor, result)
         self._records.orders.put(
             self.order.attempt, replace(self.order, work=replace(self.order.work, actions=()), previous=None)
         )

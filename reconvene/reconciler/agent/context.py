@@ -1,11 +1,13 @@
 """All that an agent's attempts share: the machine, the records, and what keeps them out of each other's way."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import anyio
+from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from reconvene.domain.errors import ActionError
@@ -15,7 +17,7 @@ from reconvene.reconciler.agent.content import Content
 from reconvene.reconciler.agent.reboot_lock import RebootLock
 from reconvene.reconciler.agent.records import Records
 from reconvene.reconciler.agent.reporter import Reporter
-from reconvene.reconciler.agent.transcript import Masker
+from reconvene.reconciler.agent.transcript import NO_SECRETS, Masker
 from reconvene.reconciler.ports import Cipher, Context, Host, QuorumDriver
 from reconvene.reconciler.sealing import Sealer
 
@@ -62,12 +64,22 @@ class AgentContext:
     handlers: Mapping[str, Handler]
     drivers: Mapping[str, QuorumDriver]
     content: Content
+    tasks: TaskGroup
+    """The session's."""
 
     def __post_init__(self) -> None:
         self.boot = self.host.machine.boot_id()
         self.reboot_lock = RebootLock()
         self.task_locks: dict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
         """Held by whatever is working on a task, so that it never runs twice at once."""
+        self._signatures: dict[str, tuple[Handler, bool]] = {}
+
+    def takes_call(self, name: str) -> bool:
+        """Whether the handler has a parameter `call`. To read a signature takes longer than most handlers do."""
+        handler = self.handlers[name]
+        if name not in self._signatures or self._signatures[name][0] is not handler:
+            self._signatures[name] = (handler, "call" in inspect.signature(handler).parameters)
+        return self._signatures[name][1]
 
     async def is_running(self, run: str) -> bool:
         """Whether a script that an earlier agent started goes on, after a moment's wait for its end."""
@@ -104,7 +116,10 @@ class AgentContext:
     def masker(self, also: Iterable[str] = (), withholds: bool = False) -> Masker:
         """Masks every secret on this node, since one step's script can print another step's file."""
         former = {text for service in self.records.services.values() for text in service.masked}
-        return Masker([*self.unsealed(self._secrets()), *also], self.unsealed(sorted(former)), withholds)
+        present = [*self.unsealed(self._secrets()), *also]
+        if not (present or former or withholds):
+            return NO_SECRETS
+        return Masker(present, self.unsealed(sorted(former)), withholds)
 
     def remember_secrets(self) -> None:
         """Call before a secret may be replaced, since a service's output outlasts what it has printed."""

@@ -1,6 +1,5 @@
 """Calls the Python functions that are registered on the agent."""
 
-import inspect
 from collections.abc import Mapping
 from copy import deepcopy
 
@@ -31,7 +30,7 @@ async def invoke(agent: AgentContext, name: str, call: Invocation, withholds: bo
     if name not in agent.handlers:
         raise ActionError(unknown("handler", name, agent.handlers).cause)
     handler, arguments = agent.handlers[name], deepcopy(call.arguments)
-    if "call" not in arguments and "call" in inspect.signature(handler).parameters:
+    if "call" not in arguments and agent.takes_call(name):
         arguments["call"] = call
     try:
         return await handler(**arguments)

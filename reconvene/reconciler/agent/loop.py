@@ -100,6 +100,7 @@ class Session:
             loop.handlers,
             loop.drivers,
             Content(loop.host.content, self.records, self._reporter, loop.sources),
+            tasks,
         )
         self._reporter.on_connection = self._agent.content.puller.reconnected
         self._supervisor = Supervisor(self._agent)

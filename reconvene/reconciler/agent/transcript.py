@@ -2,12 +2,11 @@
 
 import codecs
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from reconvene.domain.limits import LAST_WORDS_CHARS, OUTPUT_TAIL_BYTES
 from reconvene.domain.values import overlap, without_colours
 from reconvene.domain.work import MASK, TRUNCATED
-from reconvene.reconciler.pacing import Alarm
 
 SHORTEST_PIECE = 4
 """Lines and quoted stretches of a secret are masked on their own if they have this many characters."""
@@ -56,12 +55,15 @@ class Masker:
         return self(text[skip:])
 
 
+NO_SECRETS = Masker(())
+
+
 class Transcript:
     """The end of an attempt's output. `end` counts every character that has been part of it."""
 
     def __init__(self, mask: Masker, text: str = "", end: int = 0) -> None:
         self.mask, self._text, self.end = mask, text, end
-        self.grown = Alarm()
+        self.on_growth: Callable[[], None] | None = None
         self.begin()
 
     def begin(self) -> None:
@@ -98,8 +100,8 @@ class Transcript:
     def _add(self, text: str) -> None:
         self._text = (self._text + text.replace("\0", "\ufffd"))[-OUTPUT_TAIL_BYTES:]
         self.end += len(text)
-        if text:
-            self.grown.ring()
+        if text and self.on_growth:
+            self.on_growth()
 
     @property
     def text(self) -> str:
