@@ -469,12 +469,16 @@ class Fleet(Users):
 
     async def _revise(self, stack: Stack | str, decide: Decider) -> views.Applied:
         warnings: tuple[views.StackWarning, ...] = ()
+        events: Sequence[e.Event] = ()
+        decided_at: tuple[int, float] | None = None
 
         def decide_and_warn(state: State) -> Sequence[e.Event]:
-            nonlocal warnings
-            events = decide(state)
-            if not isinstance(stack, str):
-                warnings = (*slips_in(stack), *shared_nodes(state, stack, events))
+            """The rehearsal stands, unless the log has moved since."""
+            nonlocal warnings, events, decided_at
+            if decided_at != (state.position, state.time):
+                events, decided_at = tuple(decide(state)), (state.position, state.time)
+                if not isinstance(stack, str):
+                    warnings = (*slips_in(stack), *shared_nodes(state, stack, events))
             return events
 
         def applied(state: State, events: Sequence[e.Event]) -> views.Applied:

@@ -62,7 +62,12 @@ def pack(value: T, into: dict[str, str]) -> T:
         return ref
 
     json = msgspec.json.encode(value)
-    return value if len(json) <= INLINE_CHARS and PREFIX.encode() not in json else map_text(value, shorten)
+    return map_text(value, shorten) if PREFIX.encode() in json or _may_hold_long_text(json) else value
+
+
+def _may_hold_long_text(json: bytes) -> bool:
+    """Each string lies within one stretch between quotes, once those that may be escaped are hidden."""
+    return len(json) > INLINE_CHARS and max(map(len, json.replace(b'\\"', b"..").split(b'"'))) > INLINE_CHARS
 
 
 def unpack(value: T, values: Mapping[str, str]) -> T:

@@ -1,6 +1,8 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reconvene.domain.limits import INLINE_CHARS
 from reconvene.domain.values import pack, reference, references, unpack
 
 LOOKALIKE = reference("anything")
@@ -15,3 +17,11 @@ def test_packing_loses_nothing_and_text_is_never_mistaken_for_a_reference(value)
     packed = pack(value, values)
     assert unpack(packed, values) == value
     assert set(references(packed)) == values.keys()
+
+
+@pytest.mark.parametrize("piece", ["x", '"', '\\"', "\\", "é\n"])
+def test_a_text_is_packed_from_its_first_character_past_the_limit(piece):
+    longest, values = (piece * INLINE_CHARS)[:INLINE_CHARS], {}
+    assert pack(["\\", longest, longest], values) == ["\\", longest, longest]
+    assert pack(["\\", longest + "x"], values) == ["\\", reference(longest + "x")]
+    assert list(values.values()) == [longest + "x"]
