@@ -40,6 +40,8 @@ class Sealer:
         def taken(result: Result) -> Result:
             return replace(result, outputs=self.take(result.outputs, source)) if result.outputs else result
 
+        if not (report.kept or any(each.result and each.result.outputs for each in report.attempts)):
+            return report
         return replace(
             report,
             attempts=tuple(

@@ -49,6 +49,7 @@ class Reader:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._wal_path = beside(path, "wal")
         self._file: os.stat_result | None = None
         self._wal: os.stat_result | None = None
         self._connection: aiosqlite.Connection | None = None
@@ -63,7 +64,7 @@ class Reader:
         if self._file is None:
             return False
         same_file = os.path.samestat(self._file, self._path.stat())
-        if self._wal and same_file != _is_same(self._wal, _stat(wal := beside(self._path, "wal"))):
+        if self._wal and same_file != _is_same(self._wal, _stat(wal := self._wal_path)):
             raise StoreError(
                 f"{wal} was removed while the log was open; stop all that uses the log, then verify or restore it"
                 if same_file
@@ -85,7 +86,7 @@ class Reader:
             try:
                 if self._connection is None:
                     self._connection = await _open(uri(self._path, "mode=rw"))
-                    self._wal = _stat(beside(self._path, "wal"))
+                    self._wal = _stat(self._wal_path)
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode not in _NO_ROOM:
                     raise

@@ -72,8 +72,7 @@ class _Recorder(SQLiteApplicationRecorder):
         """Replaces a private method, which cannot move the head and gives each row a statement of its own."""
         first, last = stored_events[0].originator_version, stored_events[-1].originator_version
         c.execute("UPDATE head SET position = ? WHERE position = ?", (last, first - 1))
-        c.execute("SELECT changes()")
-        at_end = c.fetchone()[0] == 1
+        at_end = c.sqlite_cursor.rowcount == 1
         if stamp is not None:
             c.execute(_ROW, (first - 1,))
             check_stamp(self._name, c.fetchall(), first - 1, stamp)

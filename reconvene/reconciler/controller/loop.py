@@ -295,14 +295,17 @@ class ControllerLoop:
         await self.exchange.inlined.serve(self._store.content, send)
 
     async def _watch_log(self) -> None:
-        """Notice other writers. One whose event comes after this controller's own is seen at the next look."""
+        """Notice other writers. While this controller keeps appending, its appends find them, so it does not look."""
         while True:
             seen = self.ledger.state.position
             await self._store.moved(seen, self.ledger.state.time)
             if self.ledger.state.position == seen:
                 self._stale = True
                 self._alarm.ring()
-            await anyio.sleep(LOOK_GAP_SECONDS)
+            looked = -1
+            while looked != self.ledger.state.position:
+                looked = self.ledger.state.position
+                await anyio.sleep(LOOK_GAP_SECONDS)
 
     async def _tick(self) -> None:
         """A tick counts the same however late it comes, so a frozen controller blames nobody for the silence."""
