@@ -64,7 +64,7 @@ class Engine:
         zones = {
             step: zone
             for step in self.steps.all
-            if (zone := self._first_zone(step, barriers, windows)) is not None
+            if self._queues.of[step] and (zone := self._first_zone(step, barriers, windows)) is not None
         }
         self.budgets = Budgets(self.steps, self._totals, barriers, quorums, zones, windows)
         self._admit(quorums)

@@ -1,6 +1,6 @@
 """The class of a task, and the classes of one step counted."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import Literal
 
 from reconvene.domain.reasons import Reason, Stance
@@ -60,7 +60,7 @@ class TaskClass(Value, frozen=True):
 
 class Progress:
     def __init__(self) -> None:
-        self.count: Counter[Mark] = Counter()
+        self.count: dict[Mark, int] = defaultdict(int)  # a `Counter` is slow to say 0
         self._slots: dict[Mark, set[str]] = {mark: set() for mark in _LISTED}
 
     def slots(self, mark: Mark) -> list[str]:

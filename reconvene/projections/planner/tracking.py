@@ -7,6 +7,7 @@ from reconvene.projections.planner.classify import AFTER_FAILURE, classify
 from reconvene.projections.planner.progress import TaskClass
 from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
 from reconvene.projections.render.cache import RenderCache
+from reconvene.projections.render.wants import is_fixed
 from reconvene.projections.verdicts import reason_of
 
 
@@ -57,6 +58,8 @@ class Tracker:
     def _render(self, step: PlannedStep, nodes: Iterable[str]) -> dict[str, None] | None:
         """The slots whose wants have changed, or `None` if any may have."""
         first = step not in self._unsettled
+        if not first and is_fixed(step.program, step.compiled):
+            return {}
         unsettled = [group in self._state.unsettled for group in step.compiled.reads_groups]
         same = self._unsettled.get(step) == unsettled
         self._unsettled[step] = unsettled

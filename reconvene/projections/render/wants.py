@@ -46,6 +46,11 @@ class Wants:
         return None if "" in known else digest(sorted(known), 16)
 
 
+def is_fixed(program: Program, step: CompiledStep) -> bool:
+    """Whether the step's wants depend on nothing but the revision and the roster."""
+    return not (step.paths or step.ansible or step.spec.once or step.spec.watch or program.quorums)
+
+
 def stamp(state: State, program: Program, step: CompiledStep, earlier: Mapping[str, Wants]) -> list[object]:
     """Everything that the step's wants depend on, cheap to compare, but for what `refresh` follows."""
     parts: list[object] = [program, state.roster_at]
