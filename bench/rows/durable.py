@@ -1,7 +1,9 @@
 """No-op steps whose every result is made durable: their rate, their latency, and a kill halfway."""
 
+import os
 import tempfile
 import time
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ import anyio
 from bench import peers
 from bench.results import Figure, expect, ratio
 from bench.rig import PATIENCE_SECONDS, calls, kill, rig
+from reconvene.adapters.journal import open_journal
 
 
 class Dbos(NamedTuple):
@@ -65,6 +68,29 @@ async def our_seconds(nodes, steps, repeats, *, on_disk, sync=False):
         return [await fleet.roll_out_calls(steps, sync=sync) for _ in range(repeats)]
 
 
+async def _journals_alone(nodes, steps, repeats):
+    """The floor: each step's two synced writes, with no agent, controller or broker."""
+
+    async def step(journal, number):
+        for _ in range(2):
+            await journal.write({name: os.urandom(250) for name in ("order", "cursor", f"task/{number}")})
+
+    async def seconds(journals):
+        began = time.monotonic()
+        for number in range(steps):
+            async with anyio.create_task_group() as tasks:
+                for journal in journals:
+                    tasks.start_soon(step, journal, number)
+        return time.monotonic() - began
+
+    async with AsyncExitStack() as exits:
+        folder = exits.enter_context(tempfile.TemporaryDirectory(prefix="reconvene-bench-"))
+        journals = [await exits.enter_async_context(open_journal(f"{folder}/{n}")) for n in range(nodes)]
+        for journal in journals:
+            await journal.write({"identity": b"made"})
+        return [await seconds(journals) for _ in range(repeats)]
+
+
 async def durable(nodes=200, steps=5, repeats=5):
     """Durable steps: 200 nodes x 5 no-op calls, against DBOS on SQLite."""
     tasks = nodes * steps
@@ -72,14 +98,13 @@ async def durable(nodes=200, steps=5, repeats=5):
     def rate(name, seconds):
         return Figure(name, [tasks / each for each in seconds], "steps/s")
 
-    yield (
-        ours := rate("Reconvene, journals in memory", await our_seconds(nodes, steps, repeats, on_disk=False))
-    )
-    yield rate("Reconvene, journals on disk", await our_seconds(nodes, steps, repeats, on_disk=True))
+    yield (ours := rate("Reconvene, journals on disk", await our_seconds(nodes, steps, repeats, on_disk=True)))
+    yield rate("Reconvene, journals in memory", await our_seconds(nodes, steps, repeats, on_disk=False))
+    yield rate("the journals' two writes alone", await _journals_alone(nodes, steps, 3))
     ways = [Dbos(nodes, steps, threads, "WAL") for threads in (0, 1, 2, 8)]
     best = await _fastest([*ways, Dbos(nodes, steps, 1, "DELETE")])
     yield (theirs := rate(str(best), [await best.seconds() for _ in range(repeats)]))
-    yield ratio("Reconvene, journals in memory / DBOS", ours, theirs, at_least=3)
+    yield ratio("Reconvene, journals on disk / DBOS", ours, theirs, at_least=4)
     single = Dbos(1, tasks, 1, "WAL")
     yield rate(str(single), [await single.seconds() for _ in range(3)])
 
@@ -87,15 +112,15 @@ async def durable(nodes=200, steps=5, repeats=5):
 async def latency(steps=50, repeats=7):
     """Latency: one node, 50 steps in a row, with log and journal synced."""
 
-    def each_step(name, seconds, **target):
-        return Figure(name, [1000 * each / steps for each in seconds], "ms/step", **target)
+    def each_step(name, seconds):
+        return Figure(name, [1000 * each / steps for each in seconds], "ms/step")
 
-    yield each_step(
-        "Reconvene, sync on", await our_seconds(1, steps, repeats, on_disk=True, sync=True), at_most=5
-    )
-    yield each_step("Reconvene, sync off", await our_seconds(1, steps, repeats, on_disk=True))
+    yield (synced := each_step("Reconvene, sync on", await our_seconds(1, steps, repeats, on_disk=True, sync=True)))
+    yield (unsynced := each_step("Reconvene, sync off", await our_seconds(1, steps, repeats, on_disk=True)))
     way = Dbos(1, steps, 1, "WAL")
-    yield each_step(f"{way}, in process", [await way.seconds() for _ in range(3)])
+    yield (theirs := each_step(f"{way}, in process", [await way.seconds() for _ in range(3)]))
+    yield ratio("Reconvene, sync on / DBOS", synced, theirs, at_most=2.5)
+    yield ratio("Reconvene, sync off / DBOS", unsynced, theirs)  # DBOS does not flush what a step has done
 
 
 async def killed_halfway(fleet, steps, *, successor=None):
