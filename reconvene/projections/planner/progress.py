@@ -60,7 +60,7 @@ class TaskClass(Value, frozen=True):
 
 class Progress:
     def __init__(self) -> None:
-        self.count: dict[Mark, int] = defaultdict(int)  # a `Counter` is slow to say 0
+        self.count: dict[Mark, int] = defaultdict(int)
         self._slots: dict[Mark, set[str]] = {mark: set() for mark in _LISTED}
 
     def slots(self, mark: Mark) -> list[str]:
