@@ -35,7 +35,7 @@ from reconvene.domain.work import (
 from reconvene.reconciler.agent import attachments, clusters, trees
 from reconvene.reconciler.agent.actions import Actions, Pairs, ScriptError, outputs_of
 from reconvene.reconciler.agent.context import AgentContext, task_name
-from reconvene.reconciler.agent.kept import remember
+from reconvene.reconciler.agent.kept import is_of_a_task, remember
 from reconvene.reconciler.agent.live_output import LiveOutput
 from reconvene.reconciler.agent.records import Cursor, Supervised
 from reconvene.reconciler.agent.services import Supervisor
@@ -200,7 +200,7 @@ class Attempt:
         if self._halt != "go":
             return False
         actions = self.order.work.actions
-        if any(isinstance(each, File | Tree | Service) for each in actions) and not self._is_of_a_task:
+        if any(isinstance(each, File | Tree | Service) for each in actions) and not is_of_a_task(self.order):
             raise ActionError("the order has a file, tree or service, but no task to own it")
         self.order = replace(
             self.order, work=await self._agent.content.unpacked(self.order.work, self.order.attempt)
@@ -451,44 +451,6 @@ class Attempt:
         self._records.cursors.put(self.order.attempt, self._cursor)
         await self._records.flush()
 
-<<<<<<< HEAD
-    @property
-    def _is_of_a_task(self) -> bool:
-        """An ad-hoc command, an `around` script, work on a cluster and a mere stop change no task's record."""
-        order, first = self.order, self.order.work.actions[0]
-        only_stops = isinstance(first, Release) and order.fingerprint
-        return not (
-            order.is_exec or written_name(order.step) != order.step or isinstance(first, Steer) or only_stops
-        )
-
-    def _remember(self, result: Result, files: dict[str, str] | None = None) -> None:
-        """Keep the task's last result, for the day when the log is restored from before it."""
-        order, work = self.order, self.order.work
-        if not self._is_of_a_task:
-            if order.secrets and (step := written_name(order.step)) != order.step:
-                self._records.around_secrets.put(task_name(order.stack, step), order.secrets)
-            return
-        undone = isinstance(work.actions[0], Release) and result.outcome == "succeeded"
-        brief, bare = replace(result, output=""), replace(work, actions=(), check=None, undo=None)
-        kept = Kept(
-            order.stack,
-            order.step,
-            order.attempt,
-            order.fingerprint,
-            brief,
-            bare,
-            order.holds,
-            self._cursor.position,
-            undone,
-        )
-        files = self._records.tasks[self.task].files if files is None else files
-        earlier = self._records.tasks[self.task].secrets if self.task in self._records.tasks else {}
-        given = {name: text for name, text in earlier.items() if name.startswith(GIVEN)}
-        given |= as_secrets(self._cursor.outputs) if work.secret_outputs else {}
-        self._records.tasks.put(self.task, Installed(kept, order.secrets | given, files))
-
-=======
->>>>>>> main
     async def _finish(self, result: Result) -> None:
         if self._begun:
             remember(self._records, self.order, self._cursor, result)
