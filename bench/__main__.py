@@ -17,6 +17,7 @@ from bench.rig import ROOT
 from bench.rows.durable import crash, durable, latency
 from bench.rows.failover import failover
 from bench.rows.history import history, revisions
+from bench.rows.hosts import hosts
 from bench.rows.links import delta, large, slow
 from bench.rows.passes import passes
 from bench.rows.rest import rest
@@ -37,6 +38,7 @@ ROWS = {
         history,
         revisions,
         passes,
+        hosts,
         scale,
         delta,
         slow,

@@ -3,6 +3,7 @@
 import json
 import tempfile
 import time
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from bench.results import Figure, expect, ratio
@@ -18,8 +19,8 @@ from reconvene.reconciler.plan import plan
 from tests.support.postgres import Postgres
 
 
-async def write_history(fleet, steps, events, url=None):
-    """Roll out revisions with the real planner, and results made up here, until the log is that long."""
+async def roll_out(ledger, store):
+    """Finish the newest revision with the real planner, and results made up here."""
     sources, cache = SystemSources(), Cache()
 
     def advance(state):
@@ -27,17 +28,35 @@ async def write_history(fleet, steps, events, url=None):
             e.AttemptClosed(it.stack, it.step, it.node, it.attempt, Result("succeeded"))
             for it in (each.issued for each in state.open_attempts())
         ]
-        return closed or plan(state, survey(state, cache), sources.new_id, lambda node: True)
+        if closed:
+            return closed
+        surveyed = survey(state, cache)
+        return plan(state, surveyed, sources.new_id, lambda node: True) or [
+            each.event for each in surveyed.timers
+        ]
 
+    while await ledger.commit(advance):
+        if snapshot := ledger.snapshot():
+            await store.put_notes({SNAPSHOT: snapshot})
+
+
+@asynccontextmanager
+async def as_controller(fleet, url=None):
+    """A ledger and its store, with every node online."""
+    sources = SystemSources()
     async with open_store(url or fleet.folder / "home" / "log.db") as store:
         ledger = Ledger(store, sources, e.CONTROLLER)
         online = [e.NodeOnline(node, sources.new_id(), sources.new_id()) for node in fleet.nodes]
         await ledger.command(lambda _: [e.ControllerStarted(sources.new_id()), *online])
+        yield ledger, store
+
+
+async def write_history(fleet, steps, events, url=None):
+    """Roll out revisions until the log is that long."""
+    async with as_controller(fleet, url) as (ledger, store):
         while True:
             await ledger.command(lambda state: apply(state, calls(fleet.nodes, steps, fleet.new_round())))
-            while await ledger.commit(advance):
-                if snapshot := ledger.snapshot():
-                    await store.put_notes({SNAPSHOT: snapshot})
+            await roll_out(ledger, store)
             if ledger.state.position >= events:
                 return ledger.state.position
 

@@ -17,7 +17,7 @@ from reconvene.domain.work import Guard, Halt, Kept, Purpose, Result, Signal
 CONTROLLER = "controller"
 """The actor of every event that a controller appends."""
 
-FORMAT = 3
+FORMAT = 4
 """The newest format of events that this release reads. A log is in format 1 until it says otherwise."""
 
 ONCE = ""
@@ -92,6 +92,8 @@ class FormatRaised(Event, frozen=True):
 
 
 class ValueStored(Event, frozen=True):
+    """`text` is what `ref` refers to, or a splice that makes it from other values."""
+
     ref: str
     text: str
 

@@ -41,6 +41,12 @@ EXPRESSION_OPERATIONS = 2_000_000
 """Look-ups, calls and loop turns in one rendering of one template."""
 INCLUDED_TEMPLATES = 100
 """That one Ansible template loads, directly or not."""
+SHARING_NODES = 8
+"""With fewer nodes in a step, each one's template is rendered whole."""
+SECTION_STATEMENTS = 500
+"""In all the sections of a template. One that needs more is rendered whole."""
+SHARED_CHARS = 4 * KIB
+"""A longer section is stored once, for all the texts that have it."""
 INLINE_CHARS = 1 * KIB
 """Longer text is stored and sent by hash."""
 WORK_BYTES = 96 * KIB

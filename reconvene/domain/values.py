@@ -8,11 +8,12 @@ import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 
 from reconvene.domain.limits import INLINE_CHARS
+from reconvene.domain.splices import text_of, unheld
 
 T = TypeVar("T")
 PREFIX = "@sha256:"
@@ -52,10 +53,18 @@ def map_text(value: T, change: Callable[[str], str]) -> T:
     return cast(T, visit(value))
 
 
-def pack(value: T, into: dict[str, str]) -> T:
-    """Replace long strings with references, and put their text in `into`."""
+class Packed(NamedTuple):
+    ref: str
+    values: dict[str, str]
+
+
+def pack(value: T, into: dict[str, str], stand_ins: Mapping[str, Packed] = {}) -> T:
+    """Replace long strings and `stand_ins` with references, and put what those refer to in `into`."""
 
     def shorten(text: str) -> str:
+        if packed := stand_ins.get(text):
+            into.update(unheld(packed.values, into))
+            return packed.ref
         if len(text) <= INLINE_CHARS and not text.startswith(PREFIX):
             return text
         into[ref := reference(text)] = text
@@ -68,7 +77,7 @@ def pack(value: T, into: dict[str, str]) -> T:
 def unpack(value: T, values: Mapping[str, str]) -> T:
     if PREFIX.encode() not in msgspec.json.encode(value):
         return value
-    return map_text(value, lambda text: values[text] if text.startswith(PREFIX) else text)
+    return map_text(value, lambda text: text_of(text, values) if text.startswith(PREFIX) else text)
 
 
 def references(value: object) -> list[str]:

@@ -10,13 +10,18 @@ from reconvene.domain import events as e
 from reconvene.domain.content import blobs_of
 from reconvene.domain.features import FIRST_FEATURES, lacking
 from reconvene.domain.spec import Call, File
+from reconvene.domain.splices import is_splice
 from reconvene.projections.render.program import Program
 from reconvene.projections.state import State
 
-_NEW_KEYS, _CONTENT = 2, 3
+_NEW_KEYS, _CONTENT, _SPLICES = 2, 3, 4
 
 
 def with_format(state: State, events: Sequence[e.Event]) -> Sequence[e.Event]:
+    if state.format < _SPLICES and any(
+        isinstance(each, e.ValueStored) and is_splice(each.text) for each in events
+    ):
+        return [e.FormatRaised(_SPLICES), *events]
     if state.format < _CONTENT and any(map(_names_content, events)):
         return [e.FormatRaised(_CONTENT), *events]
     if state.format < _NEW_KEYS and (

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from reconvene.domain import events as e
 from reconvene.domain.spec import WaitForSignal
+from reconvene.domain.splices import unheld
 from reconvene.domain.values import canonical, reference
 from reconvene.domain.work import Steer
 from reconvene.projections.causes import REPLACED, because, reloading
@@ -92,7 +93,7 @@ def milestones(state: State, surveyed: Survey) -> list[e.Event]:
 
 
 def store_values(state: State, values: Mapping[str, str]) -> list[e.Event]:
-    return [e.ValueStored(ref, text) for ref, text in values.items() if ref not in state.values]
+    return [e.ValueStored(ref, text) for ref, text in unheld(values, state.values).items()]
 
 
 def rollback_to(state: State, stack: str, revision: int) -> e.RevisionApplied:
@@ -143,7 +144,7 @@ def _issue(
 ) -> Iterator[e.Event]:
     want, first = start.want, start.want.work.actions[0]
     work = canonical(want.work).decode()
-    stored.update(want.values)
+    stored.update(unheld(want.values, stored))
     stored[reference(work)] = work
     if start.admission and isinstance(first, Steer):
         yield e.MemberAdmitted(key.stack, first.cluster.group, start.admission.endpoint.node, start.admission)

@@ -1,10 +1,12 @@
 """Folds revisions, and the commands that steer a whole stack or step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import count, takewhile
 
 from msgspec.structs import replace
 
 from reconvene.domain import events as e
+from reconvene.domain.splices import is_splice, parts_in
 from reconvene.domain.values import references, references_in
 from reconvene.projections.fold import brackets, services
 from reconvene.projections.fold.attempts import halt
@@ -123,6 +125,13 @@ def _troubled(state: State) -> list[tuple[TaskKey, Task]]:
     ]
 
 
+def _stored_ahead(state: State) -> Iterator[str]:
+    """The values that directly follow a current revision in the log. Its tasks will need them."""
+    refs = {at: ref for ref, at in state.stored_at.items()}
+    for stack in state.stacks.values():
+        yield from (refs[at] for at in takewhile(refs.__contains__, count(stack.current.position + 1)))
+
+
 def _sweep(state: State) -> None:
     """Drop the revisions and values that nothing refers to, so that state does not grow with history."""
     works = {turn.about.leave for bracket in state.all_brackets() for turn in bracket.turns.values()}
@@ -147,5 +156,8 @@ def _sweep(state: State) -> None:
         live.update(references(list(stack.revisions.values())))
     for work in works:
         live.update(references_in(state.values[work]))
+    live.update(ref for ref in _stored_ahead(state) if is_splice(state.values[ref]))
+    for value in [state.values[ref] for ref in live if is_splice(state.values.get(ref, ""))]:
+        live.update(parts_in(value))
     state.values = {ref: text for ref, text in state.values.items() if ref in works or ref in live}
     state.stored_at = {ref: at for ref, at in state.stored_at.items() if ref in state.values}

@@ -16,6 +16,11 @@ Path = tuple[str, ...]
 _UNHEARD, _AWAY = (reason("facts", stance=each, who="the node") for each in ("passing", "outside"))
 
 
+class NotKnownYetError(Exception):
+    def __init__(self, why: Reason) -> None:
+        self.why = why
+
+
 class NodeWithFacts(dict[str, Any]):
     """Printed, walked or compared, it is the node without them."""
 

@@ -1,9 +1,9 @@
 """Compiles text with expressions in it, and says which inputs it names."""
 
 import re
-from collections.abc import Iterator
-from functools import cache, lru_cache
-from typing import Any, Literal
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cache, cached_property, lru_cache
+from typing import Any, Literal, NamedTuple
 
 from jinja2 import TemplateError, nodes
 
@@ -11,6 +11,7 @@ from reconvene.domain.errors import InputError, unknown
 from reconvene.projections.render.facts import member_paths
 from reconvene.projections.render.metering import check_size, data, reset_operations
 from reconvene.projections.render.sandbox import GLOBALS, Meter, Sandbox
+from reconvene.projections.render.sections import Part, Section, Syntax, parts_of
 
 Path = tuple[str, ...]
 Mode = Literal["text", "content", "value", "expression"]
@@ -46,12 +47,14 @@ FAILURES = (
     RecursionError,
 )
 _sandbox = cache(Sandbox)
+_SYNTAX = Syntax(nodes.Getattr(nodes.Name("node", "load"), "name", "load"), lambda name: name == "node")
 
 
 class Template:
     """`paths` are the inputs that it names: it tests for `optional` ones and always reads `required` ones."""
 
-    def __init__(self, source: str, mode: Mode) -> None:
+    def __init__(self, source: str | Section, mode: Mode) -> None:
+        self._source, self._mode = source, mode
         self.paths: list[Path] = []
         self.optional: set[Path] = set()
         self.required: set[Path] = set()
@@ -60,9 +63,10 @@ class Template:
         sandbox = _sandbox(statements=mode == "content")
         reset_operations()
         try:
-            tree = sandbox.parse(_prepare(source, mode))
+            tree = self._tree()
             self._inspect(tree, {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"})
-            self.paths += member_paths(tree, self.paths)
+            if isinstance(source, str):
+                self.paths += member_paths(tree, self.paths)
             whole = _sole_expression(tree) if mode in ("value", "expression") else None
             self._typed = whole is not None
             if whole is not None:
@@ -72,6 +76,17 @@ class Template:
             self._compiled = sandbox.from_string(Meter().visit(tree).set_environment(sandbox))
         except (TemplateError, RecursionError, SyntaxError) as error:
             raise InputError(f"bad expression: {failure_message(error)}") from None
+
+    def _tree(self) -> nodes.Template:
+        if isinstance(self._source, Section):
+            return self._source.tree()
+        return _sandbox(statements=self._mode == "content").parse(_prepare(self._source, self._mode))
+
+    @cached_property
+    def parts(self) -> list[Part] | None:
+        """Its sections, if it reads a list of nodes and can be cut."""
+        lists = any(path[0] == "groups" or path[2:] == ("by_node",) for path in self.paths)
+        return parts_of(self._tree(), _SYNTAX) if lists and not self._typed else None
 
     def render(self, names: dict[str, Any]) -> Any:
         """Raises `InputError`."""
@@ -103,7 +118,7 @@ class Template:
                 continue
             if name.name in _DEPTH:
                 self._note(name.name, name, above)
-            elif name.name not in {*local, *GLOBALS, "loop"}:
+            elif isinstance(self._source, str) and name.name not in {*local, *GLOBALS, "loop"}:
                 dashed = any(isinstance(ancestor, nodes.Sub) for ancestor in above)
                 hint = '; a name with a dash is written like vars["my-name"]' if dashed else ""
                 raise InputError(unknown("name", name.name, _DEPTH).cause + hint)
@@ -128,6 +143,20 @@ class Template:
             self.optional.add(path)
         elif not any(isinstance(ancestor, _BRANCHES) for ancestor in above):
             self.required.add(path)
+
+
+class Names(NamedTuple):
+    """What one node's expressions read, and a digest of each input."""
+
+    names: dict[str, Any]
+    digests: Mapping[Path, str]
+
+    def key(self, section: Section) -> Hashable:
+        section.compiled = section.compiled or Template(section, "content")
+        return tuple([self.digests[path] for path in section.compiled.paths])
+
+    def render(self, section: Section) -> str:
+        return str(section.compiled.render(self.names))
 
 
 def is_template(source: str, mode: Mode) -> bool:

@@ -11,7 +11,7 @@ from reconvene.domain.events import AttemptIssued
 from reconvene.domain.inlining import inlined
 from reconvene.domain.limits import WORK_BYTES
 from reconvene.domain.spec import Action, Call, File, Service, Step, Tree, Value
-from reconvene.domain.values import canonical, digest, pack
+from reconvene.domain.values import Packed, canonical, digest, pack
 from reconvene.domain.work import SECRET_MARK, Job, Work, decode_work
 from reconvene.projections.state import StackRecord, State, Task
 
@@ -36,7 +36,12 @@ def is_replaced(task: Task, want: object) -> bool:
 
 
 def want_of(
-    step: Step, secrets: Mapping[str, int], watched: list[str], key: object, inputs: dict[str, str]
+    step: Step,
+    secrets: Mapping[str, int],
+    watched: list[str],
+    key: object,
+    inputs: dict[str, str],
+    stand_ins: Mapping[str, Packed],
 ) -> Want:
     """The want of a rendered step. `key`, if the step has one, stands in for all else in the fingerprint."""
     values: dict[str, str] = {}
@@ -53,7 +58,7 @@ def want_of(
         check=step.check if isinstance(step.check, Call) else None,
         undo=step.undo if isinstance(step.undo, Call) else None,
     )
-    work = pack(work, values)
+    work = pack(work, values, stand_ins)
     if len(canonical(work)) > WORK_BYTES:
         raise InputError(f"its actions and environment are larger than {WORK_BYTES:,} bytes")
     effects = [_effect(inlined(action)) for action in work.actions]

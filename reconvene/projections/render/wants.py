@@ -1,25 +1,33 @@
 """Renders a step for each of its slots. A template is rendered again only when an input it names changes."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from msgspec.structs import replace
 
 from reconvene.domain.errors import InputError, Where
 from reconvene.domain.events import ONCE
-from reconvene.domain.limits import STEP_SECRETS_BYTES
+from reconvene.domain.limits import SHARING_NODES, STEP_SECRETS_BYTES
 from reconvene.domain.reasons import Reason, reason
 from reconvene.domain.spec import File, Step
 from reconvene.domain.values import digest
 from reconvene.domain.work import SECRET_MARK
-from reconvene.projections.render.ansible.scope import Hosts, NotKnownYetError
-from reconvene.projections.render.facts import NodeWithFacts, fact, facts_of_members, is_own_fact
+from reconvene.projections.render.ansible.scope import Hosts
+from reconvene.projections.render.facts import (
+    NodeWithFacts,
+    NotKnownYetError,
+    fact,
+    facts_of_members,
+    is_own_fact,
+)
 from reconvene.projections.render.outputs import Outputs
 from reconvene.projections.render.program import CompiledStep, Program, fill_step
 from reconvene.projections.render.roster import Roster, view
 from reconvene.projections.render.sandbox import Secret
-from reconvene.projections.render.templates import Mode, Path
+from reconvene.projections.render.sharing import Sharing
+from reconvene.projections.render.splicing import Splicer
+from reconvene.projections.render.templates import Mode, Names, Path
 from reconvene.projections.render.want import Want, want_of
 from reconvene.projections.state import NO_TASK, State
 
@@ -100,6 +108,8 @@ class Renderer:
         self._hosts = Hosts(state, roster, program.revision.vars)
         self._ansible_inputs: dict[Where, dict[Path, str]] = {}
         self._node: str | None = None
+        self._shares = len(roster.members(*step.spec.groups)) >= SHARING_NODES
+        self._sharing, self._splicer = Sharing(), Splicer(state.values)
 
     def wants(self, before: Wants | None) -> Wants:
         """`before` must come from the same revision."""
@@ -296,7 +306,7 @@ class Renderer:
             secrets = self._secrets_in(filled)
             if sum(len(self._state.secrets[name][1]) for name in secrets) > STEP_SECRETS_BYTES:
                 raise InputError(f"its secrets are larger than {STEP_SECRETS_BYTES:,} bytes")
-            want = want_of(filled, secrets, watched, key, inputs)
+            want = want_of(filled, secrets, watched, key, inputs, self._splicer.packed)
             if step.replace_on is None:
                 return want
             value = self._fill(step.replace_on, "expression", ("replace_on",))
@@ -341,24 +351,34 @@ class Renderer:
         return None
 
     def _fill(self, source: str, mode: Mode, where: Where) -> Any:
-        if file := self._step.ansible.get(where):
-            key, render = (
-                (where, *self._ansible_inputs[where].values()),
-                partial(file.render, self._hosts, self._node),
-            )
+        if where in self._step.ansible:
+            key, render = (where, *self._ansible_inputs[where].values()), self._ansible_text
         elif template := self._step.templates.get(where):
-            key, render = (
-                (where, *(self._digests[path] for path in template.paths)),
-                partial(template.render, self._names),
-            )
+            key, render = (where, *[self._digests[path] for path in template.paths]), self._text
         else:
             return source
         if key not in self._texts:
             try:
-                self._texts[key] = render()
+                self._texts[key] = render(where)
             except InputError as error:
                 raise InputError(error.cause, where=where) from None
         return self._texts[key]
+
+    def _text(self, where: Where) -> Any:
+        template = self._step.templates[where]
+        if self._shares and self._node and _may_be_long(where) and template.parts:
+            pieces = self._sharing.pieces(template.parts, self._node, Names(self._names, self._digests))
+            if pieces is not None:
+                return self._splicer.text(pieces)
+        return template.render(self._names)
+
+    def _ansible_text(self, where: Where) -> str:
+        file = self._step.ansible[where]
+        if self._shares and self._node and ("groups",) in self._ansible_inputs[where]:
+            pieces = file.pieces(self._hosts, self._node, self._sharing)
+            if pieces is not None:
+                return self._splicer.text(pieces)
+        return file.render(self._hosts, self._node)
 
 
 def render_all(state: State, roster: Roster, program: Program) -> dict[str, Wants]:
@@ -366,6 +386,11 @@ def render_all(state: State, roster: Roster, program: Program) -> dict[str, Want
     for name, step in program.steps.items():
         wants[name] = Renderer(state, roster, program, step, wants).wants(None)
     return wants
+
+
+def _may_be_long(where: Where) -> bool:
+    """Whether the text is only passed on to the node, and so need never be put together here."""
+    return where[0] == "env" or where[3:4] in (("content",), ("command",), ("with",))
 
 
 def _holds(condition: object) -> bool:

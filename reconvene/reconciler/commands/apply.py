@@ -74,7 +74,7 @@ def apply(
                 *_allowed(waiting, stack.name),
                 *_at_once(state, stack.name, [], now),
             ]
-        taken, outages = vet(state, events, cache, stack.name)
+        taken, outages, splices = vet(state, events, cache, stack.name)
     if outages:
         others = {each.stack for each in survey(state, cache).outages()} - {stack.name}
         outages = [each for each in outages if each.stack not in others]
@@ -89,6 +89,7 @@ def apply(
             raise ConfirmationError(lines)
     return [
         *_recorded(state, stack.name, cache, events, message),
+        *splices,
         *_allowed(outages),
         *_at_once(state, stack.name, events, now),
     ]
@@ -256,8 +257,8 @@ def rollback(
             f"stack {name} cannot be rolled back, since {why}; apply a corrected file instead"
         )
     events = [*store_values(state, to.values if to else {}), rollback_to(recalled, name, target)]
-    vet(state, events, cache or Cache())
-    return _recorded(state, name, cache, events, message)
+    splices = vet(state, events, cache or Cache()).splices
+    return [*_recorded(state, name, cache, events, message), *splices]
 
 
 def _milestone(state: State, name: str, cache: Cache | None) -> list[e.Event]:

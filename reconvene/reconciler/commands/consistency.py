@@ -1,10 +1,13 @@
 """Refuses a change that would leave the fleet unable to converge, by surveying the state it would make."""
 
+from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from reconvene.domain.errors import InputError, Where, unknown
-from reconvene.domain.events import ONCE, Event
+from reconvene.domain.events import ONCE, Event, RevisionApplied
 from reconvene.domain.reasons import Reason
+from reconvene.domain.splices import is_splice, parts_in, unheld
 from reconvene.domain.views import Outage
 from reconvene.projections.planner.steps import PlannedStep
 from reconvene.projections.planner.survey import Cache, StackSurvey, Survey, survey
@@ -14,23 +17,43 @@ from reconvene.projections.render.want import Want, all_owned_by, fitting_step, 
 from reconvene.projections.selectors import select_list
 from reconvene.projections.state import ALL, State
 from reconvene.reconciler.ledger import supposing
+from reconvene.reconciler.plan import store_values
 
 Undone = dict[tuple[str, str], list[str]]
 
 
-def vet(
-    state: State, events: list[Event], cache: Cache, applied: str | None = None
-) -> tuple[Undone, list[Outage]]:
+class Vetted(NamedTuple):
+    undone: Undone
+    outages: list[Outage]
+    splices: list[Event]
+    """To follow the events, so that no reader of the log has to hash those texts again."""
+
+
+def vet(state: State, events: list[Event], cache: Cache, applied: str | None = None) -> Vetted:
     """Refuse `events`, or say what they would undo and take down. Progress outdates only an outage."""
 
-    def check() -> tuple[Undone, list[Outage]]:
+    def check() -> Vetted:
         check_fleet(future := supposing(state, events), surveyed := survey(future), applied)
-        return undone(future, surveyed), surveyed.outages()
+        return Vetted(undone(future, surveyed), surveyed.outages(), _splices(future, surveyed, events))
 
     found = cache.remember(
         "vetting", [events, state.roster_at, [each.current.position for each in state.stacks.values()]], check
     )
-    return check() if found[1] else found
+    return check() if found.outages else found
+
+
+def _splices(state: State, surveyed: Survey, events: list[Event]) -> list[Event]:
+    """Stores the spliced texts of a new revision, but for those whose long parts are one node's alone."""
+    stacks = [surveyed.stacks[each.stack] for each in events if isinstance(each, RevisionApplied)]
+    values: dict[str, str] = {}
+    for step in (step for stack in stacks for step in stack.steps.values()):
+        wants = [each for each in step.wants.by_inputs.values() if isinstance(each, Want)]
+        uses = Counter(ref for want in wants for ref in want.values)
+        for want in wants:
+            for ref, value in want.values.items():
+                if is_splice(value) and all(uses[part] > 1 for part in parts_in(value)):
+                    values |= unheld({each: want.values[each] for each in (*parts_in(value), ref)}, values)
+    return store_values(state, values)
 
 
 def check_fleet(state: State, surveyed: Survey, applied: str | None = None) -> None:

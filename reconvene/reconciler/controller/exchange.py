@@ -17,6 +17,7 @@ from reconvene.domain import messages as m
 from reconvene.domain import wire
 from reconvene.domain.features import DIFFERENCES
 from reconvene.domain.limits import CHUNK_BYTES, FETCHES_PER_SECOND, OUTPUT_TAIL_BYTES
+from reconvene.domain.splices import text_of
 from reconvene.domain.values import canonical, references
 from reconvene.projections.assignment import keeps, mark, orders
 from reconvene.projections.state import State
@@ -214,7 +215,7 @@ class Exchange:
             return False
         if fetch.ref not in references([orders(self._state, node, str), keeps(self._state, node)]):
             return False
-        data = _encoded(self._state.values[fetch.ref])
+        data = _encoded(text_of(fetch.ref, self._state.values))
         end = fetch.offset + min(CHUNK_BYTES, data_room(self._room(peer)))
         self._send(peer, m.Chunk(fetch.ref, fetch.offset, len(data), data[fetch.offset : end]))
         return True

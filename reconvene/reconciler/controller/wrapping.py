@@ -12,6 +12,7 @@ from reconvene.domain.errors import ContentError
 from reconvene.domain.limits import MIB
 from reconvene.domain.manifest import blobs_in
 from reconvene.domain.messages import Span
+from reconvene.domain.splices import text_of
 from reconvene.domain.values import PREFIX
 from reconvene.reconciler.controller import likeness
 from reconvene.reconciler.parcels import PREFIX_BYTES, Label, wrap
@@ -129,9 +130,9 @@ class Wrapper:
         if (size := sizes.get(span.sha256)) is not None:
             length = min(span.length, size - span.offset)
             return size, await self._content.read(span.sha256, span.offset, length) if length > 0 else b""
-        if (text := texts.get(PREFIX + span.sha256)) is None:
+        if PREFIX + span.sha256 not in texts:
             raise ContentError(f"the store lacks the content {span.sha256}")
-        data = text.encode()
+        data = text_of(PREFIX + span.sha256, texts).encode()
         return len(data), data[span.offset : span.offset + span.length]
 
     async def _index(self, base: str, size: int) -> dict[bytes, int]:

@@ -1,17 +1,20 @@
 """What an Ansible template reads, so that it is rendered again only when some of that changes."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from reconvene.domain.errors import InputError
 from reconvene.domain.facts import FACT_NAMES
 from reconvene.domain.spec import File
+from reconvene.domain.splices import Piece
 from reconvene.domain.values import digest
 from reconvene.projections.render.ansible.facts import FACTS, fact_of
-from reconvene.projections.render.ansible.parsing import Chain
+from reconvene.projections.render.ansible.parsing import Chain, chains
 from reconvene.projections.render.ansible.scope import OF_THE_NODE, Hosts, Scope
 from reconvene.projections.render.ansible.template import compile_file
 from reconvene.projections.render.ansible.variables import named_in, names_in, reach
+from reconvene.projections.render.sections import Section
+from reconvene.projections.render.sharing import Sharing
 from reconvene.projections.render.templates import Path
 from reconvene.projections.state import ALL
 
@@ -28,6 +31,7 @@ class AnsibleFile:
         self._compiled = compile_file(name, file.content or "", tuple(file.includes.items()))
         self._bound, self._variables = file.vars, variables
         self._named: dict[str, set[Chain]] = {}
+        self._reads: dict[Section, set[Chain]] = {}
         self._plain = reach(self._compiled.chains, self._shared)
         self.names = sorted(names_in(self._plain))
         paths: set[Path] = {("vars", name) for name in self.names if name in variables}
@@ -86,6 +90,53 @@ class AnsibleFile:
     def render(self, hosts: Hosts, node: str | None) -> str:
         """Raises `InputError`, or `NotKnownYetError`."""
         return self._compiled.render(Scope(hosts, node, self._bound))
+
+    def pieces(self, hosts: Hosts, node: str, sharing: Sharing) -> list[Piece] | None:
+        """As `render`, section by section. `None` if it must be rendered whole."""
+        parts = self._compiled.parts
+        pieces = sharing.pieces(parts, node, _OnNode(self, hosts, node)) if parts else None
+        return None if pieces is None else self._compiled.ended(pieces)
+
+    def own_inputs(self, section: Section, hosts: Hosts, node: str) -> Hashable:
+        """What the section may read of the node other than through `hostvars`, which is the same for all."""
+        record = hosts.state.nodes[node]
+        own = record.vars
+
+        def named(name: str) -> Iterable[Chain]:
+            is_own = name in own and name not in self._bound
+            return (each for each in (named_in(own[name]) if is_own else self._shared(name)) if each[0])
+
+        if section not in self._reads:
+            self._reads[section] = {each for each in chains(section.tree()) if each[0]}
+        found = reach(self._reads[section], named)
+        names = sorted(names_in(found))
+        if not {"inventory_hostname", "inventory_hostname_short", "vars"}.isdisjoint(names):
+            return node
+        facts = sorted(_facts_in(found, lambda name: name in own or name in self._variables))
+        return repr(
+            [
+                {name: own[name] for name in names if name in own},
+                [hosts.fact(node, name) for name in facts],
+                "group_names" in names and record.groups,
+                "ansible_host" in names and node,
+            ]
+        )
+
+    def render_section(self, section: Section, hosts: Hosts, node: str) -> str:
+        section.compiled = section.compiled or self._compiled.compile(section)
+        return self._compiled.render(Scope(hosts, node, self._bound), section.compiled)
+
+
+class _OnNode(NamedTuple):
+    file: AnsibleFile
+    hosts: Hosts
+    node: str
+
+    def key(self, section: Section) -> Hashable:
+        return self.file, self.file.own_inputs(section, self.hosts, self.node)
+
+    def render(self, section: Section) -> str:
+        return self.file.render_section(section, self.hosts, self.node)
 
 
 def _facts_in(found: set[Chain], is_variable: Callable[[str], bool]) -> set[str]:

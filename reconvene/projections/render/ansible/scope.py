@@ -28,18 +28,13 @@ from reconvene.projections.render.ansible.variables import (
     names_in,
     reach,
 )
-from reconvene.projections.render.facts import fact
+from reconvene.projections.render.facts import NotKnownYetError, fact
 from reconvene.projections.render.metering import check_size, data, paid, spend
 from reconvene.projections.render.roster import Roster
 from reconvene.projections.state import ALL, State
 
 OF_THE_NODE = ("inventory_hostname", "inventory_hostname_short", "group_names")
 _OPERATIONS_PER_VALUE = 16
-
-
-class NotKnownYetError(Exception):
-    def __init__(self, why: Reason) -> None:
-        self.why = why
 
 
 class Lazy(Mapping[str, Any]):

@@ -4,21 +4,24 @@ import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jinja2
 
 from reconvene.domain.errors import InputError
 from reconvene.domain.limits import INCLUDED_TEMPLATES
+from reconvene.domain.splices import Piece
 from reconvene.domain.work import SECRET_MARK
 from reconvene.projections.render.ansible.dialect import SCOPE, SECRET_USE
 from reconvene.projections.render.ansible.parsing import Chain, chains, loaded, metered, with_header
-from reconvene.projections.render.ansible.scope import Scope, with_last_newlines
+from reconvene.projections.render.ansible.scope import OF_THE_NODE, Scope, with_last_newlines
 from reconvene.projections.render.metering import check_size, reset_operations
+from reconvene.projections.render.sections import CUT, Part, Section, Syntax, parts_of
 from reconvene.projections.render.templates import FAILURES, failure_message
 
 _FRAME = "template:"
+_SYNTAX = Syntax(jinja2.nodes.Name("inventory_hostname", "load"), OF_THE_NODE.__contains__)
 
 
 @contextmanager
@@ -80,6 +83,7 @@ class Compiled:
     def __init__(self, name: str, source: str, includes: Mapping[str, str]) -> None:
         environment, self._body, trees = _parsed(name, source, lambda other, _: includes.get(other))
         environment.loader = self._loader = _Loader()
+        self._environment = environment
         self._name, self._above = name, int(self._body != source)
         self.chains: set[Chain] = set()
         reset_operations()
@@ -89,14 +93,29 @@ class Compiled:
                 code = environment.compile(metered(tree, environment), key, _FRAME + (key or ""))
             self._loader.templates[key] = jinja2.Template.from_code(environment, code, {})
 
-    def render(self, scope: Scope) -> str:
+    @cached_property
+    def parts(self) -> list[Part] | None:
+        return parts_of(self._environment.parse(self._body), _SYNTAX)
+
+    def compile(self, section: Section) -> jinja2.Template:
+        code = self._environment.compile(metered(section.tree(), self._environment), None, _FRAME)
+        return jinja2.Template.from_code(self._environment, code, {})
+
+    def ended(self, pieces: list[Piece]) -> list[Piece]:
+        """With as many line breaks at the end as `render` gives."""
+        most = len(with_last_newlines("", self._body))
+        end = "".join(text[max(start, end - most) : end] for text, start, end in pieces)
+        missing = with_last_newlines(end, self._body)[len(end) :]
+        return [*pieces, Piece.of(missing)] if missing else pieces
+
+    def render(self, scope: Scope, section: jinja2.Template | None = None) -> str:
         reset_operations()
         parts, size = [], 0
         try:
-            for part in self._loader.templates[None].generate({SCOPE: scope}):
+            for part in (section or self._loader.templates[None]).generate({SCOPE: scope}):
                 check_size(size := size + len(part))
                 parts.append(part)
-            (text := with_last_newlines("".join(parts), self._body)).encode()
+            (text := with_last_newlines("".join(parts), "" if section else self._body)).encode()
         except FAILURES as error:
             cause = re.sub(
                 "^a value holds a NUL character",
@@ -104,7 +123,8 @@ class Compiled:
                 failure_message(error),
             )
             raise InputError(f"{self._place(error)}: {cause}") from None
-        if text.count(SECRET_MARK) % 2 or not scope.secrets >= set(text.split(SECRET_MARK)[1::2]):
+        marked = ("".join(text.split(CUT)[1:]) if section else text).split(SECRET_MARK)
+        if len(marked) % 2 == 0 or not scope.secrets >= set(marked[1::2]):
             raise InputError(f"{self._name}: the result holds a NUL character")
         return text
 
