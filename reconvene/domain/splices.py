@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-SPLICE_MARK = "\0\0"
-"""Begins a splice, as it can no text. JSON follows: a list of texts, and of `[reference, start, end]`."""
+SPLICE_MARK = "\0\0splice"
+"""Begins a splice. JSON follows: a list of texts, and of `[reference, start, end]`."""
 
 Item = str | tuple[str, int, int]
 

@@ -11,9 +11,10 @@ from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from reconvene.domain.limits import INLINE_CHARS
-from reconvene.domain.splices import text_of, unheld
+from reconvene.domain.splices import is_splice, splice, text_of, unheld
 
 T = TypeVar("T")
 PREFIX = "@sha256:"
@@ -37,13 +38,18 @@ def reference(text: str) -> str:
 
 
 def map_text(value: T, change: Callable[[str], str]) -> T:
-    """A copy of `value` with `change` applied to every string in it, other than keys."""
+    """`value` with `change` applied to every string in it, other than keys."""
 
     def visit(item: Any) -> Any:
         if isinstance(item, str):
             return change(item)
         if isinstance(item, msgspec.Struct):
-            return type(item)(**{name: visit(getattr(item, name)) for name in item.__struct_fields__})
+            changed = {
+                name: new
+                for name, old in zip(item.__struct_fields__, astuple(item), strict=True)
+                if (old or old == "") and (new := visit(old)) != old
+            }
+            return replace(item, **changed)
         if isinstance(item, dict):
             return {key: visit(each) for key, each in item.items()}
         if isinstance(item, tuple | list):
@@ -67,11 +73,16 @@ def pack(value: T, into: dict[str, str], stand_ins: Mapping[str, Packed] = {}) -
             return packed.ref
         if len(text) <= INLINE_CHARS and not text.startswith(PREFIX):
             return text
-        into[ref := reference(text)] = text
+        into[ref := reference(text)] = splice([text]) if is_splice(text) else text
         return ref
 
     json = msgspec.json.encode(value)
-    return value if len(json) <= INLINE_CHARS and PREFIX.encode() not in json else map_text(value, shorten)
+    if len(json) <= INLINE_CHARS:
+        _, *marked = json.decode().split(f'"{PREFIX}')
+        refs = [PREFIX + each.partition('"')[0] for each in marked]
+        if all(ref in stand_ins and shorten(ref) == ref for ref in refs):
+            return value
+    return map_text(value, shorten)
 
 
 def unpack(value: T, values: Mapping[str, str]) -> T:

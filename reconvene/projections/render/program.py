@@ -48,11 +48,12 @@ def fill_call(call: Call, fill: Fill, where: Where) -> Call:
 
 def _fill_action(action: Action, fill: Fill, where: Where) -> Action:
     def fields(value: Any, at: Where, *names: str) -> Any:
-        given = {name: text for name in names if (text := getattr(value, name)) is not None}
-        modes: dict[str, Mode] = {"content": "content"}
-        return replace(
-            value, **{name: fill(text, modes.get(name, "text"), (*at, name)) for name, text in given.items()}
-        )
+        filled = {
+            name: fill(text, "content" if name == "content" else "text", (*at, name))
+            for name in names
+            if (text := getattr(value, name)) is not None
+        }
+        return replace(value, **filled)
 
     match action:
         case File():

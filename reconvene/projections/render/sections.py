@@ -12,7 +12,7 @@ from reconvene.domain.limits import SECTION_STATEMENTS
 from reconvene.projections.render.sandbox import GLOBALS
 
 CUT = "\0\0\0cut"
-"""A section prints this where its text begins, and ahead of each turn if it is a loop that goes by turns."""
+"""A section prints this where its text begins, and wherever else it is to be cut."""
 
 Body = list[nodes.Node]
 
@@ -56,7 +56,13 @@ class Turns(NamedTuple):
     others: Section
 
 
-Part = Section | Choice | Turns
+class Named(NamedTuple):
+    """Words and the node's name, and nothing else. `words` prints a cut in the place of that name."""
+
+    words: Section
+
+
+Part = Section | Choice | Turns | Named
 
 
 class _TooManyError(Exception):
@@ -98,12 +104,22 @@ class _Cutter:
                 plain.append(statement)
                 continue
             if plain:
-                parts.append(self._section(plain, []))
+                parts.append(self._plain(plain))
             parts.append(self._part(statement, before))
             plain = []
             if statement.find(nodes.Assign) or isinstance(statement, nodes.Assign):
                 before.append(statement)
-        return [*parts, self._section(plain, [])] if plain else parts
+        return [*parts, self._plain(plain)] if plain else parts
+
+    def _plain(self, outputs: Body) -> Part:
+        printed = [each for output in outputs for each in output.iter_child_nodes()]
+        words = [
+            _text(CUT) if each == self._syntax.own_name else output
+            for each, output in zip(printed, outputs, strict=True)
+        ]
+        if any(map(_names, words)):
+            return self._section(outputs, [])
+        return Named(self._section(words, []))
 
     def _part(self, statement: nodes.Node, before: Body) -> Part:
         if isinstance(statement, nodes.If):

@@ -9,7 +9,7 @@ from reconvene.domain.limits import EXPRESSION_OPERATIONS, RENDERED_BYTES
 from reconvene.domain.splices import Piece
 from reconvene.projections.render.facts import NotKnownYetError
 from reconvene.projections.render.metering import operations_left
-from reconvene.projections.render.sections import CUT, Choice, Part, Section, Turns
+from reconvene.projections.render.sections import CUT, Choice, Named, Part, Section, Turns
 
 
 class OnNode(Protocol):
@@ -24,8 +24,9 @@ class OnNode(Protocol):
 
 class _Printed(NamedTuple):
     text: str
+    cuts: list[str]
     starts: list[int]
-    """Where each turn starts in `text`, and then where the last one ends."""
+    """Where each of `cuts` starts in `text`, and then where the last one ends."""
     operations: int
 
 
@@ -54,6 +55,8 @@ class Sharing:
                 branch = part.branches[int(self._print(part.test, on).text)]
                 yield Piece.of("")
                 yield from self._pieces(branch, node, on)
+            elif isinstance(part, Named):
+                yield Piece.of(node.join(self._print(part.words, on).cuts))
             elif isinstance(part, Turns):
                 try:
                     yield from list(self._by_turns(part, node, on))
@@ -66,21 +69,21 @@ class Sharing:
         names, own, others = (self._print(each, on) for each in (loop.names, loop.own, loop.others))
         if (key := (loop.names, on.key(loop.names))) not in self._turns:
             turns = self._turns[key] = {}
-            for turn in range(len(names.starts) - 1):
-                turns.setdefault(names.text[names.starts[turn] : names.starts[turn + 1]], []).append(turn)
+            for turn, name in enumerate(names.cuts):
+                turns.setdefault(name, []).append(turn)
         at = 0
         for turn in self._turns[key].get(node, ()):
             yield Piece(others.text, at, others.starts[turn])
-            yield Piece.of(own.text[own.starts[turn] : own.starts[turn + 1]])
+            yield Piece.of(own.cuts[turn])
             at = others.starts[turn + 1]
         yield Piece(others.text, at, len(others.text))
 
     def _print(self, section: Section, on: OnNode) -> _Printed:
         if (printed := self._printed.get(key := (section, on.key(section)))) is None:
             try:
-                _, *turns = on.render(section).split(CUT)
-                starts = [0, *accumulate(map(len, turns))]
-                printed = _Printed("".join(turns), starts, EXPRESSION_OPERATIONS - operations_left())
+                _, *cuts = on.render(section).split(CUT)
+                starts = [0, *accumulate(map(len, cuts))]
+                printed = _Printed("".join(cuts), cuts, starts, EXPRESSION_OPERATIONS - operations_left())
             except (InputError, NotKnownYetError) as error:
                 printed = error
             self._printed[key] = printed

@@ -33,27 +33,27 @@ class Splicer:
         return {value: ref for ref, value in self._values.items() if is_splice(value)}
 
     def text(self, pieces: list[Piece]) -> str:
-        """The text, or for a long one a stand-in, which has the same secrets in it."""
-        is_long = [len(piece.text) > SHARED_CHARS for piece in pieces]
-        shared = [piece for piece, long in zip(pieces, is_long, strict=True) if long]
+        """The text, or for a long one a stand-in: its reference, and then the secrets that it has."""
+        shared = sum([end - start for text, start, end in pieces if len(text) > SHARED_CHARS])
         is_one_value = len(pieces) == 1 and pieces[0] == Piece.of(pieces[0].text)
-        if is_one_value or sum(piece.end - piece.start for piece in shared) <= SHARED_CHARS:
+        if is_one_value or shared <= SHARED_CHARS:
             return "".join(map(Piece.read, pieces))
         items: list[Item] = []
-        values, secrets, head = {}, [], 0
-        for piece, long in zip(pieces, is_long, strict=True):
-            if long:
+        values, secrets, head = {}, set(), 0
+        for piece in pieces:
+            if len(piece.text) > SHARED_CHARS:
                 known = self._about(piece.text)
                 items.append((known.ref, piece.start, piece.end))
-                values[known.ref], head = piece.text, len(items)
+                values[known.ref], head, has_secrets = piece.text, len(items), known.has_secrets
             else:
                 items.append(piece.read())
-            if not long or known.has_secrets:
-                secrets += piece.read().split(SECRET_MARK)[1::2]
+                has_secrets = SECRET_MARK in piece.text
+            if has_secrets:
+                secrets.update(piece.read().split(SECRET_MARK)[1::2])
         if (ref := self._known.get(value := splice(items))) is None:
             ref = self._known[value] = self._hash(pieces, items, head)
-        marks = "".join(f"{SECRET_MARK}{name}{SECRET_MARK}" for name in dict.fromkeys(secrets))
-        self.packed[stand_in := f"{ref} spliced{marks}"] = Packed(ref, {ref: value, **values})
+        marks = "".join([f"{SECRET_MARK}{name}{SECRET_MARK}" for name in sorted(secrets)])
+        self.packed[stand_in := ref + marks] = Packed(ref, {ref: value, **values})
         return stand_in
 
     def _about(self, text: str) -> _Shared:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -92,6 +93,11 @@ def all_owned_by(step: Step) -> list[str]:
 
 
 def resources(names: Iterable[str]) -> tuple[str, ...]:
+    return _tidy(*names)
+
+
+@lru_cache(maxsize=256)
+def _tidy(*names: str) -> tuple[str, ...]:
     tidy = (f"file:{posixpath.normpath(name[5:])}" if name.startswith("file:") else name for name in names)
     return tuple(dict.fromkeys(tidy))
 
