@@ -9,8 +9,8 @@ from jinja2 import TemplateError, nodes
 
 from reconvene.domain.errors import InputError, unknown
 from reconvene.projections.render.facts import member_paths
-from reconvene.projections.render.metering import check_size, data, reset_operations
-from reconvene.projections.render.sandbox import GLOBALS, Meter, Sandbox
+from reconvene.projections.render.metering import check_size, data, reset_operations, spend
+from reconvene.projections.render.sandbox import GLOBALS, Meter, Sandbox, text
 from reconvene.projections.render.sections import Part, Section, Syntax, parts_of
 
 Path = tuple[str, ...]
@@ -73,6 +73,7 @@ class Template:
                 tree.body = [nodes.Assign(nodes.Name("result", "store"), whole, lineno=1)]
             for literal in tree.find_all(nodes.TemplateData):
                 literal.data = literal.data.replace(_RETURN, "\r")
+            self._words = _words(tree)
             self._compiled = sandbox.from_string(Meter().visit(tree).set_environment(sandbox))
         except (TemplateError, RecursionError, SyntaxError) as error:
             raise InputError(f"bad expression: {failure_message(error)}") from None
@@ -102,10 +103,28 @@ class Template:
 
     def _text(self, names: dict[str, Any]) -> str:
         parts, size = [], 0
-        for part in self._compiled.generate(names):
+        for part in self._plainly(names) or self._compiled.generate(names):
             check_size(size := size + len(part))
             parts.append(part)
         return "".join(parts)
+
+    def _plainly(self, names: dict[str, Any]) -> list[str] | None:
+        """Most templates only print inputs, which costs less than it does to start Jinja."""
+        parts = []
+        for word in self._words:
+            if isinstance(word, str):
+                parts.append(word)
+                continue
+            value: Any = names
+            try:
+                for key in word:
+                    value = value[key]
+            except (LookupError, TypeError):
+                reset_operations()
+                return None
+            spend(len(word) - 1)
+            parts.append(text(value))
+        return parts
 
     def _inspect(self, tree: nodes.Template, local: set[str]) -> None:
         if taken := sorted(local & _DEPTH.keys() - {"node"}):
@@ -180,6 +199,23 @@ def _prepare(source: str, mode: Mode) -> str:
         return match[0].replace("\r", _RETURN)
 
     return _PARTS[mode == "content"].sub(rewrite, source)
+
+
+def _words(tree: nodes.Template) -> list[str | Path]:
+    """Its text and the dotted names that it prints, or nothing if it does more."""
+    words: list[str | Path] = []
+    for statement in tree.body:
+        for node in statement.nodes if isinstance(statement, nodes.Output) else [statement]:
+            keys: list[str] = []
+            while isinstance(node, nodes.Getattr):
+                node, keys = node.node, [node.attr, *keys]
+            if isinstance(node, nodes.TemplateData):
+                words.append(node.data)
+            elif isinstance(node, nodes.Name):
+                words.append((node.name, *keys))
+            else:
+                return []
+    return words
 
 
 def _sole_expression(tree: nodes.Template) -> nodes.Node | None:

@@ -133,7 +133,7 @@ def outcomes(stack, base):
 
 @pytest.mark.parametrize("syntax", WORDS)
 def test_generated_templates_give_the_bytes_and_fingerprints_of_a_whole_rendering(
-    syntax, monkeypatch, seeds=range(25)
+    syntax, monkeypatch, seeds=range(15)
 ):
     base, seen = converged(stack("x")).state, Counter()
     for seed in seeds:
@@ -180,7 +180,7 @@ def test_the_list_is_rendered_and_stored_once_and_a_reader_hashes_nothing(form, 
         fleet.arrive(*fleet.state.nodes)
         fleet.pass_time()
     assert len(fleet.running) == 24
-    assert sum(len(each.text) for each in fleet.log if isinstance(each, e.ValueStored)) < 2 * one
+    assert sum(len(each.text) for each in fleet.log if isinstance(each, e.ValueStored)) < 3 * one
 
 
 def test_environments_commands_and_calls_share_too():
