@@ -14,12 +14,12 @@ from reconvene.domain import events as e
 from reconvene.domain.work import Result
 from reconvene.projections.planner.survey import Cache, survey
 from reconvene.reconciler.commands.apply import apply
-from reconvene.reconciler.ledger import SNAPSHOT, Ledger
+from reconvene.reconciler.ledger import Ledger
 from reconvene.reconciler.plan import plan
 from tests.support.postgres import Postgres
 
 
-async def roll_out(ledger, store):
+async def roll_out(ledger):
     """Finish the newest revision with the real planner, and results made up here."""
     sources, cache = SystemSources(), Cache()
 
@@ -36,27 +36,26 @@ async def roll_out(ledger, store):
         ]
 
     while await ledger.commit(advance):
-        if snapshot := ledger.snapshot():
-            await store.put_notes({SNAPSHOT: snapshot})
+        await ledger.keep_snapshot()
 
 
 @asynccontextmanager
 async def as_controller(fleet, url=None):
-    """A ledger and its store, with every node online."""
+    """A ledger, with every node online."""
     sources = SystemSources()
     async with open_store(url or fleet.folder / "home" / "log.db") as store:
         ledger = Ledger(store, sources, e.CONTROLLER)
         online = [e.NodeOnline(node, sources.new_id(), sources.new_id()) for node in fleet.nodes]
         await ledger.command(lambda _: [e.ControllerStarted(sources.new_id()), *online])
-        yield ledger, store
+        yield ledger
 
 
 async def write_history(fleet, steps, events, url=None):
     """Roll out revisions until the log is that long."""
-    async with as_controller(fleet, url) as (ledger, store):
+    async with as_controller(fleet, url) as ledger:
         while True:
             await ledger.command(lambda state: apply(state, calls(fleet.nodes, steps, fleet.new_round())))
-            await roll_out(ledger, store)
+            await roll_out(ledger)
             if ledger.state.position >= events:
                 return ledger.state.position
 

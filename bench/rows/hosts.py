@@ -41,8 +41,8 @@ async def hosts(sizes=(1_000, 10_000), repeats=3):
                 yield Figure(f"{nodes:,} nodes, {form}: apply", [time.monotonic() - began], "s")
                 for when in ("before", "after"):
                     if when == "after":
-                        async with as_controller(fleet) as writer:
-                            await roll_out(*writer)
+                        async with as_controller(fleet) as ledger:
+                            await roll_out(ledger)
                     seconds, size = await _look(fleet, when == "after", repeats)
                     name = f"{nodes:,} nodes, {form}, {when} the rollout"
                     status.setdefault(when, []).append(figure := Figure(f"{name}: status", seconds, "s"))
