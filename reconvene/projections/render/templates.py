@@ -208,7 +208,8 @@ def _words(tree: nodes.Template) -> list[str | Path]:
         for node in statement.nodes if isinstance(statement, nodes.Output) else [statement]:
             keys: list[str] = []
             while isinstance(node, nodes.Getattr):
-                node, keys = node.node, [node.attr, *keys]
+                keys.insert(0, node.attr)
+                node = node.node
             if isinstance(node, nodes.TemplateData):
                 words.append(node.data)
             elif isinstance(node, nodes.Name):
