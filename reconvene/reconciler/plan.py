@@ -93,7 +93,12 @@ def milestones(state: State, surveyed: Survey) -> list[e.Event]:
 
 
 def store_values(state: State, values: Mapping[str, str]) -> list[e.Event]:
-    return [e.ValueStored(ref, text) for ref, text in unheld(values, state.values).items()]
+    new = unheld(values, state.values)
+    return [
+        e.ValueStored(ref, new[ref] if ref in new else state.values[ref])
+        for ref in values
+        if ref in new or ref not in state.stored_at
+    ]
 
 
 def rollback_to(state: State, stack: str, revision: int) -> e.RevisionApplied:

@@ -137,6 +137,7 @@ def _sweep(state: State) -> None:
     works = {turn.about.leave for bracket in state.all_brackets() for turn in bracket.turns.values()}
     bracketed = {bracket.task[:2] for bracket in state.all_brackets()}
     live: set[str] = set()
+    made: set[str] = set()
     for stack in state.stacks.values():
         for step in [name for name in stack.defined if name not in stack.current.steps]:
             if step not in stack.tasks and (stack.current.stack, step) not in bracketed:
@@ -147,7 +148,7 @@ def _sweep(state: State) -> None:
         for tasks in stack.tasks.values():
             for task in tasks.values():
                 if task.made:
-                    works.add(task.made)
+                    made.add(task.made)
                 for issued in (task.last, task.watcher, task.open and task.open.issued):
                     if issued:
                         numbers.add(issued.revision)
@@ -156,8 +157,15 @@ def _sweep(state: State) -> None:
         live.update(references(list(stack.revisions.values())))
     for work in works:
         live.update(references_in(state.values[work]))
-    live.update(ref for ref in _stored_ahead(state) if is_splice(state.values[ref]))
-    for value in [state.values[ref] for ref in live if is_splice(state.values.get(ref, ""))]:
-        live.update(parts_in(value))
-    state.values = {ref: text for ref, text in state.values.items() if ref in works or ref in live}
-    state.stored_at = {ref: at for ref, at in state.stored_at.items() if ref in state.values}
+    live |= works | {ref for ref in _stored_ahead(state) if is_splice(state.values[ref])}
+    live |= _parts_of(state, live)
+    state.stored_at = {ref: at for ref, at in state.stored_at.items() if ref in live}
+    for work in made - works:
+        refs = references_in(state.values[work])
+        live.update([work, *refs, *_parts_of(state, refs)])
+    state.values = {ref: text for ref, text in state.values.items() if ref in live}
+
+
+def _parts_of(state: State, refs: Iterable[str]) -> set[str]:
+    values = (state.values.get(ref, "") for ref in refs)
+    return {part for value in values if is_splice(value) for part in parts_in(value)}
