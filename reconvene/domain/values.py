@@ -88,12 +88,17 @@ def pack(value: T, into: dict[str, str], stand_ins: Mapping[str, Packed] = {}) -
         return ref
 
     json = msgspec.json.encode(value)
-    if len(json) <= INLINE_CHARS:
+    if not _may_hold_long_text(json):
         _, *marked = json.decode().split(f'"{PREFIX}')
         refs = [PREFIX + each.partition('"')[0] for each in marked]
         if all(ref in stand_ins and shorten(ref) == ref for ref in refs):
             return value
     return map_text(value, shorten)
+
+
+def _may_hold_long_text(json: bytes) -> bool:
+    """Each string lies within one stretch between quotes, once those that may be escaped are hidden."""
+    return len(json) > INLINE_CHARS and max(map(len, json.replace(b'\\"', b"..").split(b'"'))) > INLINE_CHARS
 
 
 def unpack(value: T, values: Mapping[str, str]) -> T:
