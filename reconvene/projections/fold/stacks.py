@@ -1,6 +1,6 @@
 """Folds revisions, and the commands that steer a whole stack or step."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count, takewhile
 
 from msgspec.structs import replace
