@@ -15,7 +15,7 @@ PYTEST = $(DEV)/bin/python -m pytest -n $(WORKERS) --maxprocesses 12 --dist work
 # The tests start Python hundreds of times. Without cached bytecode, each start compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test check demo lint soak million-cuts bench
+.PHONY: test check demo lint soak million-cuts bench real-cuts fuzz
 
 test: $(DEV)/installed
 	$(PYTEST) $(TESTS)
@@ -48,6 +48,14 @@ soak: $(DEV)/installed
 
 million-cuts: $(DEV)/installed
 	$(DEV)/bin/python -m tests.cuts --cuts $(CUTS) --seed $(SEED) --jobs $(JOBS)
+
+real-cuts: CUTS = 1000
+real-cuts: $(DEV)/installed
+	$(DEV)/bin/python -m tests.real_cuts --cuts $(CUTS) --seed $(SEED)
+
+fuzz: SECONDS = 300
+fuzz: $(DEV)/installed
+	$(DEV)/bin/python -m tests.fuzz --seconds $(SECONDS) --seed $(SEED)
 
 bench: $(DEV)/installed
 	$(DEV)/bin/python -m bench $(BENCH_FLAGS)
