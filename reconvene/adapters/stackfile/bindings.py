@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from reconvene.adapters.documents.tree import EXPANDED_BYTES
 from reconvene.domain.errors import InputError, unknown
-from reconvene.domain.limits import MIB
+from reconvene.domain.limits import MIB, STORED_LEVELS
 from reconvene.projections.render.templates import compile_template
 
 _STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
@@ -149,8 +149,10 @@ class Bindings(Struct, frozen=True):
         self.variables.spend(len(text))
         return _CONTENT.sub(rewrite, text)
 
-    def literal(self, value: Any) -> str:
+    def literal(self, value: Any, level: int = 0) -> str:
         """An expression for `value`. It holds no delimiter, and nothing that could be read as a name."""
+        if level > STORED_LEVELS:
+            raise InputError(f"a value is nested deeper than the limit of {STORED_LEVELS} levels")
         self.variables.spend(len(value) if isinstance(value, str) else 0)
         match value:
             case Code(source):
@@ -165,10 +167,12 @@ class Bindings(Struct, frozen=True):
                     '"' + re.sub(r"""[\x00-\x1f"'\\{}%$.\[]""", lambda c: f"\\x{ord(c[0]):02x}", value) + '"'
                 )
             case dict():
-                pairs = (f"{self.literal(key)}: {self.literal(each)}" for key, each in value.items())
+                pairs = (
+                    f"{self.literal(key)}: {self.literal(each, level + 1)}" for key, each in value.items()
+                )
                 return f"({{{', '.join(pairs)} }})"
             case list() | tuple():
-                return f"[{', '.join(map(self.literal, value))}]"
+                return f"[{', '.join(self.literal(each, level + 1) for each in value)}]"
         return f"({'none' if value is None else printed(value)})"
 
     def _tag(self, part: "str | Code") -> str:

@@ -306,7 +306,9 @@ def _params(
             cause = f"the recipe needs the parameter {key!r} ({recipe.path}:{default.line})"
             raise InputError(cause, where=(*where, "with"))
         try:
-            params[key] = data(default, Bindings(bindings.variables, {"params": params}), ("params", key))
+            params[key] = data(
+                default, Bindings(bindings.variables, {"params": dict(params)}), ("params", key)
+            )
         except InputError as error:
             replace(source, file=str(recipe.path)).blame(error, error.line)
             raise

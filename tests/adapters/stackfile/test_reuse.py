@@ -201,3 +201,18 @@ def test_growth_is_refused(stack, more, cause):
     }
     with pytest.raises(InputError, match=cause):
         stack(USE, files)
+
+
+def recipe_with(params, reads):
+    return {"r.yaml": f"params:\n{params}steps:\n  one: {{run: x, env: {{X: '${{{{ {reads} }}}}'}}}}\n"}
+
+
+def test_a_default_that_names_all_the_parameters_gets_those_above_it(stack):
+    files = recipe_with("  a: 1\n  b: ${{ params }}\n  c: 2\n", "params.b | list | join")
+    assert stack(USE, files).steps["u.one"].env["X"] == "a"
+
+
+def test_defaults_that_nest_each_other_past_the_limit_are_refused(stack):
+    layers = (f"  p{n + 1}: {'[' * 40}'${{{{ params.p{n} }}}}'{']' * 40}\n" for n in range(40))
+    with pytest.raises(InputError, match="nested deeper than the limit"):
+        stack(USE, recipe_with("  p0: 1\n" + "".join(layers), "params.p40"))
