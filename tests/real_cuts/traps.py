@@ -10,13 +10,14 @@ from random import Random
 
 CALLS = {"open", "os.mkdir", "os.chmod", "os.link", "os.symlink", "os.rename", "os.remove", "os.rmdir"}
 CHANCES = {
+    "os.rmdir": 0.2,
     ".reconvene-link": 0.2,
     ".reconvene-partial": 0.15,
     ".part": 0.3,
     "/content": 0.01,
     "/proc/self/fd/": 0.01,
 }
-"""By the first of these that is in the call's arguments."""
+"""By the first of these that is in the call's name or arguments."""
 
 
 def lay(armed, seed):
@@ -25,7 +26,7 @@ def lay(armed, seed):
 
     def hook(call, arguments):
         if call in CALLS:
-            text = str(arguments)
+            text = f"{call} {arguments}"
             chance = next((chance for mark, chance in CHANCES.items() if mark in text), 0)
             if chance and random.random() < chance and os.path.exists(armed):
                 signal.raise_signal(signal.SIGSTOP)
