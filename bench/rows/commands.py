@@ -33,9 +33,8 @@ async def _seconds(nodes, steps, repeats):
 
         async def half_way():
             round = fleet.new_round()
-            applied = await fleet.fleet.apply(calls(fleet.nodes, steps, round, batch="5%"))
+            await fleet.fleet.apply(calls(fleet.nodes, steps, round, batch="5%"))
             await fleet.called(round, nodes // 2)
-            return applied
 
         await fleet.start_controller()
         await fleet.start_swarm()
@@ -46,7 +45,6 @@ async def _seconds(nodes, steps, repeats):
         for _ in range(repeats):
             await half_way()
             await _round(fleet, seconds, "mid-rollout", True)
-        await fleet.fleet.wait(STACK, timeout=PATIENCE_SECONDS)
         await half_way()
         await kill(fleet.controller)
         seconds["the first status after a kill"].append((await fleet.command("status"))[0])

@@ -81,7 +81,7 @@ GROUPS: dict[str, tuple[str, tuple[Command, ...]]] = {
 class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Three commands take their own options before their name too, and scripts and units may rely on it."""
-        for name in ("agent", "cancel", "controller"):
+        for name in filter(self.commands.__contains__, ("agent", "cancel", "controller")):
             options = [each for each in self.commands[name].params if isinstance(each, TyperOption)]
             is_switch = {flag: each.is_flag for each in options for flag in each.opts}
             at = 0
@@ -92,7 +92,8 @@ class _Commands(TyperGroup):
         return super().parse_args(ctx, args)
 
 
-def build() -> typer.Typer:
+def build(first_word: str = "") -> typer.Typer:
+    """If the line begins with a command's name, only that one is built, which saves a tenth of its start."""
     app = typer.Typer(
         cls=_Commands,
         no_args_is_help=True,
@@ -102,6 +103,9 @@ def build() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
+    if named := [each for panel in PANELS.values() for each in panel if _name(each) == first_word]:
+        _add(app, named)
+        return app
     for panel, commands in PANELS.items():
         _add(app, commands, panel)
     for name, (summary, commands) in GROUPS.items():
@@ -114,7 +118,11 @@ def build() -> typer.Typer:
 
 def _add(app: typer.Typer, commands: Iterable[Command], panel: str | None = None) -> None:
     for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(runnable(command))
+        app.command(_name(command), rich_help_panel=panel)(runnable(command))
+
+
+def _name(command: Command) -> str:
+    return command.__name__.rstrip("_")
 
 
 def _show_version(wanted: bool) -> None:

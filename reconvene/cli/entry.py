@@ -13,6 +13,6 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         from reconvene.cli.app import build
 
-        build()(args, prog_name="reconvene")
+        build(*(sys.argv[1:] if args is None else args)[:1])(args, prog_name="reconvene")
     except KeyboardInterrupt:
         sys.exit(130)

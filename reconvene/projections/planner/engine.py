@@ -4,6 +4,7 @@ The fold says which nodes have changed, and only their tasks are looked at again
 membership makes everything dirty, which is also all that a fresh survey is.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -88,6 +89,22 @@ class Engine:
         else:
             why = self.held_back(step) or found.obstacle or _NEXT
         return Held(why) if why.kind in ("rollback", "adopted") else Wait(why)
+
+    def alike(self, step: PlannedStep) -> Iterator[list[str]]:
+        """Slots that are sure to share their verdict, so that it need be asked for only once. Some are in none."""
+        decided = {slot for each, slot in self._decided if each is step}
+        asking = decided.union(*self._queues.of[step].values())
+        classes: dict[int, list[str]] = defaultdict(list)
+        for slot, found in step.classes.items():
+            if slot not in asking and found.kind != "soaking":
+                classes[id(found.verdict or found.obstacle)].append(slot)
+        yield from classes.values()
+        for demand, slots in self._queues.of[step].items():
+            if queued := [slot for slot in slots if slot not in decided]:
+                self.verdict(step, queued[0])
+                refusal = self._refusals[demand]
+                if not (refusal and (refusal.need or isinstance(refusal.why, str))):
+                    yield queued
 
     def held_back(self, step: PlannedStep) -> Reason | None:
         return stopped(self._state, step.stack) or self.budgets.barriers.blocker(step)

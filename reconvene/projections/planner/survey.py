@@ -4,7 +4,7 @@ Going offline and a timer running out are events, so a survey only says which ti
 its cache, and so holds only until the next survey with that cache.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Set
 from typing import TypeVar, cast
 
 from reconvene.domain.reasons import Reason, Stance, reason
@@ -102,17 +102,24 @@ class StackSurvey:
     def is_clear(self, step: str) -> bool:
         return self._engine.budgets.barriers.is_clear(self.steps[step])
 
-    def verdicts(self) -> Iterator[tuple[TaskKey, Verdict]]:
+    def alike(self, step: PlannedStep) -> Iterator[tuple[Verdict, list[str]]]:
+        """Some of the step's slots, in groups that have one verdict."""
+        for slots in self._engine.alike(step):
+            if verdict := self._verdict(step, slots[0]):
+                yield verdict, slots
+
+    def verdicts(self, but: Mapping[str, Set[str]] = {}) -> Iterator[tuple[TaskKey, Verdict]]:
+        """`but` has the slots to leave out, by step."""
         for cluster in self.quorums:
             if cluster.verdict:
                 yield cluster.key, cluster.verdict
         for step in self.steps.values():
-            for slot, verdict in self.verdicts_of(step):
+            for slot, verdict in self.verdicts_of(step, but.get(step.name, frozenset())):
                 yield step.key(slot), verdict
         yield from self.brackets.items()
 
-    def verdicts_of(self, step: PlannedStep) -> Iterator[tuple[str, Verdict]]:
-        for slot in sorted(step.classes):
+    def verdicts_of(self, step: PlannedStep, but: Set[str] = frozenset()) -> Iterator[tuple[str, Verdict]]:
+        for slot in sorted(slot for slot in step.classes if slot not in but):
             if verdict := self._verdict(step, slot):
                 yield slot, verdict
 

@@ -1,7 +1,7 @@
 """The survey's verdicts, as people and programs read them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Mapping, Set
 from copy import deepcopy
 
 from msgspec.structs import replace
@@ -82,12 +82,24 @@ def _needs_attention(why: Reason) -> bool:
     return why.stance in ("outside", "failed") and why.kind not in ("paused", "cancelled")
 
 
-def stack_status(state: State, stack: StackSurvey, only: Container[str] | None = None) -> StackStatus:
+def _is_notable(verdict: Verdict, why: Reason | None) -> bool:
+    return why is not None and (isinstance(verdict, Running) or _needs_attention(why))
+
+
+def stack_status(state: State, stack: StackSurvey, only: Set[str] | None = None) -> StackStatus:
     """With `only`, a task on any other node is just counted, unless it needs attention or runs with a remark."""
     tasks: list[TaskStatus] = []
     excused: dict[str, set[str]] = {"locked": set(), "offline": set(), "later": set()}
     counts = defaultdict[str, Counter[TaskState]](Counter, {name: Counter() for name in stack.steps})
-    for key, verdict in stack.verdicts():
+    counted: dict[str, set[str]] = defaultdict(set)
+    for name, step in stack.steps.items() if only is not None else ():
+        for verdict, slots in stack.alike(step):
+            why = explain(verdict)
+            plain = {slot for slot in slots if slot != ONCE and slot not in (only or ())}
+            if plain and not (_is_notable(verdict, why) or (why and why.stance == "excused")):
+                counts[name][_STATES[type(verdict)]] += len(plain)
+                counted[name] |= plain
+    for key, verdict in stack.verdicts(but=counted):
         why = explain(verdict)
         if why and why.stance == "excused":
             if key.step not in stack.steps and key not in stack.brackets:
@@ -96,13 +108,8 @@ def stack_status(state: State, stack: StackSurvey, only: Container[str] | None =
                 excused["later"].update(filter(None, [key.slot]))
             elif key.step in stack.steps and key.slot != ONCE and why.kind != "after_failure":
                 excused["locked" if state.nodes[key.slot].state == "locked" else "offline"].add(key.slot)
-        counts[key.step][kind := _STATES[type(verdict)]] += 1
-        if (
-            only is None
-            or key.slot in only
-            or key.slot == ONCE
-            or (why and (kind == "running" or _needs_attention(why)))
-        ):
+        counts[key.step][_STATES[type(verdict)]] += 1
+        if only is None or key.slot in only or key.slot == ONCE or _is_notable(verdict, why):
             tasks.append(task_status(state, key, verdict))
     after = {name: step.compiled.after for name, step in stack.steps.items() if not step.retired}
     revision = stack.program.revision
