@@ -5,7 +5,7 @@ from collections import defaultdict
 import anyio
 
 from bench.results import Figure, expect, ratio
-from bench.rig import PATIENCE_SECONDS, STACK, calls, kill, rig
+from bench.rig import STACK, calls, kill, rig
 
 REST_SECONDS = 2
 
