@@ -1,5 +1,6 @@
 """Brings the content that attempts need into the node's folder of blobs, and says what stays there."""
 
+import re
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
@@ -14,7 +15,7 @@ import msgspec
 from reconvene.domain import messages as m
 from reconvene.domain.content import Blob
 from reconvene.domain.errors import ActionError
-from reconvene.domain.limits import MIB, PARCEL_BYTES, PARCEL_SPANS
+from reconvene.domain.limits import CONTENT_BYTES, MIB, PARCEL_BYTES, PARCEL_SPANS
 from reconvene.domain.values import PREFIX, references, unpack
 from reconvene.reconciler.agent.pulling import Parcel, Puller
 from reconvene.reconciler.agent.records import Records
@@ -42,6 +43,13 @@ class Need(NamedTuple):
     base: str | None = None
 
 
+def _checked(blob: Blob) -> Blob:
+    """The controller would drop a request for any other, and the attempt would wait for ever."""
+    if not (re.fullmatch("[0-9a-f]{64}", blob.sha256) and 0 <= blob.size <= CONTENT_BYTES):
+        raise ActionError(f"the content {blob.sha256[:80]!r} has an impossible hash or size")
+    return blob
+
+
 class Content:
     def __init__(self, blobs: Blobs, records: Records, reporter: Reporter, sources: Sources) -> None:
         self._blobs, self._records, self._reporter = blobs, records, reporter
@@ -56,7 +64,7 @@ class Content:
 
         The disk must have room for `spare` more bytes. The progress is shown as that of `attempt`.
         """
-        wanted = {need.blob.sha256: need for need in needs}
+        wanted = {_checked(need.blob).sha256: need for need in needs}
         async with self._sweeping:
             lacking = await self._blobs.lacking(wanted)
         size = spare + sum(wanted[name].blob.size - have + _BLOCK_BYTES for name, have in lacking.items())
@@ -94,7 +102,7 @@ class Content:
 
     async def _text(self, name: str, attempt: str) -> str:
         while True:
-            await self._bring({name: Need(Blob(name, 0))}, attempt, text=True)
+            await self._bring({name: Need(_checked(Blob(name, 0)))}, attempt, text=True)
             async with self._sweeping:
                 if await self._blobs.lacking([name]):
                     continue
