@@ -98,7 +98,9 @@ async def durable(nodes=200, steps=5, repeats=5):
     def rate(name, seconds):
         return Figure(name, [tasks / each for each in seconds], "steps/s")
 
-    yield (ours := rate("Reconvene, journals on disk", await our_seconds(nodes, steps, repeats, on_disk=True)))
+    yield (
+        ours := rate("Reconvene, journals on disk", await our_seconds(nodes, steps, repeats, on_disk=True))
+    )
     yield rate("Reconvene, journals in memory", await our_seconds(nodes, steps, repeats, on_disk=False))
     yield rate("the journals' two writes alone", await _journals_alone(nodes, steps, 3))
     ways = [Dbos(nodes, steps, threads, "WAL") for threads in (0, 1, 2, 8)]
@@ -115,7 +117,11 @@ async def latency(steps=50, repeats=7):
     def each_step(name, seconds):
         return Figure(name, [1000 * each / steps for each in seconds], "ms/step")
 
-    yield (synced := each_step("Reconvene, sync on", await our_seconds(1, steps, repeats, on_disk=True, sync=True)))
+    yield (
+        synced := each_step(
+            "Reconvene, sync on", await our_seconds(1, steps, repeats, on_disk=True, sync=True)
+        )
+    )
     yield (unsynced := each_step("Reconvene, sync off", await our_seconds(1, steps, repeats, on_disk=True)))
     way = Dbos(1, steps, 1, "WAL")
     yield (theirs := each_step(f"{way}, in process", [await way.seconds() for _ in range(3)]))
