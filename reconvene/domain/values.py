@@ -8,11 +8,13 @@ import re
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
+from msgspec.structs import astuple, replace
 
 from reconvene.domain.limits import INLINE_CHARS
+from reconvene.domain.splices import is_splice, splice, text_of, unheld
 
 T = TypeVar("T")
 Text = TypeVar("Text", str, tuple[str, ...])
@@ -47,13 +49,18 @@ def shared(value: Text) -> Text:
 
 
 def map_text(value: T, change: Callable[[str], str]) -> T:
-    """A copy of `value` with `change` applied to every string in it, other than keys."""
+    """`value` with `change` applied to every string in it, other than keys."""
 
     def visit(item: Any) -> Any:
         if isinstance(item, str):
             return change(item)
         if isinstance(item, msgspec.Struct):
-            return type(item)(**{name: visit(getattr(item, name)) for name in item.__struct_fields__})
+            changed = {
+                name: new
+                for name, old in zip(item.__struct_fields__, astuple(item), strict=True)
+                if (old or old == "") and (new := visit(old)) != old
+            }
+            return replace(item, **changed)
         if isinstance(item, dict):
             return {key: visit(each) for key, each in item.items()}
         if isinstance(item, tuple | list):
@@ -63,17 +70,30 @@ def map_text(value: T, change: Callable[[str], str]) -> T:
     return cast(T, visit(value))
 
 
-def pack(value: T, into: dict[str, str]) -> T:
-    """Replace long strings with references, and put their text in `into`."""
+class Packed(NamedTuple):
+    ref: str
+    values: dict[str, str]
+
+
+def pack(value: T, into: dict[str, str], stand_ins: Mapping[str, Packed] = {}) -> T:
+    """Replace long strings and `stand_ins` with references, and put what those refer to in `into`."""
 
     def shorten(text: str) -> str:
+        if packed := stand_ins.get(text):
+            into.update(unheld(packed.values, into))
+            return packed.ref
         if len(text) <= INLINE_CHARS and not text.startswith(PREFIX):
             return text
-        into[ref := reference(text)] = text
+        into[ref := reference(text)] = splice([text]) if is_splice(text) else text
         return ref
 
     json = msgspec.json.encode(value)
-    return map_text(value, shorten) if PREFIX.encode() in json or _may_hold_long_text(json) else value
+    if not _may_hold_long_text(json):
+        _, *marked = json.decode().split(f'"{PREFIX}')
+        refs = [PREFIX + each.partition('"')[0] for each in marked]
+        if all(ref in stand_ins and shorten(ref) == ref for ref in refs):
+            return value
+    return map_text(value, shorten)
 
 
 def _may_hold_long_text(json: bytes) -> bool:
@@ -84,7 +104,7 @@ def _may_hold_long_text(json: bytes) -> bool:
 def unpack(value: T, values: Mapping[str, str]) -> T:
     if PREFIX.encode() not in msgspec.json.encode(value):
         return value
-    return map_text(value, lambda text: values[text] if text.startswith(PREFIX) else text)
+    return map_text(value, lambda text: text_of(text, values) if text.startswith(PREFIX) else text)
 
 
 def references(value: object) -> list[str]:

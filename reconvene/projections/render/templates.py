@@ -1,16 +1,17 @@
 """Compiles text with expressions in it, and says which inputs it names."""
 
 import re
-from collections.abc import Iterator
-from functools import cache, lru_cache
-from typing import Any, Literal
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cache, cached_property, lru_cache
+from typing import Any, Literal, NamedTuple
 
 from jinja2 import TemplateError, nodes
 
 from reconvene.domain.errors import InputError, unknown
 from reconvene.projections.render.facts import member_paths
-from reconvene.projections.render.metering import check_size, data, reset_operations
-from reconvene.projections.render.sandbox import GLOBALS, Meter, Sandbox
+from reconvene.projections.render.metering import check_size, data, reset_operations, spend
+from reconvene.projections.render.sandbox import GLOBALS, Meter, Sandbox, text
+from reconvene.projections.render.sections import Part, Section, Syntax, parts_of
 
 Path = tuple[str, ...]
 Mode = Literal["text", "content", "value", "expression"]
@@ -46,12 +47,14 @@ FAILURES = (
     RecursionError,
 )
 _sandbox = cache(Sandbox)
+_SYNTAX = Syntax(nodes.Getattr(nodes.Name("node", "load"), "name", "load"), lambda name: name == "node")
 
 
 class Template:
     """`paths` are the inputs that it names: it tests for `optional` ones and always reads `required` ones."""
 
-    def __init__(self, source: str, mode: Mode) -> None:
+    def __init__(self, source: str | Section, mode: Mode) -> None:
+        self._source, self._mode = source, mode
         self.paths: list[Path] = []
         self.optional: set[Path] = set()
         self.required: set[Path] = set()
@@ -60,18 +63,31 @@ class Template:
         sandbox = _sandbox(statements=mode == "content")
         reset_operations()
         try:
-            tree = sandbox.parse(_prepare(source, mode))
+            tree = self._tree()
             self._inspect(tree, {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"})
-            self.paths += member_paths(tree, self.paths)
+            if isinstance(source, str):
+                self.paths += member_paths(tree, self.paths)
             whole = _sole_expression(tree) if mode in ("value", "expression") else None
             self._typed = whole is not None
             if whole is not None:
                 tree.body = [nodes.Assign(nodes.Name("result", "store"), whole, lineno=1)]
             for literal in tree.find_all(nodes.TemplateData):
                 literal.data = literal.data.replace(_RETURN, "\r")
+            self._words = _words(tree)
             self._compiled = sandbox.from_string(Meter().visit(tree).set_environment(sandbox))
         except (TemplateError, RecursionError, SyntaxError) as error:
             raise InputError(f"bad expression: {failure_message(error)}") from None
+
+    def _tree(self) -> nodes.Template:
+        if isinstance(self._source, Section):
+            return self._source.tree()
+        return _sandbox(statements=self._mode == "content").parse(_prepare(self._source, self._mode))
+
+    @cached_property
+    def parts(self) -> list[Part] | None:
+        """Its sections, if it reads a list of nodes and can be cut."""
+        lists = any(path[0] == "groups" or path[2:] == ("by_node",) for path in self.paths)
+        return parts_of(self._tree(), _SYNTAX) if lists and not self._typed else None
 
     def render(self, names: dict[str, Any]) -> Any:
         """Raises `InputError`."""
@@ -87,10 +103,28 @@ class Template:
 
     def _text(self, names: dict[str, Any]) -> str:
         parts, size = [], 0
-        for part in self._compiled.generate(names):
+        for part in self._plainly(names) or self._compiled.generate(names):
             check_size(size := size + len(part))
             parts.append(part)
         return "".join(parts)
+
+    def _plainly(self, names: dict[str, Any]) -> list[str] | None:
+        """Most templates only print inputs, which costs less than it does to start Jinja."""
+        parts = []
+        for word in self._words:
+            if isinstance(word, str):
+                parts.append(word)
+                continue
+            value: Any = names
+            try:
+                for key in word:
+                    value = value[key]
+            except (LookupError, TypeError):
+                reset_operations()
+                return None
+            spend(len(word) - 1)
+            parts.append(text(value))
+        return parts
 
     def _inspect(self, tree: nodes.Template, local: set[str]) -> None:
         if taken := sorted(local & _DEPTH.keys() - {"node"}):
@@ -103,7 +137,7 @@ class Template:
                 continue
             if name.name in _DEPTH:
                 self._note(name.name, name, above)
-            elif name.name not in {*local, *GLOBALS, "loop"}:
+            elif isinstance(self._source, str) and name.name not in {*local, *GLOBALS, "loop"}:
                 dashed = any(isinstance(ancestor, nodes.Sub) for ancestor in above)
                 hint = '; a name with a dash is written like vars["my-name"]' if dashed else ""
                 raise InputError(unknown("name", name.name, _DEPTH).cause + hint)
@@ -130,6 +164,20 @@ class Template:
             self.required.add(path)
 
 
+class Names(NamedTuple):
+    """What one node's expressions read, and a digest of each input."""
+
+    names: dict[str, Any]
+    digests: Mapping[Path, str]
+
+    def key(self, section: Section) -> Hashable:
+        section.compiled = section.compiled or Template(section, "content")
+        return tuple([self.digests[path] for path in section.compiled.paths])
+
+    def render(self, section: Section) -> str:
+        return str(section.compiled.render(self.names))
+
+
 def is_template(source: str, mode: Mode) -> bool:
     return mode == "expression" or "${{" in source or (mode == "content" and "{%" in source)
 
@@ -151,6 +199,24 @@ def _prepare(source: str, mode: Mode) -> str:
         return match[0].replace("\r", _RETURN)
 
     return _PARTS[mode == "content"].sub(rewrite, source)
+
+
+def _words(tree: nodes.Template) -> list[str | Path]:
+    """Its text and the dotted names that it prints, or nothing if it does more."""
+    words: list[str | Path] = []
+    for statement in tree.body:
+        for node in statement.nodes if isinstance(statement, nodes.Output) else [statement]:
+            keys: list[str] = []
+            while isinstance(node, nodes.Getattr):
+                keys.insert(0, node.attr)
+                node = node.node
+            if isinstance(node, nodes.TemplateData):
+                words.append(node.data)
+            elif isinstance(node, nodes.Name):
+                words.append((node.name, *keys))
+            else:
+                return []
+    return words
 
 
 def _sole_expression(tree: nodes.Template) -> nodes.Node | None:

@@ -35,7 +35,7 @@ from reconvene.domain.work import (
 from reconvene.reconciler.agent import attachments, clusters, trees
 from reconvene.reconciler.agent.actions import Actions, Pairs, ScriptError, outputs_of
 from reconvene.reconciler.agent.context import AgentContext, task_name
-from reconvene.reconciler.agent.kept import remember
+from reconvene.reconciler.agent.kept import is_of_a_task, remember
 from reconvene.reconciler.agent.live_output import LiveOutput
 from reconvene.reconciler.agent.records import Cursor, Supervised
 from reconvene.reconciler.agent.services import Supervisor
@@ -199,6 +199,9 @@ class Attempt:
         """Gather what the attempt needs, and say whether it may start."""
         if self._halt != "go":
             return False
+        actions = self.order.work.actions
+        if any(isinstance(each, File | Tree | Service) for each in actions) and not is_of_a_task(self.order):
+            raise ActionError("the order has a file, tree or service, but no task to own it")
         self.order = replace(
             self.order, work=await self._agent.content.unpacked(self.order.work, self.order.attempt)
         )
