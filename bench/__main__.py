@@ -19,6 +19,7 @@ from bench.rows.durable import crash, durable, latency
 from bench.rows.failover import failover
 from bench.rows.giant import giant
 from bench.rows.history import history, revisions
+from bench.rows.hosts import hosts
 from bench.rows.links import delta, large, slow
 from bench.rows.passes import passes
 from bench.rows.rest import rest
@@ -39,6 +40,7 @@ ROWS = {
         history,
         revisions,
         passes,
+        hosts,
         scale,
         commands,
         giant,
