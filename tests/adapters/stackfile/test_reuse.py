@@ -59,14 +59,16 @@ def test_taking_one_item_out_of_200_undoes_that_item_alone(stack):
 
 
 def test_the_work_of_loading_and_applying_grows_with_the_list(stack):
+    """Both lists are over 1 KiB, from where a revision is also searched for long texts."""
+
     def calls(count):
         profile = cProfile.Profile()
         steps = "  p: {group: web, for_each: vars.xs, file: {path: 'f${{ item }}', content: x}}\n"
-        profile.runcall(lambda: reconvene.validate(stack(steps, xs=list(range(count)))))
+        profile.runcall(lambda: reconvene.validate(stack(steps, xs=list(range(10_000, 10_000 + count)))))
         return pstats.Stats(profile).total_calls
 
     calls(1)
-    assert calls(400) < 4.2 * calls(100)
+    assert calls(800) < 4.2 * calls(200)
 
 
 def test_a_loop_loads_in_a_thread_that_has_rendered_nothing(stack):
