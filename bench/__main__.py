@@ -50,16 +50,29 @@ ROWS = {
         rest,
     )
 }
+QUICK = {
+    "durable": {"repeats": 3},
+    "latency": {},
+    "crash": {"repeats": 1},
+    "shell": {"repeats": 3, "others": False},
+    "agent": {},
+    "passes": {"nodes": 10_000},
+    "hosts": {"sizes": (1_000,), "repeats": 1},
+    "giant": {"nodes": 2_000, "few": 200, "repeats": 1},
+}
+"""The rows of `--quick`, and how each is cut down."""
 RESULTS = ROOT / "build" / "bench"
 
 
-async def measure(name):
+async def measure(name, sizes):
     print(f"\n{name}: {ROWS[name].__doc__}", flush=True)
+    if sizes:
+        print("  cut down to", ", ".join(f"{key}={value}" for key, value in sizes.items()), flush=True)
     figures = []
-    async for figure in ROWS[name]():
+    async for figure in ROWS[name](**sizes):
         print(figure, flush=True)
         figures.append(asdict(figure))
-        (RESULTS / f"{name}.json").write_text(json.dumps(figures, indent=2))
+        (RESULTS / f"{name}{'-quick' * bool(sizes)}.json").write_text(json.dumps(figures, indent=2))
 
 
 def main():
@@ -72,7 +85,10 @@ def main():
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help="benchmarks to run (default: all but large and giant)"
     )
-    names = parser.parse_args().names or [name for name in ROWS if name not in ("large", "giant")]
+    parser.add_argument("--quick", action="store_true", help="the main rows, cut down to about five minutes")
+    given = parser.parse_args()
+    sizes = QUICK if given.quick else {}
+    names = given.names or list(sizes) or [name for name in ROWS if name not in ("large", "giant")]
     if unknown := [name for name in names if name not in ROWS]:
         parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(ROWS)}")
     _, descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -83,7 +99,7 @@ def main():
     failed = False
     for name in names:
         try:
-            anyio.run(measure, name)
+            anyio.run(measure, name, sizes.get(name, {}))
         except pytest.skip.Exception as missing:  # how the tests' servers say that a program is not installed
             print(f"  skipped: {missing}")
         except Exception:

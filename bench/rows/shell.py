@@ -40,7 +40,7 @@ async def _their_rate(script, nodes, steps, parallelism):
     return nodes * steps / seconds
 
 
-async def shell(nodes=100, steps=5, repeats=5):
+async def shell(nodes=100, steps=5, repeats=5, others=True):
     """Shell rollout: 100 agent processes x 5 steps, against pyinfra, Ansible and bare asyncio."""
     trials = {
         each: await _their_rate("shell_pyinfra.py", nodes, steps, each) for each in PYINFRA_PARALLELISMS
@@ -56,6 +56,8 @@ async def shell(nodes=100, steps=5, repeats=5):
     yield Figure("Reconvene, sync on", synced, "tasks/s")
     yield (pyinfra := Figure(f"pyinfra, {best} at a time", theirs, "tasks/s"))
     yield ratio("Reconvene, sync off / pyinfra", ours, pyinfra, at_least=2)
+    if not others:
+        return
     for name, script, parallelism in (
         ("bare asyncio", "shell_asyncio.py", ASYNCIO_PARALLELISM),
         ("Ansible raw", "shell_ansible.py", ANSIBLE_FORKS),

@@ -23,7 +23,7 @@ async def agent(nodes=3):
 
 
 async def replay(cuts=400, repeats=3):
-    """Simulated power cuts of examples/web on one core, in turn with the first release."""
+    """Simulated power cuts of examples/web on one core, in turn with 0.1.0."""
     program = f"""
 import time, reconvene, reconvene.testing
 stack, began = reconvene.load({str(ROOT / "examples" / "web" / "stack.yaml")!r}), time.monotonic()
@@ -37,5 +37,5 @@ print(report.ok * report.cuts / (time.monotonic() - began))
             ours.append(float((await anyio.run_process([sys.executable, "-c", program], cwd=ROOT)).stdout))
             theirs.append(float(release.python("-c", program)))
     expect(all(ours) and all(theirs), "a cut broke an invariant")
-    yield Figure("replay, first release", theirs, "cuts/s")
+    yield Figure("replay, 0.1.0", theirs, "cuts/s")
     yield Figure("replay", ours, "cuts/s", at_least=2 * median(theirs))
