@@ -82,6 +82,12 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     "no_timezone": ("outside", "its window has no time zone: {error}", f"{_APPLY} [--now]"),
     "halted": ("behind", "the step is halted: {count} failed or silent, {tolerate} tolerated", ""),
     "disrupted": ("behind", "group {group} allows {limit} in flight at once", ""),
+    "mid_visit": (
+        "outside",
+        "service {name} is stopped on {who} until this is done, but `max_disrupted` of group {group} "
+        "lets nothing else be taken down",
+        "reconvene node lock {who}, and once this is done: reconvene node unlock {who}",
+    ),
     "unavailable": (
         "behind",
         "service {name} is not up on {who}, and may be down on {limit} node(s) at once",

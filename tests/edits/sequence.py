@@ -297,11 +297,16 @@ class Sequence:
     def _lock_out(self, stack):
         """Do as the manual says when a broken node cannot be repaired before the others have gone on."""
         sim, nodes = self.sim, self._applied[MAIN].nodes
-        down = sim.status(stack.name).down
+        status, services = sim.status(stack.name), sim.rig.state.services
+        down = [each for each in status.down if not services[each.node][each.service].stopped]
         wedged = {each.node for each in down if is_wedged(each.service, stack, nodes)}
-        for node, records in sim.rig.state.services.items():
-            visited = (name for name, each in records.items() if each.in_visit and not each.up)
-            wedged.update(node for name in visited if holds_up_its_own_visit(name, stack, nodes))
+        remedies = [task.remedy or "" for task in status.tasks]
+        wedged.update(
+            each.node
+            for each in status.down
+            if any(remedy.startswith(f"reconvene node lock {each.node},") for remedy in remedies)
+            and holds_up_its_own_visit(each.service, stack, nodes)
+        )
         if wedged := wedged or crossed(down, stack):
             self._say(f"lock {sorted(wedged)} until the others are through")
             self.outages["none, but a broken node had to be locked"] += 1

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from reconvene.domain.reasons import Reason, TaskRef, reason
 from reconvene.projections.planner.barriers import Conflict
-from reconvene.projections.planner.demands import Claims, Repair
+from reconvene.projections.planner.demands import Demand, Repair
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.planner.totals import Totals
 from reconvene.projections.planner.usage import Holding
@@ -14,8 +14,9 @@ class Availability:
     def __init__(self, steps: Steps, totals: Totals) -> None:
         self._steps, self._state, self._totals = steps, steps.state, totals
 
-    def shortages(self, claims: Claims, begun: bool, conflict: Conflict | None) -> Iterator[Reason]:
+    def shortages(self, demand: Demand, conflict: Conflict | None) -> Iterator[Reason]:
         """An outage that is allowed lifts the limits of its own services, and those of the groups."""
+        claims = demand.claims
         outage = conflict if conflict and self.is_outage(conflict) else None
         if outage and not outage.is_allowed:
             yield reason("outage", because=outage.in_words)
@@ -32,18 +33,57 @@ class Availability:
             yield from self._too_soon(step, name, name in claims.counted)
         for group in claims.unserves:
             yield from self._too_few(group, [name for _, name in claims.downs], claims.unserved)
-        for group in () if begun else claims.disrupts:
-            busy, limit = self._totals.holders("disrupted", group), self._steps.max_disrupted[group]
-            if len(busy) >= limit:
-                yield reason("disrupted", _link(busy), group=group, limit=limit)
+        yield from self._disruption(demand)
 
-    def reserve(self, claims: Claims, node: str, link: TaskRef) -> None:
+    def _disruption(self, demand: Demand) -> Iterator[Reason]:
+        """A node whose visit waits for work elsewhere lends its place to that work, if it takes nothing down."""
+        claims, totals, limits = demand.claims, self._totals, self._steps.max_disrupted
+        for group in () if demand.begun else claims.disrupts:
+            busy, limit = totals.holders("disrupted", group), limits[group]
+            if len(busy) < limit:
+                continue
+            waiting = {node: name for node, name in self._waiting_for(demand) if node in busy}
+            lent = waiting.keys() - totals.holders("working", group).keys() if demand.is_harmless else ()
+            if len(waiting) >= limit and all(waiting.values()) and not demand.is_harmless:
+                yield reason("mid_visit", group=group, name=waiting[min(waiting)], who=min(waiting))
+            elif len(busy) - len(lent) >= limit:
+                yield reason("disrupted", _link(busy), group=group, limit=limit)
+        for group in claims.idle:
+            # It takes its place back once the borrower is through.
+            ahead = totals.holders("passing" if demand.begun else "working", group)
+            if ahead and totals.count("working", group) >= limits[group]:
+                yield reason("disrupted", _link(ahead), group=group, limit=limits[group])
+        for group in () if demand.is_harmless else claims.passing:
+            # Its place may be a borrowed one.
+            if len(busy := totals.holders("disrupted", group)) > limits[group]:
+                yield reason("disrupted", _link(busy), group=group, limit=limits[group])
+
+    def _waiting_for(self, demand: Demand) -> Iterator[tuple[str, str]]:
+        """The nodes whose visit cannot end before this is through, each with a service that it has stopped."""
+        own = demand.needs[0].step
+        if demand.restarts and own.record.is_rolling_back:
+            return
+        runs = [need.step for need in demand.needs if need.role == "run"]
+        clears_the_way = demand.purpose == "undo" and demand.is_harmless
+        for step in self._steps.by_stack[own.stack].values():
+            nodes = self._totals.holders("awaits", step)
+            unfinished = nodes and (step.progress.count["pending"] or step.wants.moving)
+            if unfinished and (clears_the_way or any(step is each or step.follows(each) for each in runs)):
+                yield from ((node, str(name)) for node, name in nodes.items())
+
+    def reserve(self, demand: Demand, node: str, link: TaskRef) -> None:
+        claims = demand.claims
         for step, name in claims.downs:
             for kind in ("down", "missing"):
                 self._totals.reserve((kind, step, name), node, step.link(step.slot(node)))
         for step, name in claims.retires:
             self._totals.reserve(("retiring", step.stack, name), node)
-        for kind, groups in (("disrupted", claims.disrupts), ("unserved", claims.unserves)):
+        for kind, groups in (
+            ("disrupted", claims.disrupts),
+            ("working", claims.disrupts + claims.idle),
+            ("passing", claims.disrupts if demand.is_harmless else ()),
+            ("unserved", claims.unserves),
+        ):
             for group in groups:
                 self._totals.reserve((kind, group), node, link)
 

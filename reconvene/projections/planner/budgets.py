@@ -76,7 +76,7 @@ class Budgets:
                 or self._limit(need, demand, conflict)
             ):
                 return Refusal(why, need)
-        if why := next(self.availability.shortages(demand.claims, demand.begun, conflict), None):
+        if why := next(self.availability.shortages(demand, conflict), None):
             return Refusal(why)
         for need in demand.needs:
             bracketed = need.step.spec.around and need.role not in ("down", "watch")
@@ -98,7 +98,7 @@ class Budgets:
             self._totals.reserve(("place", need.step), node, need.zone or "")
             if need.role == "run":
                 self._totals.reserve(("run", need.step), node)
-        self.availability.reserve(demand.claims, node, own.step.link(ONCE if own.once else node))
+        self.availability.reserve(demand, node, own.step.link(ONCE if own.once else node))
 
     def guards(self, demand: Demand, needs: Sequence[Need]) -> tuple[Guard, ...] | Reason:
         """What must be checked on the node before it is disturbed, or why it may not be."""

@@ -73,6 +73,9 @@ class Claims(Struct, frozen=True):
     """The services for which the node counts as down already, because of another attempt."""
     unserved: bool = False
     """It counts as not serving, likewise."""
+    idle: tuple[str, ...] = ()
+    passing: tuple[str, ...] = ()
+    """The groups in which it is in flight already: for its visit alone, and for work outside any visit."""
 
 
 class Demand(Struct, frozen=True, cache_hash=True):
@@ -89,6 +92,11 @@ class Demand(Struct, frozen=True, cache_hash=True):
     """The node, if it is in a cluster. No other then stands alike."""
     windows: tuple[Schedule | Reason, ...] = ()
     """All must be open. A reason stands for one whose time zone is not known."""
+
+    @property
+    def is_harmless(self) -> bool:
+        """It takes nothing down, nor the node out of service."""
+        return not (self.restarts or any(need.disturbs or need.step.spec.around for need in self.needs))
 
     @property
     def zone(self) -> str | None:

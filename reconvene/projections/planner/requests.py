@@ -268,20 +268,13 @@ class NodePlan:
             named=slot in step.canaries,
             mending=task.mending,
             own_change=bool(step.spec.approve) and has_own_change(step, slot, move.want),
-            remote=self._remote(step, slot),
+            remote=self._steps.remote(step, slot),
         )
 
     def _need_of(self, step: PlannedStep, slot: str, role: Role) -> Need:
         zoned = step.rollout.by and role in ("run", "release", "down")
         zone = self.usage.zone(step) if zoned else None
         return Need(step, role, slot == ONCE, self.usage.has_place(step), zone)
-
-    def _remote(self, step: PlannedStep, slot: str) -> tuple[PlannedStep, ...]:
-        return tuple(
-            earlier
-            for earlier in self._steps.ancestors(step)
-            if slot not in earlier.wants.slots or slot == ONCE or earlier.name in step.compiled.gathers
-        )
 
 
 def _shape(why: Reason | None) -> Reason | None:

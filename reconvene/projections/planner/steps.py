@@ -161,3 +161,11 @@ class Steps:
     def ancestors(self, step: PlannedStep) -> list[PlannedStep]:
         names = step.compiled.ancestors
         return [each for each in self.by_stack[step.stack].values() if each.name in names] if names else []
+
+    def remote(self, step: PlannedStep, slot: str) -> tuple[PlannedStep, ...]:
+        """The earlier steps that must be through on every node before this task, even inside a visit."""
+        return tuple(
+            earlier
+            for earlier in self.ancestors(step)
+            if slot not in earlier.wants.slots or slot == ONCE or earlier.name in step.compiled.gathers
+        )

@@ -6,6 +6,9 @@
 ("missing", step, service) it is wanted and not up, which includes where it has never been
 ("extra", stack, service)  it is up, and not wanted there
 ("disrupted", group)       the node is in flight
+("working", group)         and not just in mid-visit: it has an attempt open, backing off or owing a `leave`
+("passing", group)         and that is all: it is at hand, and in no visit
+("awaits", step)           its visit cannot end until the step is through elsewhere; the value is what is stopped
 ("unserved", group)        the node is offline, or one of its services is down
 ("lacking", group, service) it serves, but not yet this
 ("inside", step, restarts) the step's task lies in a visit that ends with these steps
@@ -38,6 +41,7 @@ class Usage:
         self.begun: dict[Ref, None] = {}
         """The tasks of visits that have begun."""
         self._stopping = {name for name, each in moves.services.items() if each.in_doubt}
+        self._is_working = False
         for ref in moves.active:
             self._task(ref)
         for visit in visits:
@@ -47,6 +51,8 @@ class Usage:
                 self._leaving(bracket)
         if moves.services or moves.wanted_by or self._steps.min_available:
             self._services()
+        if self._steps.max_disrupted:
+            self._in_flight()
 
     def zone(self, step: PlannedStep) -> str:
         return step.zone_of(self._record)
@@ -65,9 +71,11 @@ class Usage:
         """
         limited, wanted_by = self._steps.max_disrupted, self._moves.wanted_by
         disrupts = tuple(group for group in self.groups(limited) if ("disrupted", group) not in self.held)
+        idle = tuple(group for group in self.groups(limited) if not (group in disrupts or self._is_working))
+        passing = tuple(group for group in self.groups(limited) if ("passing", group) in self.held)
         ups = [name for name in stops if self.is_up(name) or (self._moves.services[name].up and not begun)]
         if not ups:
-            return Claims(disrupts=disrupts)
+            return Claims(disrupts=disrupts, idle=idle, passing=passing)
         counted = self._record.state != "leaving" and not self._is_down
         return Claims(
             tuple((wanted_by[name], name) for name in ups if name in wanted_by and self._counts(name)),
@@ -78,6 +86,8 @@ class Usage:
             else (),
             tuple(name for name in ups if not self.is_up(name)),
             bool(self._stopping),
+            idle,
+            passing,
         )
 
     @property
@@ -101,6 +111,7 @@ class Usage:
             if self._is_at_hand:
                 self._place(step, runs=True)
         if issued or found.kind == "backing_off":
+            self._is_working = True
             self._disrupt(ref)
         if issued:
             self._stop(moves.stops_of(issued), self._heard)
@@ -116,6 +127,7 @@ class Usage:
     def _leaving(self, bracket: Bracket) -> None:
         """Until its `leave` is through, the node holds what the attempt did."""
         step, slot = ref = (self._steps.by_stack[bracket.task.stack][bracket.task.step], bracket.task.slot)
+        self._is_working = True
         self._disrupt(ref)
         named = {name for turn in bracket.turns.values() for name in turn.about.services}
         self._stopping.update(named.intersection(self._moves.services))
@@ -165,6 +177,18 @@ class Usage:
                     self._place(ref[0], runs=move.purpose == "run")
         if admitted:
             self._stopping.update(visit.services)
+
+    def _in_flight(self) -> None:
+        """How the node uses its place in each group that has a `max_disrupted`."""
+        for group in self.groups(self._steps.max_disrupted) if self._is_working else ():
+            if ("disrupted", group) in self.held:
+                self.held["working", group] = self.held["disrupted", group]
+                if self._is_at_hand and not (self.begun or self._stopping):
+                    self.held["passing", group] = self.held["disrupted", group]
+        stopped = min((name for name, each in self._moves.services.items() if each.stopped), default="")
+        for step, slot in self.begun:
+            for earlier in self._steps.remote(step, slot) if step.classes[slot].kind == "due" else ():
+                self.held["awaits", earlier] = stopped
 
     def _services(self) -> None:
         moves, held = self._moves, self.held

@@ -26,11 +26,15 @@ def service_counts(state: State, stack: StackSurvey) -> dict[str, ServiceCount]:
     return {name: ServiceCount(wanted[name], up[name]) for name in sorted(wanted)}
 
 
-def down_services(state: State, stack: str) -> Iterator[DownService]:
+def down_services(state: State, stack: str, blocked: bool = False) -> Iterator[DownService]:
+    """One that a visit has stopped counts only while the stack is `blocked`."""
     for node, services in state.services.items():
         for name, record in services.items():
             if not (record.up or record.stopped) and record.owner.stack == stack:
                 why = record.why or "it is starting"
+                yield DownService(name, record.owner.step, node, why, record.exits, record.output)
+            elif blocked and record.in_visit and not record.up and record.owner.stack == stack:
+                why = "it was stopped for a visit that cannot go on"
                 yield DownService(name, record.owner.step, node, why, record.exits, record.output)
 
 

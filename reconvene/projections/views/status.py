@@ -113,6 +113,7 @@ def stack_status(state: State, stack: StackSurvey, only: Set[str] | None = None)
             tasks.append(task_status(state, key, verdict))
     after = {name: step.compiled.after for name, step in stack.steps.items() if not step.retired}
     revision = stack.program.revision
+    down = down_services(state, stack.name, blocked=stack.state == "blocked")
     return StackStatus(
         stack.name,
         revision.revision,
@@ -124,7 +125,7 @@ def stack_status(state: State, stack: StackSurvey, only: Set[str] | None = None)
         tuple(sorted(excused["offline"])),
         revision.restores,
         service_counts(state, stack),
-        tuple(sorted(down_services(state, stack.name), key=lambda each: (each.service, each.node))),
+        tuple(sorted(down, key=lambda each: (each.service, each.node))),
         limit=revision.limit,
         later=tuple(sorted(excused["later"])),
     )

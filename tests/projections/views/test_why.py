@@ -9,6 +9,7 @@ from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.reasons import KINDS
 from reconvene.domain.work import WAITING_FOR_SIGNAL, Kept, Result, Work
 from reconvene.reconciler.commands import apply, nodes, steer
+from tests.edits.test_mid_visit import DATABASE, edited_in_mid_visit
 from tests.support.tabletop import Tabletop, converged, read, web
 
 STORIES = {}
@@ -277,6 +278,18 @@ def _():
 @story("disrupted running", "group web allows 1 in flight at once")
 def _():
     return started(app(top="groups: {web: {max_disrupted: 1}}")).why("app", "n2")
+
+
+@story(
+    "mid_visit",
+    "service api is stopped on n1 until this is done, but `max_disrupted` of group web "
+    "lets nothing else be taken down",
+    "reconvene node lock n1, and once this is done: reconvene node unlock n1",
+)
+def _():
+    fleet = edited_in_mid_visit(DATABASE)
+    fleet.settle()
+    return fleet.why("prepare", "n2")
 
 
 API = 'service: {name: api, command: [api]}, env: {V: "${{ vars.v }}"}'

@@ -1,0 +1,82 @@
+"""An edit makes a stopped service's restart wait for other nodes, while its node has all of `max_disrupted`."""
+
+import pytest
+
+from reconvene.reconciler.commands import nodes
+from reconvene.replay import Simulation
+from tests.support.tabletop import converged, read, web
+
+API = "service: {name: api, command: [api]}"
+TOP = "groups: {web: {max_disrupted: 1}}"
+PLAIN = "run: prepare"
+DATABASE = "service: {name: db, command: [db]}"
+
+
+def stack(prepare, step, v=1, also=1, after="migrate"):
+    steps = f"""
+other: {{group: web, service: {{name: cache, command: [cache, "{also}"]}}}}
+prepare: {{group: web, {prepare}, env: {{V: "{v}"}}}}
+migrate: {{group: web, once: true, after: prepare, run: migrate {v}}}
+{step}: {{group: web, after: [{after}], {API}, undo: remove}}
+"""
+    return web(3, steps, TOP)
+
+
+def edited_in_mid_visit(prepare):
+    fleet = converged(stack(prepare, "app"))
+    fleet.apply(stack(prepare, "serve"))
+    assert fleet.running == ["app@n1 undo"]
+    fleet.apply(stack(prepare, "serve", v=2))
+    return fleet
+
+
+def one_at_a_time(fleet, until=None):
+    ran = []
+    while fleet.running and fleet.running != [until]:
+        assert len({each.issued.node for each in fleet.state.open_attempts()}) == 1
+        ran.append(fleet.running[0])
+        fleet.finish(*ran[-1].split()[0].split("@"))
+    return ran
+
+
+def test_work_that_takes_nothing_down_runs_in_the_place_of_the_node_that_waits_for_it():
+    fleet = edited_in_mid_visit(PLAIN)
+    ran = one_at_a_time(fleet)
+    assert fleet.status().state == "converged"
+    assert ran.index("prepare@n3") < ran.index("serve@n1") < ran.index("app@n2 undo")
+
+
+def test_a_simulated_fleet_gets_through_a_migration_that_is_added_in_mid_visit():
+    with Simulation() as sim:
+        sim.apply(read(stack(PLAIN, "app")))
+        sim.settle(0)
+        sim.apply(read(stack(PLAIN, "serve")))
+        sim.until(lambda: any(sim.rig.state.open_attempts()))
+        assert [each.issued.purpose for each in sim.rig.state.open_attempts()] == ["undo"]
+        sim.apply(read(stack(PLAIN, "serve", v=2)))
+        assert sim.settle(0) == {"s": "converged"}
+
+
+def test_a_borrowed_place_lets_nothing_be_stopped_and_is_given_back_before_the_visit_goes_on():
+    fleet = edited_in_mid_visit(PLAIN)
+    one_at_a_time(fleet, until="prepare@n2")
+    fleet.apply(stack(PLAIN, "serve", v=2, also=2, after=""))
+    assert fleet.running == ["prepare@n2"]
+    ran = one_at_a_time(fleet)
+    assert ran.index("serve@n1") < ran.index("other@n2")
+    assert fleet.status().state == "converged"
+
+
+@pytest.mark.parametrize("prepare", [DATABASE, "around: {enter: drain, leave: fill}, run: prepare"])
+def test_work_that_takes_something_down_waits_and_status_gives_the_way_on(prepare):
+    fleet = edited_in_mid_visit(prepare)
+    fleet.settle()
+    status = fleet.status()
+    assert (status.state, [(each.service, each.node) for each in status.down]) == ("blocked", [("api", "n1")])
+    assert "service api is stopped on n1" in status.reason
+    assert fleet.why("serve", "n1").remedy.startswith("reconvene node lock n1,")
+    fleet.do(nodes.lock, "n1")
+    fleet.settle()
+    fleet.do(nodes.unlock, "n1")
+    fleet.settle()
+    assert (fleet.status().state, fleet.status().down) == ("converged", ())
