@@ -21,7 +21,7 @@ from reconvene.projections.views.groups import stack_summary
 from reconvene.reconciler.ledger import Ledger, stamped
 from reconvene.reconciler.notes import ARRIVALS, OUTLINE, SUMMARY
 from reconvene.reconciler.shortcuts import keeper, keeping, summary
-from reconvene.replay import Simulation
+from reconvene.replay import CONTROLLER, Simulation
 from reconvene.replay.world.store import SimLog, SimStore
 from tests.edits.seeds import play
 from tests.edits.sequence import FIRST_WITH_TIMING, Sequence
@@ -248,6 +248,25 @@ def test_the_controller_keeps_both_notes(opened):
     assert anyio.run(fleet.summary).stacks["s"].state == "converged"
     anyio.run(fleet.pause, "s")
     assert took_the_short_way(fleet)
+
+
+def test_a_new_controller_takes_back_the_progress_that_the_last_one_noted(opened):
+    with Simulation() as sim:
+        sim.hang("app")
+        sim.apply(read(APP))
+        sim.until(lambda: sim.runs("s", "app") == 2)
+        sim.power_off(CONTROLLER)
+        attempt = next(sim.rig.state.open_attempts()).issued.attempt
+        sim.rig.log.notes[ARRIVALS] = canonical([Arrival(attempt, 1000, 9000)])
+        sim.power_on(CONTROLLER)
+        sim.run(5)
+        (log := SimLog(sim.rig.log.events)).notes = dict(sim.rig.log.notes)
+    fleet = opened(log)
+    assert not anyio.run(fleet.summary).stacks["s"].receiving.first
+    assert took_the_short_way(fleet)
+    assert not any(
+        task.reason for task in anyio.run(fleet.status).stacks["s"].tasks if task.state == "running"
+    )
 
 
 def test_keeping_notes_takes_a_twentieth_of_the_time_however_often_they_are_urgent(table, clock, monkeypatch):

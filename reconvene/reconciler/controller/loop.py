@@ -331,15 +331,15 @@ class ControllerLoop:
                 setbacks.note(error)
 
     async def _keep_notes(self, depot: Depot) -> None:
-        shown: list[Arrival] = []
+        shown: list[Arrival] | None = None  # an earlier controller may have left any
         keeper = Keeper(self.ledger, self._sources)
         seen_at, setbacks = -inf, Setbacks("keeping live output")
         while True:
             await anyio.sleep(TICK_SECONDS)
             notes, self.exchange.notes = self.exchange.notes, {}
             if (arrivals := depot.arrivals()) != shown:
-                notes[ARRIVALS] = canonical(shown := arrivals)
-            notes |= keeper.due(shown)
+                notes[ARRIVALS] = canonical(arrivals)
+            notes |= keeper.due(arrivals)
             if monotonic() >= seen_at + self.exchange.heartbeat:
                 seen_at = monotonic()
                 notes[LAST_SEEN] = canonical(
@@ -347,7 +347,9 @@ class ControllerLoop:
                 )
             try:
                 if notes:
+                    shown = None  # a write that fails may have stored some of them
                     await self._store.put_notes(notes)
+                    shown = arrivals
                     setbacks.clear()
                 if self.exchange.ask(questions_in(await self._store.get_note(QUESTIONS))):
                     self._alarm.ring()
