@@ -172,7 +172,16 @@ class Names(NamedTuple):
 
     def key(self, section: Section) -> Hashable:
         section.compiled = section.compiled or Template(section, "content")
-        return tuple([self.digests[path] for path in section.compiled.paths])
+        return tuple([(self.digests[path], self._order(path)) for path in section.compiled.paths])
+
+    def _order(self, path: Path) -> str:
+        """Tells apart a node's own mappings that differ only in order, which a digest does not."""
+        if path[0] != "node" and path[2:] != ("outputs",):
+            return ""
+        value: Any = self.names
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return repr(value) if isinstance(value, dict | list | tuple) else ""
 
     def render(self, section: Section) -> str:
         return str(section.compiled.render(self.names))

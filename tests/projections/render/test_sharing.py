@@ -250,3 +250,13 @@ def test_sections_count_against_one_limit():
     spend = "{% for i in range(450000) %}{% endfor %}"
     with pytest.raises(InputError, match="more than 2,000,000 operations"):
         Tabletop().apply(stack(spend * 3 + FORMS["before"], count=8))
+
+
+@pytest.mark.parametrize(("syntax", "mapping"), [(None, "node.vars.opts"), ("ansible", "opts")])
+def test_a_mapping_keeps_the_order_that_it_has_on_each_node(syntax, mapping):
+    hosts = stack("{% for key in " + mapping + " %}OUT key }}{% endfor %}" + FORMS["before"], syntax)
+    orders = {name: "ab" if number % 2 else "ba" for number, name in enumerate(hosts.nodes)}
+    for name, order in orders.items():
+        hosts.nodes[name].vars["opts"] = dict.fromkeys(order, 1)
+    found = outcomes(hosts, converged(hosts).state)
+    assert {node: work.actions[0].content[:2] for node, (_, work) in found.items()} == orders
