@@ -88,6 +88,12 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
         "lets nothing else be taken down",
         "reconvene node lock {who}, and once this is done: reconvene node unlock {who}",
     ),
+    "mid_replacement": (
+        "outside",
+        "{who} cannot remake what it has undone until this is done, but `max_disrupted` of group {group} "
+        "lets nothing else be taken down",
+        "reconvene node lock {who}, and once this is done: reconvene node unlock {who}",
+    ),
     "unavailable": (
         "behind",
         "service {name} is not up on {who}, and may be down on {limit} node(s) at once",

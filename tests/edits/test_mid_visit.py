@@ -80,3 +80,60 @@ def test_work_that_takes_something_down_waits_and_status_gives_the_way_on(prepar
     fleet.do(nodes.unlock, "n1")
     fleet.settle()
     assert (fleet.status().state, fleet.status().down) == ("converged", ())
+
+
+def test_a_borrowed_place_is_only_for_the_work_that_the_visit_waits_for():
+    fleet = edited_in_mid_visit(PLAIN)
+    one_at_a_time(fleet, until="prepare@n2")
+    fleet.apply(stack(PLAIN, "serve", v=2) + "  gate: {group: web, wait: signal}\n")
+    assert fleet.running == ["prepare@n2"]
+    ran = one_at_a_time(fleet)
+    assert ran.index("serve@n1") < ran.index("gate@n2")
+    assert fleet.status().state == "converged"
+
+
+def test_a_replacement_in_a_borrowed_place_lets_nothing_be_stopped():
+    def replacing(step, v, also=1, after=""):
+        return stack(f"{PLAIN}, undo: clear, replace_on: '{v}', after: [{after}]", step, v=v, also=also)
+
+    fleet = converged(replacing("app", 1))
+    fleet.apply(replacing("serve", 1))
+    fleet.apply(replacing("serve", 2))
+    one_at_a_time(fleet, until="prepare@n2 undo")
+    fleet.apply(replacing("serve", 2, also=2, after="other"))
+    assert one_at_a_time(fleet) == ["prepare@n2 undo", "other@n1"]
+    assert [(each.service, each.node) for each in fleet.status().down] == [("api", "n1")]
+    assert fleet.why("serve", "n1").remedy.startswith("reconvene node lock n1,")
+    fleet.do(nodes.lock, "n1")
+    fleet.settle()
+    fleet.do(nodes.unlock, "n1")
+    fleet.settle()
+    assert fleet.status().state == "converged"
+
+
+def edited_in_mid_replacement():
+    def replacing(size, v):
+        steps = f"""
+prepare: {{group: web, {DATABASE}, env: {{V: "{v}"}}}}
+migrate: {{group: web, once: true, after: prepare, run: migrate {v}}}
+disk: {{group: web, after: migrate, run: make, undo: remove, replace_on: "{size}"}}
+"""
+        return web(3, steps, TOP)
+
+    fleet = converged(replacing(1, v=1))
+    fleet.apply(replacing(2, v=1))
+    assert fleet.running == ["disk@n1 undo"]
+    fleet.apply(replacing(2, v=2))
+    fleet.settle()
+    return fleet
+
+
+def test_a_replacement_that_holds_up_what_it_waits_for_gives_the_way_on():
+    fleet = edited_in_mid_replacement()
+    assert fleet.status().state == "blocked"
+    assert (fleet.why("disk", "n1").remedy or "").startswith("reconvene node lock n1,")
+    fleet.do(nodes.lock, "n1")
+    fleet.settle()
+    fleet.do(nodes.unlock, "n1")
+    fleet.settle()
+    assert fleet.status().state == "converged"

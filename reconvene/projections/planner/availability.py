@@ -42,21 +42,35 @@ class Availability:
             busy, limit = totals.holders("disrupted", group), limits[group]
             if len(busy) < limit:
                 continue
-            waiting = {node: name for node, name in self._waiting_for(demand) if node in busy}
-            lent = waiting.keys() - totals.holders("working", group).keys() if demand.is_harmless else ()
-            if len(waiting) >= limit and all(waiting.values()) and not demand.is_harmless:
-                yield reason("mid_visit", group=group, name=waiting[min(waiting)], who=min(waiting))
-            elif len(busy) - len(lent) >= limit:
-                yield reason("disrupted", _link(busy), group=group, limit=limit)
+            waiting = {node for node, _ in self._waiting_for(demand) if node in busy}
+            lent = waiting - totals.holders("working", group).keys() if demand.is_harmless else ()
+            if len(busy) - len(lent) >= limit:
+                yield self._no_place(demand, group)
         for group in claims.idle:
             # It takes its place back once the borrower is through.
             ahead = totals.holders("passing" if demand.begun else "working", group)
             if ahead and totals.count("working", group) >= limits[group]:
                 yield reason("disrupted", _link(ahead), group=group, limit=limits[group])
-        for group in () if demand.is_harmless else claims.passing:
-            # Its place may be a borrowed one.
-            if len(busy := totals.holders("disrupted", group)) > limits[group]:
-                yield reason("disrupted", _link(busy), group=group, limit=limits[group])
+        for group in () if demand.begun else claims.passing if demand.is_harmless else claims.intact:
+            # Its place may be a borrowed one, which is only for what the lender waits for.
+            borrowed = totals.count("disrupted", group) > limits[group]
+            if borrowed and not (demand.is_harmless and any(self._waiting_for(demand))):
+                yield self._no_place(demand, group)
+
+    def _no_place(self, demand: Demand, group: str) -> Reason:
+        """It needs an operator if the places are held by nodes that wait for this very work."""
+        busy, working = (self._totals.holders(kind, group) for kind in ("disrupted", "working"))
+        limit = self._steps.max_disrupted[group]
+        waiting = {
+            node: name
+            for node, name in self._waiting_for(demand)
+            if node in busy and (name or node not in working)
+        }
+        if len(waiting) < limit or demand.is_harmless:
+            return reason("disrupted", _link(busy), group=group, limit=limit)
+        if name := waiting[who := min(waiting)]:
+            return reason("mid_visit", group=group, name=name, who=who)
+        return reason("mid_replacement", group=group, who=who)
 
     def _waiting_for(self, demand: Demand) -> Iterator[tuple[str, str]]:
         """The nodes whose visit cannot end before this is through, each with a service that it has stopped."""

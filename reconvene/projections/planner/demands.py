@@ -76,6 +76,8 @@ class Claims(Struct, frozen=True):
     idle: tuple[str, ...] = ()
     passing: tuple[str, ...] = ()
     """The groups in which it is in flight already: for its visit alone, and for work outside any visit."""
+    intact: tuple[str, ...] = ()
+    """Those in which it is in flight with no service stopped."""
 
 
 class Demand(Struct, frozen=True, cache_hash=True):

@@ -73,9 +73,12 @@ class Usage:
         disrupts = tuple(group for group in self.groups(limited) if ("disrupted", group) not in self.held)
         idle = tuple(group for group in self.groups(limited) if not (group in disrupts or self._is_working))
         passing = tuple(group for group in self.groups(limited) if ("passing", group) in self.held)
+        intact = tuple(
+            group for group in self.groups(limited) if not (group in disrupts or self._has_stopped)
+        )
         ups = [name for name in stops if self.is_up(name) or (self._moves.services[name].up and not begun)]
         if not ups:
-            return Claims(disrupts=disrupts, idle=idle, passing=passing)
+            return Claims(disrupts=disrupts, idle=idle, passing=passing, intact=intact)
         counted = self._record.state != "leaving" and not self._is_down
         return Claims(
             tuple((wanted_by[name], name) for name in ups if name in wanted_by and self._counts(name)),
@@ -88,6 +91,15 @@ class Usage:
             bool(self._stopping),
             idle,
             passing,
+            intact,
+        )
+
+    @property
+    def _has_stopped(self) -> bool:
+        """Whether what it is in flight for stops a service, or has done so."""
+        return any(
+            (name in self._stopping and not each.in_doubt) or (each.stopped and each.in_visit and self.begun)
+            for name, each in self._moves.services.items()
         )
 
     @property

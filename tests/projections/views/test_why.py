@@ -9,7 +9,7 @@ from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.reasons import KINDS
 from reconvene.domain.work import WAITING_FOR_SIGNAL, Kept, Result, Work
 from reconvene.reconciler.commands import apply, nodes, steer
-from tests.edits.test_mid_visit import DATABASE, edited_in_mid_visit
+from tests.edits.test_mid_visit import DATABASE, edited_in_mid_replacement, edited_in_mid_visit
 from tests.support.tabletop import Tabletop, converged, read, web
 
 STORIES = {}
@@ -290,6 +290,16 @@ def _():
     fleet = edited_in_mid_visit(DATABASE)
     fleet.settle()
     return fleet.why("prepare", "n2")
+
+
+@story(
+    "mid_replacement",
+    "n1 cannot remake what it has undone until this is done, but `max_disrupted` of group web "
+    "lets nothing else be taken down",
+    "reconvene node lock n1, and once this is done: reconvene node unlock n1",
+)
+def _():
+    return edited_in_mid_replacement().why("prepare", "n2")
 
 
 API = 'service: {name: api, command: [api]}, env: {V: "${{ vars.v }}"}'
