@@ -4,42 +4,12 @@ import argparse
 import signal
 import sys
 import time
-from collections import Counter, deque
-from concurrent.futures import ProcessPoolExecutor
-from itertools import count
+from collections import Counter
 
-from tests.cuts.story import try_run
-from tests.edits.seeds import spare_the_collector
+from tests.cuts.jobs import STOPS, runs_from
 from tests.edits.sequence import FIRST_WITH_TIMING
 
 PROGRESS_SECONDS = 30
-RUNS_AHEAD = 4
-"""For each job, so that one long run leaves no other job idle."""
-STOPS = (signal.SIGINT, signal.SIGTERM)
-
-
-def _prepare_job():
-    """It finishes its run, so that a stop loses no count."""
-    for each in STOPS:
-        signal.signal(each, signal.SIG_IGN)
-    spare_the_collector()
-
-
-def _timed(seed):
-    began = time.process_time()
-    return *try_run(seed), time.process_time() - began
-
-
-def _runs(first, jobs):
-    """In the order of their seeds, so that the result does not depend on `jobs`."""
-    pool, coming = ProcessPoolExecutor(jobs, initializer=_prepare_job), deque()
-    try:
-        for seed in count(first):
-            coming.append(pool.submit(_timed, seed))
-            if len(coming) > RUNS_AHEAD * (jobs - 1):
-                yield coming.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _print_counts(total):
@@ -64,7 +34,7 @@ def main():
     total, findings, seconds, told, stops = Counter(), 0, 0.0, time.monotonic(), []
     for each in STOPS:
         signal.signal(each, lambda number, _: stops.append(number))
-    runs = _runs(given.seed, given.jobs)
+    runs = runs_from(given.seed, given.jobs)
     for found, counts, took in runs:
         total, seconds = total + counts, seconds + took
         if found.invariant is not None:
