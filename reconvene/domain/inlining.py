@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from reconvene.domain.events import RevisionApplied
 from reconvene.domain.spec import File, Stack
-from reconvene.domain.values import PREFIX, digest
+from reconvene.domain.values import PREFIX, digest, terse
 
 T = TypeVar("T")
 
@@ -37,5 +37,5 @@ def with_texts(stack: Stack, texts: Mapping[str, str]) -> Stack:
 def content_of(revision: RevisionApplied) -> str:
     """A digest of what a packed revision asks for, whichever form its sources have."""
     steps = {name: replace(step, do=tuple(map(inlined, step.do))) for name, step in revision.steps.items()}
-    settings = (revision.groups, revision.nodes, revision.rollout, revision.on_failure, revision.limit)
-    return digest((steps, revision.vars, settings, revision.deleted))
+    settings = terse((revision.groups, revision.rollout, revision.on_failure))
+    return digest((terse(steps), revision.vars, settings, revision.nodes, revision.limit, revision.deleted))

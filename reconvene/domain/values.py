@@ -6,12 +6,12 @@ A string that merely looks like a reference is replaced too, so no text is ever 
 
 import re
 from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple, fields, replace
 
 from reconvene.domain.limits import INLINE_CHARS
 from reconvene.domain.splices import is_splice, splice, text_of, unheld
@@ -21,12 +21,27 @@ Text = TypeVar("Text", str, tuple[str, ...])
 PREFIX = "@sha256:"
 _REFERENCE = re.compile(rf'"({PREFIX}[0-9a-f]{{64}})"(?!:)(?<!\\".{{73}})')
 
+_fields = cache(fields)
 _canonical = msgspec.json.Encoder(order="deterministic")
 
 
 def canonical(value: object) -> bytes:
-    """JSON that is equal for equal values."""
+    """JSON that is equal for equal values, if they are `terse`."""
     return _canonical.encode(value)
+
+
+def terse(value: T) -> T:
+    """An equal value whose JSON spells out no default. msgspec omits only the default object itself."""
+    if isinstance(value, msgspec.Struct):
+        given = {
+            field.name: field.default if each == field.default else terse(each)
+            for field, each in zip(_fields(type(value)), astuple(value), strict=True)
+            if each is not field.default
+        }
+        return replace(value, **given)
+    if isinstance(value, dict):
+        return cast(T, {key: terse(each) for key, each in value.items()})
+    return cast(T, tuple(map(terse, value))) if type(value) is tuple else value
 
 
 def digest(value: object, length: int = 32) -> str:

@@ -93,3 +93,15 @@ def test_an_apply_stores_again_a_text_that_its_own_milestone_drops():
     )
     fleet.apply(APP, v=first)
     assert first in fleet.state.values.values()
+
+
+async def test_a_default_that_is_spelled_out_is_no_change(tmp_path):
+    def stack(more="", v=1):
+        return read(web(1, f"app: {{group: web, run: echo{more}}}\nother: {{group: web, run: echo {v}}}"))
+
+    spelled = ", timeout: 1h, check_every: 60s, rollout: {}"
+    async with reconvene.open(tmp_path, create=True) as fleet:
+        await fleet.apply(stack())
+        assert (await fleet.apply(stack(spelled))).revision == 1
+        await fleet.apply(stack(spelled, v=2))
+        assert list((await fleet.diff("s", 1, 2)).steps) == ["other"]

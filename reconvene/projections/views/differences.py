@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from reconvene.domain.events import RevisionApplied
 from reconvene.domain.spec import File, Step, Tree
-from reconvene.domain.values import canonical
+from reconvene.domain.values import canonical, terse
 from reconvene.domain.views import ChangedFile, Diff, Difference
 from reconvene.projections.views.preview import Read, file_diff
 
@@ -53,12 +53,12 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Dif
             new.get(name),
         )
         for name in sorted({*old, *new})
-        if name not in old or name not in new or canonical(old[name]) != canonical(new[name])
+        if name not in old or name not in new or canonical(terse(old[name])) != canonical(terse(new[name]))
     }
 
 
 def _settings(revision: RevisionApplied) -> dict[str, Any]:
-    return {name: to_builtins(getattr(revision, name)) for name in _SETTINGS}
+    return {name: to_builtins(terse(getattr(revision, name))) for name in _SETTINGS}
 
 
 def _files(step: Step | None) -> dict[str, File | Tree]:
@@ -83,4 +83,4 @@ def _outline(step: Step | None) -> Any:
         else each
         for each in step.do
     )
-    return to_builtins(replace(step, do=actions))
+    return to_builtins(terse(replace(step, do=actions)))
