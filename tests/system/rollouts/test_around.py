@@ -170,6 +170,7 @@ def test_a_cancel_in_mid_restart_puts_the_node_back_once_it_serves(sim):
 
 
 def test_a_service_that_a_cancel_leaves_in_doubt_is_asked_about_before_the_next_heartbeat(sim):
+    sim.rig.boxes["a"].shutdown = lambda service: 0.2  # so that the cancel finds the attempt open
     sim.apply(shop("2"))
     sim.until_running("a")
     sim.cancel("shop")
