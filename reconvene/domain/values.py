@@ -41,7 +41,9 @@ def terse(value: T) -> T:
         return replace(value, **given)
     if isinstance(value, dict):
         return cast(T, {key: terse(each) for key, each in value.items()})
-    return cast(T, tuple(map(terse, value))) if type(value) is tuple else value
+    if isinstance(value, tuple):
+        return cast(T, tuple(terse(each) for each in value))
+    return value
 
 
 def digest(value: object, length: int = 32) -> str:

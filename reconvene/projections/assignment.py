@@ -15,6 +15,9 @@ from reconvene.projections.render.aftercare import made_by, script_or_call
 from reconvene.projections.render.want import fitting_step, work_of
 from reconvene.projections.state import State
 
+LAUNCH_SECONDS = 0.5
+"""A node's time for an ad-hoc command ends so much early, since the launch follows its last look at the clock."""
+
 
 def orders(state: State, node: str, seal: Callable[[str], str], heard_at: float = 0.0) -> tuple[Order, ...]:
     """`seal` turns a secret as the log holds it into one that only the node can open.
@@ -77,7 +80,7 @@ def _exec_orders(state: State, node: str, heard_at: float) -> Iterator[Order]:
     for record, issued in state.execs_on(node):
         if issued.incarnation == presence.incarnation and EXEC in presence.features:
             halt: Halt = "stop" if record.cancelled else "go"
-            work, left = exec_work(record.request), issued.lapses_at - heard_at
+            work, left = exec_work(record.request), issued.lapses_at - LAUNCH_SECONDS - heard_at
             yield Order(issued.attempt, "", EXEC_STEP + issued.exec, work, halt=halt, lapses_in=left)
 
 

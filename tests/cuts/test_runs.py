@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from reconvene.domain.spec import Node, Run, Stack, Step
 from reconvene.replay import CONTROLLER, Simulation
 from tests.cuts.power import Power
@@ -49,3 +51,18 @@ def test_what_is_off_already_is_not_counted():
         for _ in range(200):
             power.passes("n", "before a file write")
         assert power.counts["cuts"] == power.counts["victim", "broker"] == 1
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(100126, id="a node that was silent enters again under a new revision"),
+        pytest.param(100145, id="a zone is left for nodes that min_available needs"),
+        pytest.param(100271, id="a broken node has yet to get a second service"),
+        pytest.param(100538, id="a toucher stands before the last visit of an allowed outage"),
+        pytest.param(100703, id="an ad-hoc command reaches its node in its last millisecond"),
+    ],
+)
+def test_rare_runs_break_no_invariant(seed):
+    found, _ = try_run(seed)
+    assert found.invariant is None, str(found)

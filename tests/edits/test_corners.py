@@ -197,3 +197,13 @@ def test_a_node_that_is_being_repaired_is_not_restarted_for_free():
     fleet.apply(text, v=2)
     assert "db@n1" in fleet.running
     assert "app@n1" not in fleet.running
+
+
+def test_a_zone_is_finished_before_a_node_of_another_gets_the_service_for_the_first_time():
+    def text(group):
+        steps = f"app: {{group: {group}, {API}, {V}, rollout: {{by: zone, batch: 1}}}}"
+        return web(4, steps).replace("n2: {groups: [web]", "n2: {groups: [web, old]")
+
+    fleet = converged(text("old"))
+    fleet.apply(text("web"), v=2)
+    assert fleet.settle() == ["app@n1", "app@n2", "app@n3", "app@n4"]

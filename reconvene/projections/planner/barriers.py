@@ -6,12 +6,12 @@ a stop and its restart, that is a *conflict*, and every node's visit has to begi
 goes by node even then: such a step runs once the visits that have begun are ready for it.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from reconvene.domain.reasons import Reason
-from reconvene.projections.planner.demands import Need
+from reconvene.projections.planner.demands import Need, Repair
 from reconvene.projections.planner.steps import PlannedStep, Steps
 from reconvene.projections.planner.usage import Holding, Key
 
@@ -70,13 +70,15 @@ class Barriers:
     def is_clear(self, step: PlannedStep) -> bool:
         return not (self._blockers[step] or step.progress.count["pending"] or self._is_stuck(step))
 
-    def awaited(self, need: Need, begun: bool, conflict: Conflict | None, wedged: bool) -> Reason | None:
+    def awaited(
+        self, need: Need, begun: bool, conflict: Conflict | None, wedged: Sequence[Repair]
+    ) -> Reason | None:
         """What holds back this run.
 
         A visit in conflict begins without waiting for what follows its stop. A node whose outage has `wedged`
         earlier steps is repaired without waiting for them to finish elsewhere, since they never would.
         """
-        step, ahead = need.step, need.repair.ahead if need.repair and wedged else ()
+        step, ahead = need.step, [each for repair in wedged for each in repair.ahead]
         if not (begun or conflict or ahead) and (self._blockers[step] or step.stack not in self._visited):
             return self._blockers[step]
         for earlier in need.remote if begun else self._steps.ancestors(step):

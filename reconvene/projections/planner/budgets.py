@@ -64,6 +64,7 @@ class Budgets:
             return Refusal(why)
         if unable:
             return Refusal("unable")
+        lifting = conflict or self._outage_behind(demand)
         if why := self._limit(own, demand, conflict):
             return Refusal(why)
         if late:
@@ -73,10 +74,10 @@ class Budgets:
                 self._stopped(need, demand)
                 or self._after(need, demand, conflict)
                 or self._whole(need, demand)
-                or self._limit(need, demand, conflict)
+                or self._limit(need, demand, conflict if need.role == "run" else lifting)
             ):
                 return Refusal(why, need)
-        if why := next(self.availability.shortages(demand, conflict), None):
+        if why := next(self.availability.shortages(demand, lifting), None):
             return Refusal(why)
         for need in demand.needs:
             bracketed = need.step.spec.around and need.role not in ("down", "watch")
@@ -119,6 +120,13 @@ class Budgets:
             and is_founding(self._quorums, need.step, demand.member)
         )
 
+    def _outage_behind(self, demand: Demand) -> Conflict | None:
+        """An allowed outage lasts until every visit has begun, so it also covers a stop that one waits for."""
+        conflict = self.barriers.conflicts.get(demand.precedes)
+        if conflict and conflict.is_allowed and self.availability.is_outage(conflict):
+            return conflict if conflict.services.intersection(demand.claims.downs) else None
+        return None
+
     def _stopped(self, need: Need, demand: Demand) -> Reason | None:
         """A pause lets a visit that has begun finish."""
         why = None if need.role == "down" else stopped(self._state, need.step.stack)
@@ -127,7 +135,7 @@ class Budgets:
     def _after(self, need: Need, demand: Demand, conflict: Conflict | None) -> Reason | None:
         step = need.step
         if need.role == "run":
-            wedged = need.repair is not None and self.availability.is_wedged(need.repair)
+            wedged = [each for each in need.repairs if self.availability.is_wedged(each)]
             return self.barriers.awaited(need, demand.begun, conflict, wedged)
         if need.role == "undo" and step.retired and not demand.begun:
             for later in self._steps.by_stack[step.stack].values():

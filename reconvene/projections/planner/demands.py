@@ -56,7 +56,7 @@ class Need(Struct, frozen=True):
     own_change: bool = False
     remote: tuple[PlannedStep, ...] = ()
     """Earlier steps that must be through on every node, even inside a visit."""
-    repair: Repair | None = None
+    repairs: tuple[Repair, ...] = ()
 
 
 class Claims(Struct, frozen=True):
@@ -94,6 +94,8 @@ class Demand(Struct, frozen=True, cache_hash=True):
     """The node, if it is in a cluster. No other then stands alike."""
     windows: tuple[Schedule | Reason, ...] = ()
     """All must be open. A reason stands for one whose time zone is not known."""
+    precedes: frozenset[PlannedStep] = frozenset()
+    """The restarts of a visit that cannot begin on the node until this is through."""
 
     @property
     def is_harmless(self) -> bool:

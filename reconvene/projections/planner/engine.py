@@ -195,7 +195,8 @@ class Engine:
     def _first_zone(self, step: PlannedStep, barriers: Barriers, windows: Windows) -> str | None:
         """Where the step goes next: first to a zone with a broken node, and before the rest to its named canaries.
 
-        Otherwise it finishes the zone that it is in, and then takes one whose window is open.
+        Otherwise it finishes the zone that it is in, and then takes one whose window is open. But where a least
+        number must serve, what stops a service may have to wait until the nodes that lack it have it.
         """
         zones = []
         for demand in self._queues.of[step]:
@@ -207,14 +208,16 @@ class Engine:
             )
             if (zone := demand.zone) is None or demand.begun or follows_undo:
                 continue
-            if not any(barriers.awaited(need, False, conflict, wedged=True) for need in runs):
+            if not any(barriers.awaited(need, False, conflict, need.repairs) for need in runs):
                 passed_over = any(
                     named_canaries(need.step) and need.sound and not need.named for need in runs
                 )
                 calm = not any(need.urgent for need in runs)
                 elsewhere = not any(need.zone == zone == self._last_zone(need.step) for need in runs)
                 closed = windows.closed(demand.windows) is not None
-                zones.append((passed_over, calm, bool(demand.claims.downs), elsewhere, closed, zone))
+                stops = bool(demand.claims.downs)
+                may_wait = stops and bool(demand.claims.unserves or demand.member)
+                zones.append((passed_over, calm, may_wait, elsewhere, stops, closed, zone))
         return min(zones)[-1] if zones else None
 
     def _last_zone(self, step: PlannedStep) -> str | None:

@@ -32,7 +32,9 @@ class NodePlan:
         self.visits = visits_of(self.moves)
         self.usage = Usage(self.moves, self.visits)
         self._runs: dict[Ref, Request] = {}
-        self._repairs = dict(self._find_repairs())
+        self._repairs: dict[Ref, tuple[Repair, ...]] = {}
+        for ref, repair in self._find_repairs():
+            self._repairs[ref] = (*self._repairs.get(ref, ()), repair)
 
     def _find_repairs(self) -> Iterator[tuple[Ref, Repair]]:
         """A service that is new to the node counts too where `min_available` may need the node to serve."""
@@ -181,6 +183,7 @@ class NodePlan:
             usage.claims(stops, begun),
             self._member(),
             windows,
+            next((each.restarts for each in self.visits if move.ref in each.after), frozenset()),
         )
         return Request(move, demand, obstacles, first, visit.services[0] if visit else "")
 
@@ -257,14 +260,14 @@ class NodePlan:
                 self._need_of(step, slot, move.purpose), disturbs=disturbs and move.purpose != "watch"
             )
         found, task = step.classes[slot], step.task(slot)
-        repair = self._repairs.get(move.ref)
-        broken = repair is not None and not repair.is_new
+        repairs = self._repairs.get(move.ref, ())
+        broken = [each.step for each in repairs if not each.is_new]
         return replace(
             self._need_of(step, slot, "run"),
-            repair=repair,
+            repairs=repairs,
             disturbs=disturbs,
-            sound="sound" in found.marks and not (repair and broken and repair.step is not step),
-            urgent=found.urgent or broken,
+            sound="sound" in found.marks and all(each is step for each in broken),
+            urgent=found.urgent or bool(broken),
             named=slot in step.canaries,
             mending=task.mending,
             own_change=bool(step.spec.approve) and has_own_change(step, slot, move.want),

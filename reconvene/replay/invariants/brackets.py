@@ -94,15 +94,16 @@ class BracketWatch:
         revision = past.revisions[issued.stack]
         if not (step := revision.steps.get(about.step)) or past.visits.get(about.subject) or past.outages:
             return
-        inside = {
-            each.around.subject
+        inside = [
+            (each.around.subject, each.position)
             for (node, stack, _), each in self._owed.items()
             if each.around and (stack, each.around.step) == (issued.stack, about.step)
-            if node in past.files.active and each.position > revision.position
-        }
-        others = sorted(inside & past.files.active - past.silent)
+            if node in past.files.active
+        ]
+        since = {subject for subject, position in inside if position > revision.position}
+        others = sorted(since & past.files.active - past.silent)
         size = batch(revision, step, len(past.nodes))
-        if about.subject not in inside and len(others) >= size:
+        if about.subject not in dict(inside) and len(others) >= size:
             self._fail(
                 14, f"{label(issued)} was issued beyond a batch of {size:g}, with {', '.join(others)} entered"
             )

@@ -36,7 +36,7 @@ class Judge:
             self.versions,
             self.brackets,
             self.windows,
-            ZoneWatch(past, fail),
+            ZoneWatch(past, fail, boxes),
             PoolWatch(past, fail),
         )
 

@@ -1,13 +1,16 @@
 """Part of invariant 3: a step with `by` works on one zone at a time, and finishes it before the next."""
 
+from collections.abc import Mapping
+
 from reconvene.domain import events as e
 from reconvene.replay.invariants.chronicle import Chronicle, Fail, label
 from reconvene.replay.invariants.files import is_fixed, setting
+from reconvene.replay.world.box import Box
 
 
 class ZoneWatch:
-    def __init__(self, past: Chronicle, fail: Fail) -> None:
-        self._past, self._fail = past, fail
+    def __init__(self, past: Chronicle, fail: Fail, boxes: Mapping[str, Box]) -> None:
+        self._past, self._fail, self._boxes = past, fail, boxes
         self._calm_since = past.position
         self._order: dict[tuple[str, str, str], dict[str, str] | None] = {}
         """The nodes that each step has gone to since anything upset it, with their zones."""
@@ -56,4 +59,12 @@ class ZoneWatch:
             return
         if zone in order.values() and zone != [*order.values()][-1]:
             self._fail(3, f"{label(issued)} went back to {by}={zone}, after {', '.join(order)}")
-        order[issued.node] = zone
+        if not self._goes_ahead(issued):
+            order[issued.node] = zone
+
+    def _goes_ahead(self, issued: e.AttemptIssued) -> bool:
+        """Whether a `min_available` may need the node to get a service that others have already."""
+        groups = (each for revision in self._past.revisions.values() for each in revision.groups.values())
+        names = self._past.services(issued)
+        having = {node for node, box in self._boxes.items() if not box.daemons.keys().isdisjoint(names)}
+        return any(each.min_available for each in groups) and bool(having) and issued.node not in having
