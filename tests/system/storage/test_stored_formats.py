@@ -54,7 +54,6 @@ def facts(status):
     )
 
 
-@pytest.mark.xfail(reason="0.2.0 gets its fixtures once its formats are final", strict=True)
 def test_this_release_has_its_fixtures():
     assert reconvene.__version__ in [release.name for release in RELEASES]
 
