@@ -66,14 +66,15 @@ class Rollouts:
     def _stopped(self):
         stopped = [psutil.Process(each.pid) for each in (self._fleet.controller, self._fleet.agents["a"])]
         self._advance(stopped[1])
-        for process in stopped:
-            with suppress(psutil.NoSuchProcess):
-                process.suspend()
-                stopped += process.children()
-        self._frozen_children = stopped[2:]
         try:
-            for process in stopped[:2]:
-                waiting.until(lambda process=process: process.status() == psutil.STATUS_STOPPED)
+            for process in stopped:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+                    # A parent in `vfork` stops only once its child has got to `exec`, so the children come later.
+                    if process in stopped[:2]:
+                        waiting.until(lambda process=process: process.status() == psutil.STATUS_STOPPED)
+                    stopped += process.children()
+            self._frozen_children = stopped[2:]
             yield
         finally:
             for process in stopped:
