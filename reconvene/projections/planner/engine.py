@@ -203,9 +203,10 @@ class Engine:
             runs = [need for need in demand.needs if need.role == "run"]
             conflict = barriers.conflicts.get(demand.restarts)
             # Without zones of its own, a step that waits for an undo must not keep that undo waiting for it.
-            follows_undo = (
-                (late := demand.obstacles.late) and late.kind == "undo_order" and not step.rollout.by
-            )
+            # Nor may one in the midst of a visit, which begins only when the step is through on all other nodes.
+            in_visit = demand.restarts and step not in demand.restarts
+            late = demand.obstacles.late
+            follows_undo = late and late.kind == "undo_order" and (in_visit or not step.rollout.by)
             if (zone := demand.zone) is None or demand.begun or follows_undo:
                 continue
             if not any(barriers.awaited(need, False, conflict, need.repairs) for need in runs):
