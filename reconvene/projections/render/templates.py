@@ -36,6 +36,8 @@ _RETURN = "\0r"  # Jinja would turn a carriage return into a line feed.
 _STATEMENTS = (nodes.Output, nodes.If, nodes.For, nodes.Assign)
 _BRANCHES = (nodes.If, nodes.For, nodes.CondExpr, nodes.And, nodes.Or)
 _TAKE_UNDEFINED = ("d", "default", "defined", "undefined")
+BAD_SYNTAX = (TemplateError, RecursionError, SyntaxError, ValueError)
+"""What Jinja raises for a text that it cannot compile."""
 FAILURES = (
     TemplateError,
     ArithmeticError,
@@ -75,7 +77,7 @@ class Template:
                 literal.data = literal.data.replace(_RETURN, "\r")
             self._words = _words(tree)
             self._compiled = sandbox.from_string(Meter().visit(tree).set_environment(sandbox))
-        except (TemplateError, RecursionError, SyntaxError) as error:
+        except BAD_SYNTAX as error:
             raise InputError(f"bad expression: {failure_message(error)}") from None
 
     def _tree(self) -> nodes.Template:
@@ -267,4 +269,6 @@ def _key(above: list[nodes.Node], node: nodes.Node) -> str | None:
 def failure_message(error: BaseException) -> str:
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
+    if "int_max_str_digits" in str(error):
+        return "a number has too many digits"
     return getattr(error, "message", None) or str(error)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import islice
 
-from jinja2 import Environment, TemplateError, nodes
+from jinja2 import Environment, nodes
 
 from reconvene.domain.spec import Stack
+from reconvene.projections.render.templates import BAD_SYNTAX
 from reconvene.projections.slips.texts import Slip, Text
 
 MATCHES_PER_TEXT = 2_000
@@ -118,7 +119,7 @@ def _names(expression: str) -> frozenset[str]:
     """Empty for what is not Jinja."""
     try:
         tree = _jinja().parse(f"{{{{ {expression} }}}}")
-    except (TemplateError, RecursionError):
+    except BAD_SYNTAX:
         return frozenset()
     return frozenset(name.name for name in tree.find_all(nodes.Name))
 

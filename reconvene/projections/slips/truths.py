@@ -5,12 +5,12 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from jinja2 import TemplateError, nodes
+from jinja2 import nodes
 
 from reconvene.domain.spec import Stack
 from reconvene.projections.render.ansible.parsing import with_header
 from reconvene.projections.render.sandbox import Sandbox
-from reconvene.projections.render.templates import is_template
+from reconvene.projections.render.templates import BAD_SYNTAX, is_template
 from reconvene.projections.slips.texts import Slip, Text
 
 _FALSE = ("false", "no", "off", "0")
@@ -42,7 +42,7 @@ def false_truths(text: Text, scope: Scope) -> Iterator[Slip]:
     try:
         tree = _sandbox(statements=text.role == "content").parse(source)
         yield from _unminded(tree, dict(scope), is_when=text.role == "when")
-    except (TemplateError, RecursionError):
+    except BAD_SYNTAX:
         return
 
 
@@ -58,7 +58,7 @@ def false_truths_in_ansible(source: str, scope: Scope, bound: Mapping[str, Any])
         environment, body = with_header(source)
         for slip in _unminded(environment.parse(body), bare, is_when=False):
             yield slip._replace(line=slip.line + (body != source))
-    except (TemplateError, RecursionError):
+    except BAD_SYNTAX:
         return
 
 

@@ -18,7 +18,7 @@ from reconvene.projections.render.ansible.parsing import Chain, chains, loaded, 
 from reconvene.projections.render.ansible.scope import OF_THE_NODE, Scope, with_last_newlines
 from reconvene.projections.render.metering import check_size, reset_operations
 from reconvene.projections.render.sections import CUT, Part, Section, Syntax, parts_of
-from reconvene.projections.render.templates import FAILURES, failure_message
+from reconvene.projections.render.templates import BAD_SYNTAX, FAILURES, failure_message
 
 _FRAME = "template:"
 _SYNTAX = Syntax(jinja2.nodes.Name("inventory_hostname", "load"), OF_THE_NODE.__contains__)
@@ -30,7 +30,7 @@ def _located(name: str, lines_above: int) -> Iterator[None]:
         yield
     except jinja2.TemplateSyntaxError as error:
         raise InputError(f"{name}:{error.lineno + lines_above}: {error.message}") from None
-    except (RecursionError, SyntaxError, ValueError, AssertionError) as error:
+    except (*BAD_SYNTAX, AssertionError) as error:
         raise InputError(f"{name}: {failure_message(error)}") from None
 
 

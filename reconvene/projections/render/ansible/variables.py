@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from jinja2 import Template, TemplateError, nodes
+from jinja2 import Template, nodes
 
 from reconvene.projections.render.ansible.parsing import Chain, chains, dialect, metered
+from reconvene.projections.render.templates import BAD_SYNTAX
 
 _EXPRESSION = re.compile(r"\{\{.*?(?:\}\}|\Z)", re.S)
 _BACKSLASH = re.compile(r"""\\(?!["'])""")
@@ -34,7 +35,7 @@ def compile_value(text: str) -> Template:
 def _named_in(text: str) -> frozenset[Chain]:
     try:
         return frozenset(chains(_parse(text)))
-    except (TemplateError, RecursionError):
+    except BAD_SYNTAX:
         return frozenset()  # It is an error once the variable is used.
 
 
