@@ -44,6 +44,11 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     "locked": ("excused", "the node is locked", "reconvene node unlock {node}"),
     "limited": ("excused", "it is outside the limit that the stack was applied with", _LIFT),
     "tied_outside": ("outside", "it has to leave {who}, which is outside the limit", _LIFT),
+    "wanted_outside": (
+        "outside",
+        "service {name} must first be up on {who}, which is outside the limit",
+        _LIFT,
+    ),
     "unheard": (
         "passing",
         "the node's agent has not been heard from yet",

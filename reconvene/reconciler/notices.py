@@ -20,7 +20,7 @@ REASON_CHARACTERS = 500
 _ONLY_A_PERSON = frozenset(
     {"approval", "secret", "output", "unrenderable", "no_timezone", "outage", "upgrade", "contested", "ahead"}
     | {"interrupted", "damaged", "drift", "rollback", "adopted"}
-    | {"tied_outside", "owner_stuck", "last_member", "leftover", "stranded"}
+    | {"tied_outside", "wanted_outside", "owner_stuck", "last_member", "leftover", "stranded"}
 )
 """The reasons that never clear by themselves."""
 _WELL = ("converged", "rolled_back")

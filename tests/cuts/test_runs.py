@@ -62,6 +62,9 @@ def test_what_is_off_already_is_not_counted():
         pytest.param(100538, id="a toucher stands before the last visit of an allowed outage"),
         pytest.param(100703, id="an ad-hoc command reaches its node in its last millisecond"),
         pytest.param(101905, id="a visit in one zone waits for a node of another that has no visit"),
+        pytest.param(
+            102743, id="the last copy of a service would stop while a limit leaves its new nodes out"
+        ),
     ],
 )
 def test_rare_runs_break_no_invariant(seed):

@@ -136,7 +136,10 @@ class Availability:
         missing = totals.holders("missing", step, name)
         spare = totals.count("extra", step.stack, name) - totals.count("retiring", step.stack, name) + counted
         if missing and len(missing) - (spare - 1) > step.allowance:
-            yield self._unavailable(missing, step, name)
+            if within := {node: link for node, link in missing.items() if node not in step.outside}:
+                yield self._unavailable(within, step, name)
+            else:
+                yield reason("wanted_outside", name=name, who=min(missing))
         for group in step.spec.groups if missing else ():
             if group in self._steps.min_available:
                 yield from self._too_few(group, [name], spare)

@@ -210,8 +210,9 @@ class Usage:
                 if name in moves.services:
                     held["down", step, name] = link
                 found = step.classes[step.slot(self._node)]
-                skipped = found.verdict and reason_of(found.verdict) == AFTER_FAILURE and self._heard
-                if skipped or "excused" not in found.marks:
+                skipped = found.verdict and reason_of(found.verdict) == AFTER_FAILURE
+                left_out = self._node in step.outside and not step.spec.once
+                if ((skipped or left_out) and self._heard) or "excused" not in found.marks:
                     held["missing", step, name] = link
         for name, record in moves.services.items():
             if name not in moves.wanted_by and self.is_up(name) and self._online:

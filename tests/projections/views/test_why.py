@@ -75,6 +75,18 @@ def _():
     return fleet.why("new")
 
 
+@story("wanted_outside", "service api must first be up on n2, which is outside the limit", LIFT)
+def _():
+    def stack(group):
+        text = web(3, f"app: {{group: {group}, service: {{name: api, command: [api]}}}}")
+        return text.replace("n1: {groups: [web]", "n1: {groups: [old]")
+
+    fleet = converged(stack("old"))
+    fleet.do(apply.apply, read(stack("web")), limit="n1")
+    assert (fleet.settle(), fleet.status().state) == ([], "blocked")
+    return fleet.why("app", "n1")
+
+
 @story(
     "window",
     "waits for its window, which opens at Thu 1970-01-01 02:00 UTC",
