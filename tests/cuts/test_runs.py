@@ -65,6 +65,8 @@ def test_what_is_off_already_is_not_counted():
         pytest.param(
             102743, id="the last copy of a service would stop while a limit leaves its new nodes out"
         ),
+        pytest.param(103337, id="a node's first service comes up under a reboot that was issued with it"),
+        pytest.param(103645, id="the new nodes that a reboot needs wait for a toucher that waits for it"),
     ],
 )
 def test_rare_runs_break_no_invariant(seed):

@@ -122,11 +122,13 @@ class Availability:
         return short or self._totals.count("down", repair.step, repair.service) >= repair.step.allowance
 
     def _would_stop(self, steps: Sequence[PlannedStep], name: str) -> bool:
-        """Whether one of the steps is yet to run on a node that has the service up."""
+        """Whether one of the steps is yet to run on a node that has the service up, and none is under way on one."""
+        having = [node for node, each in self._state.services.items() if name in each and each[name].up]
+        if any(node in self._totals.holders("run", step) for step in steps for node in having):
+            return False
         return any(
             (found := step.classes.get(step.slot(node))) and "pending" in found.marks
-            for node, services in self._state.services.items()
-            if name in services and services[name].up
+            for node in having
             for step in steps
         )
 

@@ -327,13 +327,16 @@ class NodeMoves:
                 and (step.follows(owner[0]) or name in self._renamed)
             ):
                 yield owner, in_use(f"service:{name}", owner)
-        for toucher in self.steps.touching if holds else ():
-            if why := self._touches_first(toucher, ref, holds):
-                yield (toucher, toucher.slot(self.node)), why
+        yield from self.touchers_before(ref, holds)
         for earlier in self.steps.ancestors(step) if by_node else ():
             found = earlier.classes.get(self.node)
             if found and not found.is_done and self.node in earlier.wants.slots:
                 yield (earlier, self.node), reason("after", earlier.link(self.node), other=earlier.name)
+
+    def touchers_before(self, ref: Ref, holds: Sequence[str]) -> Iterator[tuple[Ref, Reason]]:
+        for toucher in self.steps.touching if holds else ():
+            if why := self._touches_first(toucher, ref, holds):
+                yield (toucher, toucher.slot(self.node)), why
 
     def _touches_first(self, toucher: PlannedStep, owner: Ref, holds: Sequence[str]) -> Reason | None:
         """An owner that holds nothing yet lets its touchers go first. So does one that has made way for them."""

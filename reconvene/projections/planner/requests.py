@@ -49,7 +49,9 @@ class NodePlan:
             ):
                 continue
             holds = moves.claims(heir[0], heir[0].wants.slots[node])[0]
-            earlier = [step for step in self._steps.ancestors(heir[0]) if node in step.wants.slots]
+            touchers = [step for (step, _), _ in moves.touchers_before(heir, holds)]
+            before = (each for step in (heir[0], *touchers) for each in self._steps.ancestors(step))
+            earlier = [step for step in dict.fromkeys((*before, *touchers)) if node in step.wants.slots]
             ahead = tuple(
                 step
                 for step in earlier

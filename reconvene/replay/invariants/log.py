@@ -150,14 +150,22 @@ def _goes_by_node(past: Chronicle, issued: e.AttemptIssued, parent: str, slot: s
     )
 
 
+def _leads_to(past: Chronicle, issued: e.AttemptIssued, service: str) -> bool:
+    """Whether the service's start on the node waits for the step. Its owner's first run follows its touchers."""
+    steps, owners = past.revisions[issued.stack].steps, past.files.claims(service, issued.node)
+    last = [owner.step for owner in owners if owner.stack == issued.stack]
+    if any((owner.stack, owner.step, issued.node) not in past.in_effect for owner in owners):
+        last += (name for name, step in steps.items() if f"service:{service}" in step.touches)
+    return any(issued.step in (name, *ancestors(steps, name)) for name in last)
+
+
 def _mends(past: Chronicle, issued: e.AttemptIssued, parent: str) -> bool:
     """A node whose service is down need not wait for a step that would take that service down on the others."""
     steps, node = past.revisions[issued.stack].steps, issued.node
     groups = {name: each for revision in past.revisions.values() for name, each in revision.groups.items()}
     is_counted = any(each.min_available and node in past.members([name]) for name, each in groups.items())
     for service in [name for name, each in past.down if each == node]:
-        owners = [owner.step for owner in past.files.claims(service, node) if owner.stack == issued.stack]
-        if any(issued.step in (name, *ancestors(steps, name)) for name in owners):
+        if _leads_to(past, issued, service):
             for step in (steps[name] for name in (parent, *ancestors(steps, parent))):
                 kinds = Reboot | Service if is_counted else Reboot
                 if step.touches or any(isinstance(action, kinds) for action in step.do):
@@ -171,11 +179,11 @@ def _relieves(past: Chronicle, issued: e.AttemptIssued, parent: str) -> bool:
     earlier = [steps[name] for name in (parent, *ancestors(steps, parent))]
     if not any(step.touches or any(isinstance(action, Reboot) for action in step.do) for step in earlier):
         return False
-    for (service, node), owner in past.files.placed.items():
-        if (node, owner.stack) != (issued.node, issued.stack):
+    for service, node in past.files.placed:
+        if node != issued.node:
             continue
         having = {last.node for last in past.left.values() if service in past.services(last)}
-        if node in having or issued.step not in (owner.step, *ancestors(steps, owner.step)):
+        if node in having or not _leads_to(past, issued, service):
             continue
         serving = having - past.silent - {each for _, each in past.down}
         for revision in past.revisions.values():

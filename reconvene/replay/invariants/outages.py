@@ -253,8 +253,8 @@ class OutageWatch:
     def _judge_availability(self, stop: Known) -> None:
         for known in self._later_stops(stop, None):
             node = known.issued.node
-            if any(each == node for _, each in known.down):
-                continue
+            if any(each == node for _, each in known.down) or all(each != node for _, each in known.had):
+                continue  # It was not serving when the attempt was issued.
             out = {copy[1] for copy in self._spells if self._held(copy, known)} | known.silent
             out.update(
                 each
