@@ -67,6 +67,8 @@ def test_what_is_off_already_is_not_counted():
         ),
         pytest.param(103337, id="a node's first service comes up under a reboot that was issued with it"),
         pytest.param(103645, id="the new nodes that a reboot needs wait for a toucher that waits for it"),
+        pytest.param(104749, id="a locked balancer still owes its leave when the next attempt is open"),
+        pytest.param(104779, id="a node that min_available needs has only failed to start its service"),
     ],
 )
 def test_rare_runs_break_no_invariant(seed):

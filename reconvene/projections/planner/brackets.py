@@ -174,7 +174,7 @@ class Brackets:
         if turn.phase == "failed" and bracket.failure:
             found = step.classes.get(bracket.task.slot)
             return None if found and found.kind == "failed" else Failed(bracket.failed(bracket.failure))
-        if held:
+        if held or (state.nodes[node].state != "active" and self._is_overtaken(bracket)):
             return None
         if away:
             return Wait(away)
@@ -184,6 +184,12 @@ class Brackets:
         told = {"RECONVENE_OUTCOME": turn.outcome or "withdrawn", "RECONVENE_SERVING": str(serving).lower()}
         want = replace(want, work=replace(want.work, env=want.work.env | told))
         return self._start(step, node, "leave", want, replace(turn.about, step=step.name))
+
+    def _is_overtaken(self, bracket: Bracket) -> bool:
+        """Whether the task's next attempt has begun without waiting for a `leave`."""
+        current = self._state.task(bracket.task).open
+        issued = current and current.issued
+        return bool(issued and issued.node == bracket.subject and issued.purpose not in ("probe", "watch"))
 
     def _leave(self, step: PlannedStep, bracket: Bracket, turn: Turn) -> Want:
         """The one that was written with its `enter`. After a failure it is the newest, which may have been mended."""

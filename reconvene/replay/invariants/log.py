@@ -183,8 +183,14 @@ def _relieves(past: Chronicle, issued: e.AttemptIssued, parent: str) -> bool:
         if node != issued.node:
             continue
         having = {last.node for last in past.left.values() if service in past.services(last)}
-        if node in having or not _leads_to(past, issued, service):
+        has_had = any(
+            key[2] == node and service in past.services(last)
+            for key, last in past.left.items()
+            if key in past.in_effect
+        )
+        if has_had or not _leads_to(past, issued, service):
             continue
+        having.discard(node)
         serving = having - past.silent - {each for _, each in past.down}
         for revision in past.revisions.values():
             for group, settings in revision.groups.items():
