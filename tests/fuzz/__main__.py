@@ -5,7 +5,7 @@ import sys
 from hashlib import sha256
 from pathlib import Path
 
-from tests.fuzz import files, formats, messages, runs
+from tests.fuzz import files, formats, joins, messages, runs
 
 READERS = {
     "stacks": (files.Stacks, 6),
@@ -15,6 +15,7 @@ READERS = {
     "selectors": (files.Selectors, 0.5),
     "to-controller": (messages.ToController, 5),
     "to-agent": (messages.ToAgent, 5),
+    "join-requests": (joins.JoinRequests, 1),
     "manifests": (formats.Manifests, 0.5),
     "archives": (formats.Archives, 1),
     "tokens": (formats.Tokens, 0.25),

@@ -31,7 +31,7 @@ def test_each_reader_gets_through_a_sample_and_accepts_some_of_it(tmp_path):
     done = fuzz("--inputs", 25, "--findings", tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     rows = re.findall(r"(\d+) +(\d+)% +0$", done.stdout, re.MULTILINE)
-    assert len(rows) == 10 and all(tried == "25" and int(share) for tried, share in rows), done.stdout
+    assert len(rows) == 11 and all(tried == "25" and int(share) for tried, share in rows), done.stdout
 
 
 @pytest.mark.parametrize(
