@@ -4,6 +4,7 @@ import pytest
 
 from reconvene.reconciler.commands import nodes
 from reconvene.replay import Simulation
+from reconvene.replay.rig import CONTROLLER
 from tests.support.tabletop import converged, read, web
 
 API = "service: {name: api, command: [api]}"
@@ -82,6 +83,22 @@ def test_work_that_takes_something_down_waits_and_status_gives_the_way_on(prepar
     assert (fleet.status().state, fleet.status().down) == ("converged", ())
 
 
+def test_a_person_is_told_of_that_wait_at_once():
+    with Simulation() as sim:
+        sim.power_off(CONTROLLER)
+        sim.rig.receiver.kinds = ("blocked",)
+        sim.power_on(CONTROLLER)
+        sim.apply(read(stack(DATABASE, "app")))
+        sim.settle(0)
+        sim.apply(read(stack(DATABASE, "serve")))
+        sim.until(lambda: any(sim.rig.state.open_attempts()))
+        sim.apply(read(stack(DATABASE, "serve", v=2)))
+        sim.wait("s", "blocked")
+        sim.run(5)
+        [notice] = sim.rig.receiver.taken.values()
+        assert "service api is stopped on n1" in notice.text
+
+
 def test_a_borrowed_place_is_only_for_the_work_that_the_visit_waits_for():
     fleet = edited_in_mid_visit(PLAIN)
     one_at_a_time(fleet, until="prepare@n2")
@@ -108,6 +125,40 @@ def test_a_replacement_in_a_borrowed_place_lets_nothing_be_stopped():
     fleet.settle()
     fleet.do(nodes.unlock, "n1")
     fleet.settle()
+    assert fleet.status().state == "converged"
+
+
+def replaced_in_a_borrowed_place(now_also, after="migrate"):
+    def replacing(step, v, more="", after="migrate"):
+        return stack(f"{more}undo: clear, replace_on: '{v}', do: [{{{PLAIN}}}]", step, v=v, after=after)
+
+    fleet = converged(replacing("app", 1))
+    fleet.apply(replacing("serve", 1))
+    fleet.apply(replacing("serve", 2))
+    one_at_a_time(fleet, until="prepare@n2 undo")
+    fleet.apply(replacing("serve", 2, now_also, after))
+    return fleet
+
+
+DRAINED = "around: {enter: drain, leave: fill}, "
+
+
+def test_a_replacement_in_a_borrowed_place_waits_once_an_edit_makes_it_take_its_node_out():
+    fleet = replaced_in_a_borrowed_place(DRAINED)
+    assert not any("@n2" in each for each in one_at_a_time(fleet)[1:])
+    assert fleet.status().state == "blocked"
+    assert fleet.why("serve", "n1").remedy.startswith("reconvene node lock n1,")
+    fleet.do(nodes.lock, "n1")
+    fleet.settle()
+    fleet.do(nodes.unlock, "n1")
+    fleet.settle()
+    assert fleet.status().state == "converged"
+
+
+def test_such_a_replacement_follows_the_restart_if_that_no_longer_waits_for_it():
+    fleet = replaced_in_a_borrowed_place(DRAINED, after="")
+    ran = one_at_a_time(fleet)
+    assert ran.index("serve@n1") < min(at for at, each in enumerate(ran) if at and "@n2" in each)
     assert fleet.status().state == "converged"
 
 

@@ -39,36 +39,45 @@ class Availability:
         """A node whose visit waits for work elsewhere lends its place to that work, if it takes nothing down."""
         claims, totals, limits = demand.claims, self._totals, self._steps.max_disrupted
         for group in () if demand.begun else claims.disrupts:
-            busy, limit = totals.holders("disrupted", group), limits[group]
-            if len(busy) < limit:
-                continue
-            waiting = {node for node, _ in self._waiting_for(demand) if node in busy}
-            lent = waiting - totals.holders("working", group).keys() if demand.is_harmless else ()
-            if len(busy) - len(lent) >= limit:
-                yield self._no_place(demand, group)
+            if (busy := totals.count("disrupted", group)) >= limits[group]:
+                lenders = self._lenders(demand, group)
+                lent = lenders.keys() - totals.holders("working", group).keys() if demand.is_harmless else ()
+                if busy - len(lent) >= limits[group]:
+                    yield self._no_place(demand, group, lenders)
         for group in claims.idle:
             # It takes its place back once the borrower is through.
             ahead = totals.holders("passing" if demand.begun else "working", group)
             if ahead and totals.count("working", group) >= limits[group]:
                 yield reason("disrupted", _link(ahead), group=group, limit=limits[group])
-        for group in () if demand.begun else claims.passing if demand.is_harmless else claims.intact:
-            # Its place may be a borrowed one, which is only for what the lender waits for.
-            borrowed = totals.count("disrupted", group) > limits[group]
-            if borrowed and not (demand.is_harmless and any(self._waiting_for(demand))):
-                yield self._no_place(demand, group)
+        for group in claims.passing if demand.is_harmless else claims.intact:
+            if totals.count("disrupted", group) > limits[group] and not self._may_borrow(demand, group):
+                yield self._no_place(demand, group, self._lenders(demand, group))
 
-    def _no_place(self, demand: Demand, group: str) -> Reason:
+    def _may_borrow(self, demand: Demand, group: str) -> bool:
+        """Its place may be a borrowed one, which is only for harmless work that the lender waits for.
+
+        An edit can make a replacement harmful half-way. That yields only to nodes that cannot yield to it.
+        """
+        if not demand.begun:
+            return demand.is_harmless and any(self._waiting_for(demand))
+        if demand.is_harmless or demand.needs[0].step.record.outages:
+            return True
+        ahead = {*self._totals.holders("stopped", group), *self._lenders(demand, group)}
+        return len(ahead) < self._steps.max_disrupted[group]
+
+    def _lenders(self, demand: Demand, group: str) -> dict[str, str]:
+        """Those in flight in the group that wait for this work, each with a service that it has stopped."""
+        busy = self._totals.holders("disrupted", group)
+        return {node: name for node, name in self._waiting_for(demand) if node in busy}
+
+    def _no_place(self, demand: Demand, group: str, lenders: Mapping[str, str]) -> Reason:
         """It needs an operator if the places are held by nodes that wait for this very work."""
         busy, working = (self._totals.holders(kind, group) for kind in ("disrupted", "working"))
         limit = self._steps.max_disrupted[group]
-        waiting = {
-            node: name
-            for node, name in self._waiting_for(demand)
-            if node in busy and (name or node not in working)
-        }
-        if len(waiting) < limit or demand.is_harmless:
+        stuck = {node: name for node, name in lenders.items() if name or node not in working}
+        if len(stuck) < limit or demand.is_harmless:
             return reason("disrupted", _link(busy), group=group, limit=limit)
-        if name := waiting[who := min(waiting)]:
+        if name := stuck[who := min(stuck)]:
             return reason("mid_visit", group=group, name=name, who=who)
         return reason("mid_replacement", group=group, who=who)
 
@@ -123,12 +132,17 @@ class Availability:
 
     def _would_stop(self, steps: Sequence[PlannedStep], name: str) -> bool:
         """Whether one of the steps is yet to run on a node that has the service up, and none is under way on one."""
-        having = [node for node, each in self._state.services.items() if name in each and each[name].up]
-        if any(node in self._totals.holders("run", step) for step in steps for node in having):
+        services = self._state.services
+
+        def has_it_up(node: str) -> bool:
+            record = services.get(node, {}).get(name)
+            return record is not None and record.up
+
+        if any(has_it_up(node) for step in steps for node in self._totals.holders("run", step)):
             return False
         return any(
             (found := step.classes.get(step.slot(node))) and "pending" in found.marks
-            for node in having
+            for node in filter(has_it_up, services)
             for step in steps
         )
 

@@ -8,6 +8,7 @@
 ("disrupted", group)       the node is in flight
 ("working", group)         and not just in mid-visit: it has an attempt open, backing off or owing a `leave`
 ("passing", group)         and that is all: it is at hand, and in no visit
+("stopped", group)         it is in flight with a service stopped
 ("awaits", step)           its visit cannot end until the step is through elsewhere; the value is what is stopped
 ("unserved", group)        the node is offline, or one of its services is down
 ("lacking", group, service) it serves, but not yet this
@@ -192,11 +193,15 @@ class Usage:
 
     def _in_flight(self) -> None:
         """How the node uses its place in each group that has a `max_disrupted`."""
-        for group in self.groups(self._steps.max_disrupted) if self._is_working else ():
-            if ("disrupted", group) in self.held:
-                self.held["working", group] = self.held["disrupted", group]
+        for group in self.groups(self._steps.max_disrupted):
+            if not (link := self.held.get(("disrupted", group))):
+                continue
+            if self._has_stopped:
+                self.held["stopped", group] = link
+            if self._is_working:
+                self.held["working", group] = link
                 if self._is_at_hand and not (self.begun or self._stopping):
-                    self.held["passing", group] = self.held["disrupted", group]
+                    self.held["passing", group] = link
         stopped = min((name for name, each in self._moves.services.items() if each.stopped), default="")
         for step, slot in self.begun:
             for earlier in self._steps.remote(step, slot) if step.classes[slot].kind == "due" else ():
