@@ -49,6 +49,11 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
         "service {name} must first be up on {who}, which is outside the limit",
         _LIFT,
     ),
+    "wanted_away": (
+        "outside",
+        "service {name} must first be up on {who}, but {why}",
+        "start its agent, or: reconvene node lock {who}",
+    ),
     "unheard": (
         "passing",
         "the node's agent has not been heard from yet",

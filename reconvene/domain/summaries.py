@@ -41,6 +41,8 @@ class StackSummary(View, frozen=True):
     deferred: Names
     limit: Names | None
     later: Names
+    down: dict[str, Names] = {}
+    """The nodes on which each service is down."""
 
 
 class NodeGroup(View, frozen=True):

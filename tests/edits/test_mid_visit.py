@@ -2,6 +2,9 @@
 
 import pytest
 
+from reconvene.cli.display.status import fleet_lines
+from reconvene.cli.terminal import plain
+from reconvene.projections.views.summary import fleet_summary
 from reconvene.reconciler.commands import nodes
 from reconvene.replay import Simulation
 from reconvene.replay.rig import CONTROLLER
@@ -75,6 +78,8 @@ def test_work_that_takes_something_down_waits_and_status_gives_the_way_on(prepar
     status = fleet.status()
     assert (status.state, [(each.service, each.node) for each in status.down]) == ("blocked", [("api", "n1")])
     assert "service api is stopped on n1" in status.reason
+    lines = fleet_lines(fleet_summary(fleet.state, fleet.surveyed, []))
+    assert "  service api: up on 2 of 3; down on n1" in map(plain, lines)
     assert fleet.why("serve", "n1").remedy.startswith("reconvene node lock n1,")
     fleet.do(nodes.lock, "n1")
     fleet.settle()
@@ -159,6 +164,12 @@ def test_such_a_replacement_follows_the_restart_if_that_no_longer_waits_for_it()
     fleet = replaced_in_a_borrowed_place(DRAINED, after="")
     ran = one_at_a_time(fleet)
     assert ran.index("serve@n1") < min(at for at, each in enumerate(ran) if at and "@n2" in each)
+    assert fleet.status().state == "converged"
+
+
+def test_a_harmless_replacement_and_the_freed_restart_take_turns():
+    fleet = replaced_in_a_borrowed_place("", after="")
+    one_at_a_time(fleet)
     assert fleet.status().state == "converged"
 
 

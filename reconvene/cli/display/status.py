@@ -36,7 +36,8 @@ def fleet_lines(fleet: FleetSummary) -> Iterator[Line]:
             yield [f"  {name:<{width}}  ", *tally(step.counts)]
         for name, count in stack.services.items():
             style = "green" if count.up == count.wanted else "yellow"
-            yield [f"  service {name}: ", Styled(f"up on {count.up:,} of {count.wanted:,}", style)]
+            down = f"; down on {listed(stack.down[name])}" if name in stack.down else ""
+            yield [f"  service {name}: ", Styled(f"up on {count.up:,} of {count.wanted:,}", style), down]
         yield from _attention(stack, GLANCE_OUTPUT_LINES)
         yield ""
     if not fleet.stacks:

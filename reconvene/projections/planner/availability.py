@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from reconvene.domain.reasons import Reason, TaskRef, reason
+from reconvene.projections.obstacles import unreachable
 from reconvene.projections.planner.barriers import Conflict
 from reconvene.projections.planner.demands import Demand, Repair
 from reconvene.projections.planner.steps import PlannedStep, Steps
@@ -45,8 +46,9 @@ class Availability:
                 if busy - len(lent) >= limits[group]:
                     yield self._no_place(demand, group, lenders)
         for group in claims.idle:
-            # It takes its place back once the borrower is through.
-            ahead = totals.holders("passing" if demand.begun else "working", group)
+            # It takes its place back once the borrower is through. A restart waits for nobody else.
+            restarts = demand.begun and group not in claims.intact
+            ahead = totals.holders("passing" if restarts else "working", group)
             if ahead and totals.count("working", group) >= limits[group]:
                 yield reason("disrupted", _link(ahead), group=group, limit=limits[group])
         for group in claims.passing if demand.is_harmless else claims.intact:
@@ -104,7 +106,7 @@ class Availability:
         for kind, groups in (
             ("disrupted", claims.disrupts),
             ("working", claims.disrupts + claims.idle),
-            ("passing", claims.disrupts if demand.is_harmless else ()),
+            ("passing", claims.disrupts + claims.intact if demand.is_harmless else ()),
             ("unserved", claims.unserves),
         ):
             for group in groups:
@@ -151,6 +153,8 @@ class Availability:
         totals = self._totals
         missing = totals.holders("missing", step, name)
         spare = totals.count("extra", step.stack, name) - totals.count("retiring", step.stack, name) + counted
+        if spare <= 1 and (why := self._no_successor(step, name)):
+            yield why
         if missing and len(missing) - (spare - 1) > step.allowance:
             if within := {node: link for node, link in missing.items() if node not in step.outside}:
                 yield self._unavailable(within, step, name)
@@ -159,6 +163,30 @@ class Availability:
         for group in step.spec.groups if missing else ():
             if group in self._steps.min_available:
                 yield from self._too_few(group, [name], spare)
+
+    def _no_successor(self, step: PlannedStep, name: str) -> Reason | None:
+        """Why none of the unlocked nodes that want the service has it, or can start it."""
+        steps, found = self._steps, None
+        others = (
+            each for each in steps.serving if each.stack == step.stack and name in each.compiled.services
+        )
+        for each in dict.fromkeys((step, *others)):
+            anywhere = each.spec.once and (each.wants.slots or each.wants.moving)
+            for node in steps.roster.members(*each.spec.groups) if anywhere else each.wants.slots:
+                record = self._state.services.get(node, {}).get(name)
+                if record and record.up and each.want_on(node) is not None:
+                    return None
+                if node in steps.roster.locked:
+                    continue
+                if node in each.outside:
+                    found = found or reason("wanted_outside", name=name, who=node)
+                elif why := unreachable(self._state, node):
+                    found = found or reason(
+                        "wanted_away", None, why.stance, name=name, who=node, why=why.text
+                    )
+                else:
+                    return None
+        return found
 
     def _unavailable(self, down: Mapping[str, Holding], step: PlannedStep, name: str) -> Reason:
         """One that is only starting, as after a boot, will be up by itself."""

@@ -65,14 +65,14 @@ class Brackets:
         names = tuple(move.starts or move.stops)
         return self._enter(move.step, around, move.step.key(move.slot), move.node, names)
 
-    def unclaimed(self) -> Iterator[tuple[PlannedStep, str]]:
-        """The nodes that have been entered for in vain. Each keeps its place in that step until it has left."""
+    def unclaimed(self) -> Iterator[Bracket]:
+        """Those that have been entered in vain. Each keeps its subject's budgets until it has left."""
         for each in self._state.all_brackets():
             idle = not (self._is_working(each) or (each.task.stack, each.name) in self._claimed)
             known = each.subject in self._state.nodes
             away = known and each.subject in each.turns and unreachable(self._state, each.subject)
             if each.since and idle and known and not away:
-                yield self._steps.by_stack[each.task.stack][each.task.step], each.subject
+                yield each
 
     def conclude(self) -> None:
         state = self._state
@@ -174,7 +174,9 @@ class Brackets:
         if turn.phase == "failed" and bracket.failure:
             found = step.classes.get(bracket.task.slot)
             return None if found and found.kind == "failed" else Failed(bracket.failed(bracket.failure))
-        if held or (state.nodes[node].state != "active" and self._is_overtaken(bracket)):
+        if held or (
+            (step.spec.around or state.nodes[node].state != "active") and self._is_overtaken(bracket)
+        ):
             return None
         if away:
             return Wait(away)

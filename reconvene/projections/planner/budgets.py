@@ -64,7 +64,8 @@ class Budgets:
             return Refusal(why)
         if unable:
             return Refusal("unable")
-        lifting = conflict or self._outage_behind(demand)
+        behind = None if conflict else self._outage_behind(demand)
+        named = {step for step, _ in behind.services} if behind else ()
         if why := self._limit(own, demand, conflict):
             return Refusal(why)
         if late:
@@ -74,10 +75,12 @@ class Budgets:
                 self._stopped(need, demand)
                 or self._after(need, demand, conflict)
                 or self._whole(need, demand)
-                or self._limit(need, demand, conflict if need.role == "run" else lifting)
+                or self._limit(
+                    need, demand, behind if need.role != "run" and need.step in named else conflict
+                )
             ):
                 return Refusal(why, need)
-        if why := next(self.availability.shortages(demand, lifting), None):
+        if why := next(self.availability.shortages(demand, conflict or behind), None):
             return Refusal(why)
         for need in demand.needs:
             bracketed = need.step.spec.around and need.role not in ("down", "watch")

@@ -75,7 +75,7 @@ class Claims(Struct, frozen=True):
     """It counts as not serving, likewise."""
     idle: tuple[str, ...] = ()
     passing: tuple[str, ...] = ()
-    """The groups in which it is in flight already: for its visit alone, and for work outside any visit."""
+    """The groups in which it is in flight already: for its visit alone, and for work that stops nothing."""
     intact: tuple[str, ...] = ()
     """Those in which it is in flight with no service stopped."""
 

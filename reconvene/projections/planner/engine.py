@@ -25,6 +25,7 @@ from reconvene.projections.planner.steps import PlannedStep, Ref, Steps
 from reconvene.projections.planner.totals import Totals
 from reconvene.projections.planner.tracking import Tracker
 from reconvene.projections.planner.twins import Twins, is_shared, reason_on, usage_on
+from reconvene.projections.planner.usage import Usage
 from reconvene.projections.planner.windows import Windows
 from reconvene.projections.quorum.planner import QuorumPlanner
 from reconvene.projections.render.want import Want
@@ -250,8 +251,10 @@ class Engine:
                 entered.remove(request.move.ref)
             else:
                 self._hold(request, why)
-        for step, node in self.budgets.brackets.unclaimed():
-            self._totals.reserve(("place", step), node, step.zone_of(self._state.nodes[node]))
+        for bracket in self.budgets.brackets.unclaimed():
+            plan = NodePlan(self.steps, bracket.subject, self._tracker.active(bracket.subject))
+            for key, holding in Usage(plan.moves, plan.visits, bracket).held.items():
+                self._totals.reserve(key, bracket.subject, holding)
         for step, slot in self._queues.admitted(admits):
             if (step, slot) not in entered:
                 request = self._queues.requests[step, slot]

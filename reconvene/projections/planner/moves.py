@@ -369,7 +369,8 @@ class NodeMoves:
         installs = undo_script(self.state, old.key(old_slot)) and not all(
             isinstance(action, Service) for action in old.spec.do
         )
-        is_new = slot != ONCE and old.stack == step.stack and step.task(slot).last is None
+        has_run = step.task(slot).last or step.task(slot).vacated
+        is_new = slot != ONCE and old.stack == step.stack and not has_run
         in_visit = self.is_deferred(other) or any(each.stopped for each in self.services.values())
         own = old is step and not old.task(old_slot).borrower
         return _undo_order(other) if own or (installs and is_new and in_visit) else None

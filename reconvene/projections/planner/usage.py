@@ -7,7 +7,7 @@
 ("extra", stack, service)  it is up, and not wanted there
 ("disrupted", group)       the node is in flight
 ("working", group)         and not just in mid-visit: it has an attempt open, backing off or owing a `leave`
-("passing", group)         and that is all: it is at hand, and in no visit
+("passing", group)         and that is all: it is at hand, and stops nothing
 ("stopped", group)         it is in flight with a service stopped
 ("awaits", step)           its visit cannot end until the step is through elsewhere; the value is what is stopped
 ("unserved", group)        the node is offline, or one of its services is down
@@ -32,7 +32,8 @@ Holding = str | TaskRef | frozenset[tuple[PlannedStep, str]]
 
 
 class Usage:
-    def __init__(self, moves: NodeMoves, visits: Sequence[Visit]) -> None:
+    def __init__(self, moves: NodeMoves, visits: Sequence[Visit], in_vain: Bracket | None = None) -> None:
+        """`in_vain` has been entered, but is about to be left."""
         self._moves, self._steps, self._node = moves, moves.steps, moves.node
         self._record = moves.state.nodes[moves.node]
         link = moves.state.presence[moves.node].link
@@ -48,7 +49,7 @@ class Usage:
         for visit in visits:
             self._visit(visit)
         for bracket in moves.state.brackets.get(self._node, {}).values():
-            if not bracket.since and moves.state.awaited(bracket):
+            if bracket is in_vain or (not bracket.since and moves.state.awaited(bracket)):
                 self._leaving(bracket)
         if moves.services or moves.wanted_by or self._steps.min_available:
             self._services()
@@ -200,7 +201,7 @@ class Usage:
                 self.held["stopped", group] = link
             if self._is_working:
                 self.held["working", group] = link
-                if self._is_at_hand and not (self.begun or self._stopping):
+                if self._is_at_hand and not (self._stopping or self._has_stopped):
                     self.held["passing", group] = link
         stopped = min((name for name, each in self._moves.services.items() if each.stopped), default="")
         for step, slot in self.begun:

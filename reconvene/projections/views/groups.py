@@ -17,6 +17,9 @@ def first_of(names: Sequence[str]) -> Names:
 
 
 def stack_summary(stack: StackStatus) -> StackSummary:
+    down: dict[str, list[str]] = defaultdict(list)
+    for each in stack.down:
+        down[each.service].append(each.node)
     return StackSummary(
         stack.name,
         stack.revision,
@@ -32,6 +35,7 @@ def stack_summary(stack: StackStatus) -> StackSummary:
         first_of(stack.deferred),
         None if stack.limit is None else first_of(stack.limit),
         first_of(stack.later),
+        {name: first_of(nodes) for name, nodes in down.items()},
     )
 
 

@@ -59,6 +59,10 @@ class Chronicle:
         """For each node, what has been let go of and is to be taken up again, and the attempt that let go."""
         self.down: set[tuple[str, str]] = set()
         """Each service and node of which the last word was that it is down."""
+        self.served: set[tuple[str, str]] = set()
+        """Each service and node where it has come up, and has not been undone since."""
+        self.entered: dict[Key, str] = {}
+        """For each `enter` whose `leave` is yet to be issued, the node that it is about."""
         self.applied: dict[tuple[str, int], e.RevisionApplied] = {}
         self.defined: dict[tuple[str, str], e.RevisionApplied] = {}
         """The last revision that had each step."""
@@ -149,6 +153,12 @@ class Chronicle:
             if name not in self.leaving and ("all" in wanted or not wanted.isdisjoint(node.groups))
         ]
 
+    def size(self, groups: tuple[str, ...]) -> int:
+        """A member of a cluster counts until it has left."""
+        return len(
+            {*self.members(groups), *(node for group in groups for node in self.seated.get(group, ()))}
+        )
+
     def follow(self, event: e.Event) -> None:
         self.position = event.position
         match event:
@@ -213,6 +223,10 @@ class Chronicle:
             case e.AttemptIssued():
                 self.issued[event.attempt] = self.open[key] = event
                 self._let_go(event)
+                if event.around and event.purpose == "enter":
+                    self.entered[key] = event.around.subject
+                elif event.around:
+                    self.entered.pop(key, None)
             case e.TaskResolved(done=True):
                 self.open.pop(key, None)
                 self.in_effect[key] = None
@@ -289,6 +303,7 @@ class Chronicle:
         key = self.key(issued)
         del self.open[key]
         if outcome == "withdrawn":
+            self.entered.pop(key, None)
             self._end_visits(lambda _, each: each is issued)
             return
         if (about := issued.around) and outcome == "failed":
@@ -306,6 +321,7 @@ class Chronicle:
             if isinstance(action, Service) and (outcome == "succeeded" or index <= reached):
                 is_up = outcome == "succeeded" or index < reached
                 (self.down.discard if is_up else self.down.add)((action.name, issued.node))
+                self.served.update([(action.name, issued.node)] * is_up)
                 self._exits.pop((action.name, issued.node), None)
         if issued.purpose == "retake" or (issued.purpose, outcome) == ("run", "succeeded"):
             self._end_visits(lambda name, each: each.node == issued.node and name in issued.holds)
@@ -318,7 +334,8 @@ class Chronicle:
                 self.vacated.add(key)
             self.left.pop(key, None)
             self._end_loan(key)
-            self.down -= {(name, issued.node) for name in self.services(issued)}
+            self.down -= (gone := {(name, issued.node) for name in self.services(issued)})
+            self.served -= gone
         if outcome == "succeeded" and issued.purpose != "undo":
             self.in_effect[key] = issued
             self.failed.discard(key)
@@ -379,4 +396,5 @@ class Chronicle:
             key for key, issued in self.left.items() if issued.node == node and issued.holds
         )
         self.down = {each for each in self.down if each[1] != node}
+        self.served = {each for each in self.served if each[1] != node}
         self.visits.pop(node, None)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from reconvene.domain import events as e
 from reconvene.domain.spec import Reboot, Run, Service, Step
 from reconvene.replay.invariants.chronicle import AROUND, LOOKING, Chronicle, key_of, label
+from reconvene.replay.invariants.disruption import disruptions
 from reconvene.replay.invariants.files import ancestors, batch, filled, is_fixed, parents, share, templates
 
 Breach = tuple[int, str]
@@ -44,6 +45,7 @@ def _issue(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
     outside = past.files.is_outside(issued.stack, issued.node) and not issued.around
     if outside and not _is_for_another(past, issued):
         yield 3, "to a node outside the limit"
+    yield from ((3, text) for text in disruptions(past, issued))
     if issued.purpose in (*LOOKING, *AROUND):
         return
     yield from _resources(past, issued)
@@ -57,9 +59,6 @@ def _issue(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
         yield from _undo(past, issued, visiting)
     elif issued.purpose == "release" and not visiting:
         yield from _release(past, issued)
-    in_outage = past.outages and any(past.files.claims(name, issued.node) for name in past.services(issued))
-    if not (visiting or in_outage or issued.purpose == "retake" or past.is_founder(issued)):
-        yield from _disruption(past, issued)
 
 
 def _is_for_another(past: Chronicle, issued: e.AttemptIssued) -> bool:
@@ -91,7 +90,7 @@ def _run(past: Chronicle, issued: e.AttemptIssued, visiting: bool) -> Iterator[B
     ):
         yield 4, f"though {done.attempt} had done just that, and nothing has changed since"
     if not (visiting or past.is_founder(issued)):
-        yield from _batch(past, issued, batch(revision, step, _size(past, step.groups)))
+        yield from _batch(past, issued, batch(revision, step, past.size(step.groups)))
 
 
 def _replacement(past: Chronicle, issued: e.AttemptIssued, visiting: bool) -> Iterator[Breach]:
@@ -102,7 +101,7 @@ def _replacement(past: Chronicle, issued: e.AttemptIssued, visiting: bool) -> It
     if step.approve == "before" and not (revision.restores or key_of(issued)[:2] in past.approved):
         yield 3, "without approval"
     if not visiting:
-        yield from _batch(past, issued, batch(revision, step, _size(past, step.groups)))
+        yield from _batch(past, issued, batch(revision, step, past.size(step.groups)))
 
 
 def _on_its_node(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
@@ -183,11 +182,7 @@ def _relieves(past: Chronicle, issued: e.AttemptIssued, parent: str) -> bool:
         if node != issued.node:
             continue
         having = {last.node for last in past.left.values() if service in past.services(last)}
-        has_had = any(
-            key[2] == node and service in past.services(last)
-            for key, last in past.left.items()
-            if key in past.in_effect
-        )
+        has_had = node in having and (service, node) in past.served
         if has_had or not _leads_to(past, issued, service):
             continue
         having.discard(node)
@@ -270,7 +265,7 @@ def _release(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
     revision, key = past.revisions[issued.stack], key_of(issued)
     is_sound = key in past.in_effect and not past.is_troubled(issued.stack, issued.node)
     if is_sound and (step := revision.steps.get(issued.step)):
-        yield from _batch(past, issued, batch(revision, step, _size(past, step.groups)))
+        yield from _batch(past, issued, batch(revision, step, past.size(step.groups)))
     stack, _, name = issued.borrower.partition("/")
     if stack in past.revisions and (toucher := past.revisions[stack].steps.get(name)):
         busy = {
@@ -280,7 +275,7 @@ def _release(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
             if past.key(other)[:2] == (stack, name)
             or (other.purpose, other.borrower) == ("release", issued.borrower)
         }
-        if len(busy) >= (size := batch(past.revisions[stack], toucher, _size(past, toucher.groups))):
+        if len(busy) >= (size := batch(past.revisions[stack], toucher, past.size(toucher.groups))):
             yield (
                 3,
                 f"beyond a batch of {size:g} of {issued.borrower}, with {', '.join(sorted(busy))} in flight",
@@ -355,20 +350,3 @@ def _batch(past: Chronicle, issued: e.AttemptIssued, size: float) -> Iterator[Br
     ]
     if len(in_flight) >= size:
         yield 3, f"beyond a batch of {size:g}, with {', '.join(in_flight)} in flight"
-
-
-def _disruption(past: Chronicle, issued: e.AttemptIssued) -> Iterator[Breach]:
-    for each in past.revisions.values():
-        for group, settings in each.groups.items():
-            if settings.max_disrupted is None or issued.node not in (members := past.members([group])):
-                continue
-            busy = {other.node for other in past.open.values() if other.purpose not in (*LOOKING, *AROUND)}
-            busy.intersection_update(members)
-            if issued.node not in busy and len(busy) >= max(
-                1, share(settings.max_disrupted, _size(past, (group,)))
-            ):
-                yield 3, f"beyond max_disrupted of {group}, with {', '.join(sorted(busy))} in flight"
-
-
-def _size(past: Chronicle, groups: tuple[str, ...]) -> int:
-    return len({*past.members(groups), *(node for group in groups for node in past.seated.get(group, ()))})

@@ -249,6 +249,16 @@ class OutageWatch:
         if issued.node in files.active and len(left) < needed:
             text = f"leaving {len(left)} copies where its move to {', '.join(wanted)} must keep {needed:g}"
             self._fail(11, f"{label(issued)} stopped service {service}, {text}")
+        heirs = [
+            node
+            for (name, node), owner in files.placed.items()
+            if name == service and owner.stack == issued.stack and node in files.active
+        ]
+        away = all(node in known.silent or files.is_outside(issued.stack, node) for node in heirs)
+        has_run = any((service, node) in known.had | known.down for node in heirs)
+        if issued.node in files.active and heirs and away and not (left or has_run):
+            text = f"though it cannot start on {', '.join(heirs)}"
+            self._fail(11, f"{label(issued)} stopped the last copy of service {service}, {text}")
 
     def _judge_availability(self, stop: Known) -> None:
         for known in self._later_stops(stop, None):

@@ -14,6 +14,8 @@ class ZoneWatch:
         self._calm_since = past.position
         self._order: dict[tuple[str, str, str], dict[str, str] | None] = {}
         """The nodes that each step has gone to since anything upset it, with their zones."""
+        self._ahead: set[tuple[str, str, str, str]] = set()
+        """Each step, with a node that it has gone to out of turn."""
 
     def follow(self, event: e.Event) -> None:
         """Called before the chronicle follows the event."""
@@ -35,7 +37,7 @@ class ZoneWatch:
             case e.WindowsMoved():
                 pass
             case _:
-                self._order, self._calm_since = {}, event.position
+                self._order, self._ahead, self._calm_since = {}, set(), event.position
 
     def _judge(self, issued: e.AttemptIssued) -> None:
         past = self._past
@@ -59,12 +61,24 @@ class ZoneWatch:
             return
         if zone in order.values() and zone != [*order.values()][-1]:
             self._fail(3, f"{label(issued)} went back to {by}={zone}, after {', '.join(order)}")
-        if not self._goes_ahead(issued):
+        if self._goes_ahead(issued, order):
+            self._ahead.add((*name, issued.node))
+        else:
             order[issued.node] = zone
 
-    def _goes_ahead(self, issued: e.AttemptIssued) -> bool:
-        """Whether a `min_available` may need the node to get a service that others have already."""
-        groups = (each for revision in self._past.revisions.values() for each in revision.groups.values())
-        names = self._past.services(issued)
+    def _goes_ahead(self, issued: e.AttemptIssued, order: Mapping[str, str]) -> bool:
+        """Whether the node is new to a service that a `min_available` may keep the step from restarting elsewhere."""
+        past, names = self._past, self._past.services(issued)
         having = {node for node, box in self._boxes.items() if not box.daemons.keys().isdisjoint(names)}
-        return any(each.min_available for each in groups) and bool(having) and issued.node not in having
+        to_restart = {
+            node
+            for node in having - order.keys()
+            if (issued.stack, issued.step, issued.borrower, node) not in self._ahead
+        }
+        counted = past.members(
+            name
+            for revision in past.revisions.values()
+            for name, group in revision.groups.items()
+            if group.min_available
+        )
+        return issued.node not in having and not to_restart.isdisjoint(counted)

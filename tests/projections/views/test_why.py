@@ -75,6 +75,23 @@ def _():
     return fleet.why("new")
 
 
+@story(
+    "wanted_away",
+    "service api must first be up on n2, but the node is offline",
+    "start its agent, or: reconvene node lock n2",
+)
+def _():
+    def stack(group):
+        text = web(2, f"app: {{group: {group}, service: {{name: api, command: [api]}}}}")
+        return text.replace("n1: {groups: [web]", "n1: {groups: [old]")
+
+    fleet = converged(stack("old"))
+    fleet.vanish("n2")
+    fleet.apply(stack("web"))
+    assert (fleet.settle(), fleet.status().state) == ([], "blocked")
+    return fleet.why("app", "n1")
+
+
 @story("wanted_outside", "service api must first be up on n2, which is outside the limit", LIFT)
 def _():
     def stack(group):
