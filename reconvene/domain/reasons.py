@@ -51,8 +51,13 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     ),
     "wanted_away": (
         "outside",
-        "service {name} must first be up on {who}, but {why}",
-        "start its agent, or: reconvene node lock {who}",
+        "keeps the last copy of service {name} until it starts on {who}, where {why}",
+        "start the agent of {who}, or: reconvene node lock {who}",
+    ),
+    "wanted_first": (
+        "behind",
+        "keeps the last copy of service {name} until it starts on {who}",
+        "to stop it now: reconvene node lock {who}",
     ),
     "unheard": (
         "passing",

@@ -3,6 +3,7 @@
 import pytest
 
 from reconvene.reconciler.commands import apply, nodes
+from reconvene.replay import Simulation
 from tests.support.tabletop import converged, read
 
 
@@ -66,3 +67,107 @@ def test_locking_them_lets_it_stop():
     fleet.do(nodes.lock, "b0")
     fleet.settle()
     assert (fleet.status().state, serving(fleet)) == ("converged", [])
+
+
+API, DB = "service: {name: api, command: [api]}", "service: {name: db, command: [db]}"
+
+
+def steps(*lines, top=""):
+    listed = "{a0: {groups: old}, b0: {groups: new}, c0: {groups: other}}"
+    return f"stack: s\nnodes: {listed}\n{top}\nsteps:\n" + "".join(f"  {line}\n" for line in lines)
+
+
+BEFORE = f"app: {{group: old, {API}}}"
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "approve: before",
+        'env: {KEY: "${{ secrets.unset }}"}',
+        "after: elsewhere",
+        "around: {group: other, enter: drain, leave: fill}",
+    ],
+)
+def test_and_while_anything_else_keeps_it_from_starting(keys):
+    fleet = converged(steps(BEFORE))
+    fleet.vanish("c0")
+    everywhere = "base: {group: [old, new], run: x}"
+    fleet.apply(steps(everywhere, "elsewhere: {group: other, run: x}", f"app: {{group: new, {keys}, {API}}}"))
+    fleet.settle()
+    assert (fleet.status().state, serving(fleet)) == ("blocked", ["a0"])
+
+
+def test_the_new_copy_goes_first():
+    fleet = converged(steps(BEFORE))
+    fleet.apply(steps("base: {group: all, run: x}", f"app: {{group: new, after: base, {API}}}"))
+    assert fleet.settle() == ["base@a0", "base@b0", "base@c0", "app@b0", "app@a0 undo"]
+
+
+def test_but_a_once_service_never_runs_twice():
+    fleet = converged(steps(f"app: {{group: old, once: true, {API}}}"))
+    fleet.apply(steps(f"app: {{group: new, once: true, {API}}}"))
+    assert fleet.running == ["app@a0 undo"]
+
+
+def test_a_copy_on_a_node_that_is_offline_is_no_successor():
+    fleet = converged(steps(f"app: {{group: [old, new], {API}}}"))
+    fleet.vanish("b0")
+    fleet.apply(steps(f"app: {{group: new, {API}}}"))
+    assert (fleet.running, fleet.status().state) == ([], "blocked")
+
+
+def test_nor_is_a_node_that_has_died_and_is_not_yet_missed():
+    with Simulation() as sim:
+        sim.apply(read(steps(BEFORE)))
+        sim.settle(0)
+        sim.power_off("b0")
+        sim.run(6)
+        sim.apply(read(steps(f"app: {{group: new, {API}}}")))
+        assert sim.node("b0").online
+        sim.run(60)
+        assert list(sim.services("a0")) == ["api"]
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        ["boot: {group: old, reboot: true}", f"app: {{group: new, after: boot, {API}}}"],
+        ["wipe: {group: old, run: x, owns: port}", f"app: {{group: new, after: wipe, {API}}}"],
+        [f"app: {{group: new, owns: port, {API}}}", f"db: {{group: old, owns: port, {DB}}}"],
+    ],
+    ids=["a reboot", "a new owner", "a swap"],
+)
+def test_it_stops_first_if_the_new_copy_waits_for_that(after):
+    fleet = converged(
+        steps(f"app: {{group: old, owns: port, {API}}}", f"db: {{group: new, owns: port, {DB}}}")
+    )
+    fleet.apply(steps(*after))
+    fleet.settle()
+    assert (fleet.status().state, serving(fleet)) == ("converged", ["b0"])
+
+
+def test_an_outage_that_would_stop_it_does_not_begin():
+    def edited(n, *last):
+        install = f"install{n}: {{group: [old, other], run: install {n}, undo: remove}}"
+        return steps(install, f"migrate{n}: {{group: old, once: true, after: install{n}, run: m {n}}}", *last)
+
+    fleet = converged(edited(1, f"both: {{group: [old, other], after: migrate1, do: [{{{DB}}}, {{{API}}}]}}"))
+    fleet.vanish("b0")
+    apart = edited(2, f"db: {{group: [old, other], after: migrate2, {DB}}}", f"app: {{group: new, {API}}}")
+    fleet.do(apply.apply, read(apart), allow_outage=True)
+    assert (fleet.running, fleet.status().state) == ([], "blocked")
+    fleet.arrive("b0")
+    fleet.settle()
+    assert (fleet.status().state, serving(fleet)) == ("converged", ["b0"])
+
+
+def test_the_simulator_accepts_a_successor_whose_step_has_a_condition():
+    with Simulation() as sim:
+        sim.apply(read(steps(BEFORE)))
+        sim.settle(0)
+        sim.power_off("b0")
+        sim.run(60)
+        sim.apply(read(steps(f"app: {{group: new, {API}}}", f'also: {{group: other, when: "true", {API}}}')))
+        sim.settle(0)
+        assert (list(sim.services("a0")), list(sim.services("c0"))) == ([], ["api"])

@@ -6,6 +6,7 @@ from reconvene.projections.planner.availability import Availability
 from reconvene.projections.planner.brackets import Brackets
 from reconvene.projections.planner.budgets import Budgets
 from reconvene.projections.planner.engine import Engine
+from reconvene.projections.planner.succession import Succession
 from reconvene.replay import InvariantError, Simulation
 from tests.support.tabletop import label, read, web
 
@@ -65,7 +66,7 @@ def deploy_by_zone(sim):
 
 
 def no_last_copy(monkeypatch):
-    monkeypatch.setattr(Availability, "_no_successor", lambda *_: None)
+    monkeypatch.setattr(Succession, "awaited", lambda *_: None)
 
 
 def no_budgets_in_vain(monkeypatch):

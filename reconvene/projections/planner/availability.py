@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from reconvene.domain.reasons import Reason, TaskRef, reason
-from reconvene.projections.obstacles import unreachable
 from reconvene.projections.planner.barriers import Conflict
 from reconvene.projections.planner.demands import Demand, Repair
 from reconvene.projections.planner.steps import PlannedStep, Steps
+from reconvene.projections.planner.succession import Succession
 from reconvene.projections.planner.totals import Totals
 from reconvene.projections.planner.usage import Holding
 
@@ -14,6 +14,7 @@ from reconvene.projections.planner.usage import Holding
 class Availability:
     def __init__(self, steps: Steps, totals: Totals) -> None:
         self._steps, self._state, self._totals = steps, steps.state, totals
+        self._succession = Succession(steps, totals)
 
     def shortages(self, demand: Demand, conflict: Conflict | None) -> Iterator[Reason]:
         """An outage that is allowed lifts the limits of its own services, and those of the groups."""
@@ -28,10 +29,16 @@ class Availability:
             )
             if len(down) - (name in claims.counted) >= step.allowance and not lifted:
                 yield self._unavailable(down, step, name)
+        for step, name in claims.retires:
+            spare = self._spare(step, name) + (name in claims.counted)
+            # In an outage every visit begins, so each copy is as good as the last.
+            is_last, in_visit = spare <= 1 or outage, bool(outage or demand.restarts or demand.begun)
+            if is_last and (why := self._succession.awaited(step, name, in_visit)):
+                yield why
+            if not outage:
+                yield from self._too_soon(step, name, spare)
         if outage:
             return
-        for step, name in claims.retires:
-            yield from self._too_soon(step, name, name in claims.counted)
         for group in claims.unserves:
             yield from self._too_few(group, [name for _, name in claims.downs], claims.unserved)
         yield from self._disruption(demand)
@@ -148,13 +155,15 @@ class Availability:
             for step in steps
         )
 
-    def _too_soon(self, step: PlannedStep, name: str, counted: bool) -> Iterator[Reason]:
+    def _spare(self, step: PlannedStep, name: str) -> int:
+        """The copies that are up where they are no longer wanted."""
+        return self._totals.count("extra", step.stack, name) - self._totals.count(
+            "retiring", step.stack, name
+        )
+
+    def _too_soon(self, step: PlannedStep, name: str, spare: int) -> Iterator[Reason]:
         """A service leaves its old nodes only as fast as it comes up on those that want it."""
-        totals = self._totals
-        missing = totals.holders("missing", step, name)
-        spare = totals.count("extra", step.stack, name) - totals.count("retiring", step.stack, name) + counted
-        if spare <= 1 and (why := self._no_successor(step, name)):
-            yield why
+        missing = self._totals.holders("missing", step, name)
         if missing and len(missing) - (spare - 1) > step.allowance:
             if within := {node: link for node, link in missing.items() if node not in step.outside}:
                 yield self._unavailable(within, step, name)
@@ -163,30 +172,6 @@ class Availability:
         for group in step.spec.groups if missing else ():
             if group in self._steps.min_available:
                 yield from self._too_few(group, [name], spare)
-
-    def _no_successor(self, step: PlannedStep, name: str) -> Reason | None:
-        """Why none of the unlocked nodes that want the service has it, or can start it."""
-        steps, found = self._steps, None
-        others = (
-            each for each in steps.serving if each.stack == step.stack and name in each.compiled.services
-        )
-        for each in dict.fromkeys((step, *others)):
-            anywhere = each.spec.once and (each.wants.slots or each.wants.moving)
-            for node in steps.roster.members(*each.spec.groups) if anywhere else each.wants.slots:
-                record = self._state.services.get(node, {}).get(name)
-                if record and record.up and each.want_on(node) is not None:
-                    return None
-                if node in steps.roster.locked:
-                    continue
-                if node in each.outside:
-                    found = found or reason("wanted_outside", name=name, who=node)
-                elif why := unreachable(self._state, node):
-                    found = found or reason(
-                        "wanted_away", None, why.stance, name=name, who=node, why=why.text
-                    )
-                else:
-                    return None
-        return found
 
     def _unavailable(self, down: Mapping[str, Holding], step: PlannedStep, name: str) -> Reason:
         """One that is only starting, as after a boot, will be up by itself."""

@@ -5,6 +5,7 @@
 ("down", step, service)    the service is down, or is being taken down
 ("missing", step, service) it is wanted and not up, which includes where it has never been
 ("extra", stack, service)  it is up, and not wanted there
+("successor", stack, service) it is wanted there, the node is online, and it is up or being started
 ("disrupted", group)       the node is in flight
 ("working", group)         and not just in mid-visit: it has an attempt open, backing off or owing a `leave`
 ("passing", group)         and that is all: it is at hand, and stops nothing
@@ -210,7 +211,15 @@ class Usage:
 
     def _services(self) -> None:
         moves, held = self._moves, self.held
+        starting = {
+            resource
+            for each in moves.open.values()
+            if each.purpose in ("run", "retake")
+            for resource in each.holds
+        }
         for name, step in moves.wanted_by.items():
+            if self._online and (self.is_up(name) or f"service:{name}" in starting):
+                held["successor", step.stack, name] = ""
             if not self.is_up(name) and self._counts(name):
                 link = step.link(step.slot(self._node))
                 if name in moves.services:

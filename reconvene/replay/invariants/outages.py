@@ -230,11 +230,12 @@ class OutageWatch:
 
     def _judge_move(self, service: str, known: Known) -> None:
         files, issued = known.files, known.issued
-        wanted: dict[str, Owner] = {
+        heirs: dict[str, Owner] = {
             node: owner
             for (name, node), owner in files.placed.items()
-            if name == service and owner.stack == issued.stack and node in files.active - known.silent
+            if name == service and owner.stack == issued.stack and node in files.active
         }
+        wanted = {node: owner for node, owner in heirs.items() if node not in known.silent}
         needed = len(wanted) - sum(map(files.limit, set(wanted.values())))
         gone = {
             copy
@@ -249,14 +250,13 @@ class OutageWatch:
         if issued.node in files.active and len(left) < needed:
             text = f"leaving {len(left)} copies where its move to {', '.join(wanted)} must keep {needed:g}"
             self._fail(11, f"{label(issued)} stopped service {service}, {text}")
-        heirs = [
-            node
-            for (name, node), owner in files.placed.items()
-            if name == service and owner.stack == issued.stack and node in files.active
-        ]
-        away = all(node in known.silent or files.is_outside(issued.stack, node) for node in heirs)
-        has_run = any((service, node) in known.had | known.down for node in heirs)
-        if issued.node in files.active and heirs and away and not (left or has_run):
+        may_have_it = any(
+            (service, node) in known.had or not files.is_outside(issued.stack, node)
+            for node in files.nodes
+            if files.claims(service, node) and node not in known.silent
+        )
+        is_left = any(node not in known.silent for _, node in left)
+        if issued.node in files.active and heirs and not (may_have_it or is_left):
             text = f"though it cannot start on {', '.join(heirs)}"
             self._fail(11, f"{label(issued)} stopped the last copy of service {service}, {text}")
 

@@ -77,8 +77,8 @@ def _():
 
 @story(
     "wanted_away",
-    "service api must first be up on n2, but the node is offline",
-    "start its agent, or: reconvene node lock n2",
+    "keeps the last copy of service api until it starts on n2, where the node is offline",
+    "start the agent of n2, or: reconvene node lock n2",
 )
 def _():
     def stack(group):
@@ -88,6 +88,22 @@ def _():
     fleet = converged(stack("old"))
     fleet.vanish("n2")
     fleet.apply(stack("web"))
+    assert (fleet.settle(), fleet.status().state) == ([], "blocked")
+    return fleet.why("app", "n1")
+
+
+@story(
+    "wanted_first approval",
+    "keeps the last copy of service api until it starts on n2",
+    "reconvene approve s app",
+)
+def _():
+    def stack(keys):
+        text = web(2, f"app: {{{keys}, service: {{name: api, command: [api]}}}}")
+        return text.replace("n1: {groups: [web]", "n1: {groups: [old]")
+
+    fleet = converged(stack("group: old"))
+    fleet.apply(stack("group: web, approve: before"))
     assert (fleet.settle(), fleet.status().state) == ([], "blocked")
     return fleet.why("app", "n1")
 
