@@ -90,7 +90,7 @@ class NodeMoves:
         """The steps that want to hold each resource here."""
         found: dict[str, list[PlannedStep]] = {}
         for step in self.steps.owning:
-            if isinstance(want := step.wants.slots.get(self.node), Want):
+            if isinstance(want := step.want_on(self.node), Want):
                 for name in want.holds:
                     found.setdefault(name, []).append(step)
         return found

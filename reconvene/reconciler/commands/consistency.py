@@ -138,6 +138,8 @@ def _claims(surveyed: Survey, step: PlannedStep) -> Iterator[tuple[str, tuple[st
     """What the step would own and touch on each node. Before it can be rendered, only what is written out."""
     spec = step.spec
     owns = resources(name for name in all_owned_by(spec) if "${{" not in name)
+    for node in surveyed.roster.members(*spec.groups) if step.wants.moving and spec.when is None else ():
+        yield node, owns, resources(spec.touches)
     for slot, want in step.wants.slots.items():
         for node in surveyed.roster.members(*spec.groups) if slot == ONCE else (slot,):
             if isinstance(want, Want):
