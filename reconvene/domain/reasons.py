@@ -57,7 +57,7 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
     "wanted_first": (
         "behind",
         "keeps the last copy of service {name} until it starts on {who}",
-        "to stop it now: reconvene node lock {who}",
+        "let it start there, or: reconvene node lock {who}",
     ),
     "unheard": (
         "passing",

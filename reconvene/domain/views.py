@@ -49,6 +49,8 @@ class ServiceCount(View, frozen=True):
 
     wanted: int
     up: int
+    leaving: int = 0
+    """The online nodes on which it is up, though no longer wanted there."""
 
 
 class DownService(View, frozen=True):

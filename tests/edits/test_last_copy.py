@@ -2,6 +2,9 @@
 
 import pytest
 
+from reconvene.cli.display.status import fleet_lines
+from reconvene.cli.terminal import plain
+from reconvene.projections.views.summary import fleet_summary
 from reconvene.reconciler.commands import apply, nodes
 from reconvene.replay import Simulation
 from tests.support.tabletop import converged, read
@@ -171,3 +174,55 @@ def test_the_simulator_accepts_a_successor_whose_step_has_a_condition():
         sim.apply(read(steps(f"app: {{group: new, {API}}}", f'also: {{group: other, when: "true", {API}}}')))
         sim.settle(0)
         assert (list(sim.services("a0")), list(sim.services("c0"))) == ([], ["api"])
+
+
+def with_a_database(group):
+    return steps(f"db: {{group: {group}, once: true, {DB}}}", f"app: {{group: {group}, after: db, {API}}}")
+
+
+CHAINED = steps(
+    "base: {group: [old, new], run: x, undo: y, owns: folder}",
+    "conf: {group: old, after: base, run: x, undo: y}",
+    f"app: {{group: old, after: conf, {API}, around: {{enter: drain, leave: fill}}}}",
+)
+RENAMED = steps("setup: {group: new, run: z, owns: folder}", f"serve: {{group: new, after: setup, {API}}}")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(with_a_database("old"), with_a_database("new")), (CHAINED, RENAMED)],
+    ids=["a once service", "the order of undos"],
+)
+def test_or_if_it_waits_for_that_by_way_of_other_nodes(before, after):
+    with Simulation() as sim:
+        sim.apply(read(before))
+        sim.settle(0)
+        sim.apply(read(after))
+        assert (sim.settle(0), "api" in sim.services("b0")) == ({"s": "converged"}, True)
+
+
+def test_but_not_while_it_waits_for_something_else_as_well():
+    fleet = converged(steps(BEFORE))
+    fleet.vanish("c0")
+    fleet.apply(
+        steps("boot: {group: [old, other], reboot: true}", f"app: {{group: new, after: boot, {API}}}")
+    )
+    fleet.settle()
+    assert (fleet.status().state, serving(fleet)) == ("blocked", ["a0"])
+    fleet.arrive("c0")
+    fleet.settle()
+    assert (fleet.status().state, serving(fleet)) == ("converged", ["b0"])
+
+
+@pytest.mark.parametrize("failing", ["prepare", "app"])
+@pytest.mark.parametrize(("tolerate", "end"), [(0, "failed"), (1, "degraded")])
+def test_it_outlasts_a_failure_of_the_new_copy_and_status_counts_it(failing, tolerate, end):
+    fleet = converged(steps(BEFORE))
+    moved = "prepare: {group: new, run: x}", f"app: {{group: new, after: prepare, {API}}}"
+    fleet.apply(steps(*moved, top=f"rollout: {{tolerate: {tolerate}}}"))
+    if failing == "app":
+        fleet.finish("prepare", "b0")
+    fleet.fail(failing, "b0")
+    assert (fleet.settle(), fleet.status().state, serving(fleet)) == ([], end, ["a0"])
+    lines = map(plain, fleet_lines(fleet_summary(fleet.state, fleet.surveyed, [])))
+    assert any("service api: up on 0 of 1, and on 1 node that it is leaving" in line for line in lines)

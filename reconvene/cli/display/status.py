@@ -37,7 +37,8 @@ def fleet_lines(fleet: FleetSummary) -> Iterator[Line]:
         for name, count in stack.services.items():
             style = "green" if count.up == count.wanted else "yellow"
             down = f"; down on {listed(stack.down[name])}" if name in stack.down else ""
-            yield [f"  service {name}: ", Styled(f"up on {count.up:,} of {count.wanted:,}", style), down]
+            old = f", and on {counted(count.leaving, 'node')} that it is leaving" if count.leaving else ""
+            yield [f"  service {name}: ", Styled(f"up on {count.up:,} of {count.wanted:,}", style), old, down]
         yield from _attention(stack, GLANCE_OUTPUT_LINES)
         yield ""
     if not fleet.stacks:

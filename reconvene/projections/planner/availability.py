@@ -14,7 +14,7 @@ from reconvene.projections.planner.usage import Holding
 class Availability:
     def __init__(self, steps: Steps, totals: Totals) -> None:
         self._steps, self._state, self._totals = steps, steps.state, totals
-        self._succession = Succession(steps, totals)
+        self.succession = Succession(steps, totals)
 
     def shortages(self, demand: Demand, conflict: Conflict | None) -> Iterator[Reason]:
         """An outage that is allowed lifts the limits of its own services, and those of the groups."""
@@ -32,8 +32,8 @@ class Availability:
         for step, name in claims.retires:
             spare = self._spare(step, name) + (name in claims.counted)
             # In an outage every visit begins, so each copy is as good as the last.
-            is_last, in_visit = spare <= 1 or outage, bool(outage or demand.restarts or demand.begun)
-            if is_last and (why := self._succession.awaited(step, name, in_visit)):
+            is_last, cannot_wait = spare <= 1 or outage, bool(outage or demand.begun)
+            if is_last and (why := self.succession.awaited(step, name, cannot_wait)):
                 yield why
             if not outage:
                 yield from self._too_soon(step, name, spare)

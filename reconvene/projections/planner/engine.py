@@ -15,6 +15,7 @@ from reconvene.domain.reasons import Reason, reason
 from reconvene.projections.obstacles import stopped
 from reconvene.projections.planner.barriers import Barriers
 from reconvene.projections.planner.budgets import Budgets, Refusal
+from reconvene.projections.planner.circles import is_circular
 from reconvene.projections.planner.demands import Claims, Demand, Request
 from reconvene.projections.planner.lending import lent, releasing
 from reconvene.projections.planner.moves import Move, common, in_use
@@ -69,6 +70,7 @@ class Engine:
             if self._queues.of[step] and (zone := self._first_zone(step, barriers, windows)) is not None
         }
         self.budgets = Budgets(self.steps, self._totals, barriers, quorums, zones, windows)
+        self._break_circles()
         self._admit(quorums)
         self.budgets.brackets.conclude()
         self.starting = {step.stack for (step, _), each in self._decided.items() if not _is_stuck(each)}
@@ -225,6 +227,21 @@ class Engine:
     def _last_zone(self, step: PlannedStep) -> str | None:
         node = self.steps.state.nodes.get(step.record.went_to.get(step.name, ""))
         return step.zone_of(node) if node and step.rollout.by else None
+
+    def _break_circles(self) -> None:
+        """A last copy stops first after all, if its successor waits for that."""
+
+        def waits(step: PlannedStep) -> Iterator[Reason]:
+            yield from self.waits(step)
+            yield from filter(None, [self.budgets.barriers.blocker(step)])
+
+        for demand in [each for queues in self._queues.of.values() for each in queues if each.claims.retires]:
+            while (refusal := self.budgets.check(demand)) and isinstance(why := refusal.why, Reason):
+                if why.kind != "wanted_first" or not is_circular(why, self.steps, self.verdict, waits):
+                    break
+                self.budgets.availability.succession.give_up(why)
+                self._refusals = {}
+        self._refusals = {}
 
     def _admit(self, quorums: Sequence[QuorumPlanner]) -> None:
         def admits(demand: Demand) -> bool:

@@ -18,12 +18,23 @@ def service_counts(state: State, stack: StackSurvey) -> dict[str, ServiceCount]:
         for slot, want in step.wants.slots.items() if step.compiled.services else ():
             node = slot or step.host
             for name in want.services if isinstance(want, Want) else written:
-                record = state.services.get(node, {}).get(name)
                 wanted[name] += 1
-                up[name] += bool(
-                    record and record.up and not record.in_doubt and state.presence[node].link == "online"
-                )
-    return {name: ServiceCount(wanted[name], up[name]) for name in sorted(wanted)}
+                up[name] += _is_up(state, node, name)
+    anywhere = Counter(
+        name
+        for node, services in state.services.items()
+        for name in services.keys() & wanted.keys()
+        if services[name].owner.stack == stack.name and _is_up(state, node, name)
+    )
+    return {
+        name: ServiceCount(wanted[name], up[name], max(anywhere[name] - up[name], 0))
+        for name in sorted(wanted)
+    }
+
+
+def _is_up(state: State, node: str, name: str) -> bool:
+    record = state.services.get(node, {}).get(name)
+    return bool(record and record.up and not record.in_doubt and state.presence[node].link == "online")
 
 
 def down_services(state: State, stack: str, blocked: bool = False) -> Iterator[DownService]:

@@ -37,7 +37,7 @@ def serving(fleet):
 
 def test_a_service_that_keeps_exiting_is_shown_as_down_behind_a_failed_step(serving):
     assert json.loads(serving.cli("status", "--json").stdout)["stacks"]["s"]["services"] == {
-        "app": {"wanted": 1, "up": 1}
+        "app": {"wanted": 1, "up": 1, "leaving": 0}
     }
     serving.apply(FRAGILE, {"v": 2})
     serving.wait("s", "failed")
