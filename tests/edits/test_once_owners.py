@@ -30,3 +30,24 @@ b: {group: web, once: true, file: {path: x, content: b}}
         fleet.finish(step, "n1")
     assert (fleet.running, fleet.status().state) == ([], "blocked")
     assert "file:x is also owned by s/b" in fleet.status().reason
+
+
+def apart(first, second, version):
+    steps = f"""
+first: {{group: {first}, once: true, owns: disk, run: first {version}}}
+second: {{group: {second}, once: true, owns: disk, service: {{name: db, command: [db]}}}}
+"""
+    return web(2, steps).replace("[web]", "[old]", 1)
+
+
+def test_on_different_nodes_neither_waits_for_the_other():
+    fleet = converged(apart("old", "web", 1))
+    fleet.apply(apart("old", "web", 2))
+    assert fleet.running == ["first@n1"]
+
+
+def test_they_can_swap_their_nodes():
+    fleet = converged(apart("old", "web", 1))
+    fleet.apply(apart("web", "old", 1))
+    fleet.settle()
+    assert fleet.status().state == "converged"

@@ -90,7 +90,8 @@ class NodeMoves:
         """The steps that want to hold each resource here."""
         found: dict[str, list[PlannedStep]] = {}
         for step in self.steps.owning:
-            if isinstance(want := step.want_on(self.node), Want):
+            has_left = step.spec.once and not self.steps.roster.is_member(self.node, step.spec.groups)
+            if isinstance(want := step.want_on(self.node), Want) and not has_left:
                 for name in want.holds:
                     found.setdefault(name, []).append(step)
         return found

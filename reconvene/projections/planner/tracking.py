@@ -39,8 +39,8 @@ class Tracker:
             changed += [node] if own > since else []
         self._dirty = dict.fromkeys(worked if since >= 0 else state.nodes)
         self._position, self._set_back = state.position, {}
-        for step in self._steps.all:
-            slots = self._render(step, worked)
+        # Where a `once` task is placed depends on the wants of later steps too.
+        for step, slots in [(step, self._render(step, worked)) for step in self._steps.all]:
             if slots is None:
                 slots = dict.fromkeys([*step.wants.slots, *step.tasks, *step.classes])
                 self._dirty.update(slots)
