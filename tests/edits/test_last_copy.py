@@ -186,12 +186,26 @@ CHAINED = steps(
     f"app: {{group: old, after: conf, {API}, around: {{enter: drain, leave: fill}}}}",
 )
 RENAMED = steps("setup: {group: new, run: z, owns: folder}", f"serve: {{group: new, after: setup, {API}}}")
+INSTALL = "install: {group: old, run: x, undo: y}"
+SHARED = steps(
+    INSTALL, f"app: {{group: old, after: install, {API}}}", f"db: {{group: old, after: install, {DB}}}"
+)
+PARTED = [f"serve: {{group: new, after: base, {API}}}", f"store: {{group: old, after: base, {DB}}}"]
+KEPT = "base: {group: old, run: x}"
 
 
 @pytest.mark.parametrize(
     ("before", "after"),
-    [(with_a_database("old"), with_a_database("new")), (CHAINED, RENAMED)],
-    ids=["a once service", "the order of undos"],
+    [
+        (with_a_database("old"), with_a_database("new")),
+        (CHAINED, RENAMED),
+        (SHARED, steps(KEPT, *PARTED)),
+        (
+            f"{SHARED}  {KEPT}\n",
+            steps("boot: {group: old, reboot: true}", KEPT[:-1] + ", after: boot}", *PARTED),
+        ),
+    ],
+    ids=["a once service", "the order of undos", "another service's visit", "a step that is done"],
 )
 def test_or_if_it_waits_for_that_by_way_of_other_nodes(before, after):
     with Simulation() as sim:
@@ -226,3 +240,17 @@ def test_it_outlasts_a_failure_of_the_new_copy_and_status_counts_it(failing, tol
     assert (fleet.settle(), fleet.status().state, serving(fleet)) == ([], end, ["a0"])
     lines = map(plain, fleet_lines(fleet_summary(fleet.state, fleet.surveyed, [])))
     assert any("service api: up on 0 of 1, and on 1 node that it is leaving" in line for line in lines)
+
+
+def test_two_services_that_wait_for_one_reboot_step_are_let_go_in_a_fixed_order():
+    def stack(boot, app, api_on, db_on):
+        return steps(
+            f"{boot}: {{group: all, reboot: true}}",
+            f"{app}: {{group: {api_on}, after: {boot}, {API}}}",
+            f"db: {{group: {db_on}, after: {boot}, {DB}}}",
+        )
+
+    fleet = converged(stack("boot", "app", "old", "new"))
+    fleet.apply(stack("boot2", "app2", "other", "other"))
+    fleet.settle()
+    assert (fleet.status().state, serving(fleet)) == ("converged", ["c0"])

@@ -33,6 +33,7 @@ from reconvene.projections.render.want import Want
 from reconvene.projections.verdicts import Held, Start, Verdict, Wait
 
 _NEXT = reason("next")
+_HOLD = ("wanted_first", "behind")
 
 
 class Engine:
@@ -229,19 +230,21 @@ class Engine:
         return step.zone_of(node) if node and step.rollout.by else None
 
     def _break_circles(self) -> None:
-        """A last copy stops first after all, if its successor waits for that."""
-
-        def waits(step: PlannedStep) -> Iterator[Reason]:
-            yield from self.waits(step)
-            yield from filter(None, [self.budgets.barriers.blocker(step)])
-
-        for demand in [each for queues in self._queues.of.values() for each in queues if each.claims.retires]:
-            while (refusal := self.budgets.check(demand)) and isinstance(why := refusal.why, Reason):
-                if why.kind != "wanted_first" or not is_circular(why, self.steps, self.verdict, waits):
-                    break
-                self.budgets.availability.succession.give_up(why)
-                self._refusals = {}
-        self._refusals = {}
+        """A last copy stops first after all, if its successor waits for that. Each may free the others."""
+        retiring = [each for queues in self._queues.of.values() for each in queues if each.claims.retires]
+        while retiring:
+            reasons = {refusal.why for refusal in map(self.budgets.check, retiring) if refusal}
+            holds = [why for why in reasons if isinstance(why, Reason) and (why.kind, why.stance) == _HOLD]
+            endless = (
+                why
+                for why in sorted(holds, key=repr)
+                if is_circular(why, self.steps, self.verdict, self.waits)
+            )
+            first = next(endless, None)
+            self._refusals = {}
+            if first is None:
+                return
+            self.budgets.availability.succession.give_up(first)
 
     def _admit(self, quorums: Sequence[QuorumPlanner]) -> None:
         def admits(demand: Demand) -> bool:
