@@ -103,6 +103,12 @@ KINDS: dict[str, tuple[Stance, str, str]] = {
         "lets nothing else be taken down",
         "reconvene node lock {who}, and once this is done: reconvene node unlock {who}",
     ),
+    "mid_batch": (
+        "outside",
+        "service {name} is stopped on {who} until this is done, but the rollout of step {other} "
+        "lets nothing else be taken down",
+        "reconvene node lock {who}, and once this is done: reconvene node unlock {who}",
+    ),
     "mid_replacement": (
         "outside",
         "{who} cannot remake what it has undone until this is done, but `max_disrupted` of group {group} "

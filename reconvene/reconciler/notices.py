@@ -21,7 +21,7 @@ _ONLY_A_PERSON = frozenset(
     {"approval", "secret", "output", "unrenderable", "no_timezone", "outage", "upgrade", "contested", "ahead"}
     | {"interrupted", "damaged", "drift", "rollback", "adopted"}
     | {"tied_outside", "wanted_outside", "owner_stuck", "last_member", "leftover", "stranded"}
-    | {"mid_visit", "mid_replacement"}
+    | {"mid_visit", "mid_batch", "mid_replacement"}
 )
 """The reasons that never clear by themselves."""
 _WELL = ("converged", "rolled_back")

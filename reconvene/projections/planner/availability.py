@@ -90,6 +90,13 @@ class Availability:
             return reason("mid_visit", group=group, name=name, who=who)
         return reason("mid_replacement", group=group, who=who)
 
+    def kept_from(self, demand: Demand, step: PlannedStep) -> Reason | None:
+        """It needs an operator too if all the step's places are held by visits that wait for this very work."""
+        waiting, places = dict(self._waiting_for(demand)), self._totals.holders("place", step)
+        if not (places and all(map(waiting.get, places))):
+            return None
+        return reason("mid_batch", other=step.name, name=waiting[who := min(places)], who=who)
+
     def _waiting_for(self, demand: Demand) -> Iterator[tuple[str, str]]:
         """The nodes whose visit cannot end before this is through, each with a service that it has stopped."""
         own = demand.needs[0].step

@@ -57,6 +57,8 @@ class Barriers:
         self._joining: set[PlannedStep] = set()
         for step in steps.all:
             self._blockers[step] = self._blocker(step)
+        self.by_node: set[PlannedStep] = set()
+        """Steps whose visits go by node from the start, since the earlier steps elsewhere wait for those visits."""
         self.conflicts: dict[Restarts, Conflict] = {}
         for first in sorted(self._inside, key=lambda step: step.index):
             for restarts in self._inside[first]:

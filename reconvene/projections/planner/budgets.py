@@ -53,6 +53,14 @@ class Budgets:
         self._undoing = {step.stack for step in steps.all if step.progress.count["undoing"]}
 
     def check(self, demand: Demand) -> Refusal | None:
+        refusal = self._check(demand)
+        if refusal and isinstance(refusal.why, Reason) and refusal.why.kind in ("batch", "zone"):
+            step = (refusal.need or demand.needs[0]).step
+            if why := self.availability.kept_from(demand, step):
+                return Refusal(why)
+        return refusal
+
+    def _check(self, demand: Demand) -> Refusal | None:
         own, *others = demand.needs
         conflict = self.barriers.conflicts.get(demand.restarts)
         early, unable, late, soft = demand.obstacles
@@ -139,7 +147,8 @@ class Budgets:
         step = need.step
         if need.role == "run":
             wedged = [each for each in need.repairs if self.availability.is_wedged(each)]
-            return self.barriers.awaited(need, demand.begun, conflict, wedged)
+            by_node = demand.begun or (bool(demand.restarts) and step in self.barriers.by_node)
+            return self.barriers.awaited(need, by_node, conflict, wedged)
         if need.role == "undo" and step.retired and not demand.begun:
             for later in self._steps.by_stack[step.stack].values():
                 if later.follows(step) and self._totals.count("leaving", later):

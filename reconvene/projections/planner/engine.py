@@ -15,7 +15,7 @@ from reconvene.domain.reasons import Reason, reason
 from reconvene.projections.obstacles import stopped
 from reconvene.projections.planner.barriers import Barriers
 from reconvene.projections.planner.budgets import Budgets, Refusal
-from reconvene.projections.planner.circles import is_circular
+from reconvene.projections.planner.circles import Circles
 from reconvene.projections.planner.demands import Claims, Demand, Request
 from reconvene.projections.planner.lending import lent, releasing
 from reconvene.projections.planner.moves import Move, common, in_use
@@ -33,7 +33,6 @@ from reconvene.projections.render.want import Want
 from reconvene.projections.verdicts import Held, Start, Verdict, Wait
 
 _NEXT = reason("next")
-_HOLD = ("wanted_first", "behind")
 
 
 class Engine:
@@ -71,7 +70,10 @@ class Engine:
             if self._queues.of[step] and (zone := self._first_zone(step, barriers, windows)) is not None
         }
         self.budgets = Budgets(self.steps, self._totals, barriers, quorums, zones, windows)
-        self._break_circles()
+        demands = [each for queues in self._queues.of.values() for each in queues]
+        while Circles(self.steps, self.budgets, self.verdict, self.waits).break_one(demands):
+            self._refusals = {}
+        self._refusals = {}
         self._admit(quorums)
         self.budgets.brackets.conclude()
         self.starting = {step.stack for (step, _), each in self._decided.items() if not _is_stuck(each)}
@@ -228,23 +230,6 @@ class Engine:
     def _last_zone(self, step: PlannedStep) -> str | None:
         node = self.steps.state.nodes.get(step.record.went_to.get(step.name, ""))
         return step.zone_of(node) if node and step.rollout.by else None
-
-    def _break_circles(self) -> None:
-        """A last copy stops first after all, if its successor waits for that. Each may free the others."""
-        retiring = [each for queues in self._queues.of.values() for each in queues if each.claims.retires]
-        while retiring:
-            reasons = {refusal.why for refusal in map(self.budgets.check, retiring) if refusal}
-            holds = [why for why in reasons if isinstance(why, Reason) and (why.kind, why.stance) == _HOLD]
-            endless = (
-                why
-                for why in sorted(holds, key=repr)
-                if is_circular(why, self.steps, self.verdict, self.waits)
-            )
-            first = next(endless, None)
-            self._refusals = {}
-            if first is None:
-                return
-            self.budgets.availability.succession.give_up(first)
 
     def _admit(self, quorums: Sequence[QuorumPlanner]) -> None:
         def admits(demand: Demand) -> bool:

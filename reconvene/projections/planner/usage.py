@@ -56,6 +56,8 @@ class Usage:
             self._services()
         if self._steps.max_disrupted:
             self._in_flight()
+        if self.begun:
+            self._awaits()
 
     def zone(self, step: PlannedStep) -> str:
         return step.zone_of(self._record)
@@ -204,6 +206,8 @@ class Usage:
                 self.held["working", group] = link
                 if self._is_at_hand and not (self._stopping or self._has_stopped):
                     self.held["passing", group] = link
+
+    def _awaits(self) -> None:
         stopped = min((name for name, each in self._moves.services.items() if each.stopped), default="")
         for step, slot in self.begun:
             for earlier in self._steps.remote(step, slot) if step.classes[slot].kind == "due" else ():

@@ -9,6 +9,7 @@ from reconvene.domain.limits import ATTEMPTS_PER_NODE
 from reconvene.domain.reasons import KINDS
 from reconvene.domain.work import WAITING_FOR_SIGNAL, Kept, Result, Work
 from reconvene.reconciler.commands import apply, nodes, steer
+from tests.edits.test_circles import edited_while_it_holds_the_batch
 from tests.edits.test_mid_visit import DATABASE, edited_in_mid_replacement, edited_in_mid_visit
 from tests.support.tabletop import Tabletop, converged, read, web
 
@@ -335,6 +336,15 @@ def _():
     fleet = edited_in_mid_visit(DATABASE)
     fleet.settle()
     return fleet.why("prepare", "n2")
+
+
+@story(
+    "mid_batch",
+    "service db is stopped on a until this is done, but the rollout of step db2 lets nothing else be taken down",
+    "reconvene node lock a, and once this is done: reconvene node unlock a",
+)
+def _():
+    return edited_while_it_holds_the_batch().why("db1", "b")
 
 
 @story(
