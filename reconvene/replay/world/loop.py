@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import Context, copy_context
 from heapq import heappop, heappush
 from itertools import count
@@ -67,9 +68,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         The condition is tested whenever nothing is left to do at the present instant.
         """
         deadline = self.now + seconds
-        outer = asyncio._get_running_loop()
-        asyncio._set_running_loop(self)
-        try:
+        with self._in_charge():
             while True:
                 self._drain()
                 if until():
@@ -77,8 +76,21 @@ class VirtualLoop(asyncio.AbstractEventLoop):
                 if not (self.ready or self.cancelled or self._advance(deadline)):
                     self.now = deadline
                     return False
+
+    @contextmanager
+    def _in_charge(self) -> Iterator[None]:
+        """The caller's loop and task stand aside. Since Python 3.14 a thread has one task, whatever the loop."""
+        outer = asyncio._get_running_loop()
+        caller = outer and asyncio.current_task(outer)
+        if outer and caller:
+            asyncio._leave_task(outer, caller)
+        asyncio._set_running_loop(self)
+        try:
+            yield
         finally:
             asyncio._set_running_loop(outer)
+            if outer and caller:
+                asyncio._enter_task(outer, caller)
 
     def _drain(self) -> None:
         ready, cancelled = self.ready, self.cancelled
