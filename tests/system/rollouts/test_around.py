@@ -288,15 +288,16 @@ def test_every_enter_has_its_leave_wherever_the_power_is_cut(ending):
 
 
 @pytest.mark.parametrize(
-    ("method", "broken", "said"),
+    ("methods", "broken", "said"),
     [
-        ("_judge", lambda *_: None, "has had no `leave`"),
-        ("enter", lambda *_: None, "had not entered"),
-        ("_is_working", lambda *_: False, "was issued while"),
+        (["_judge"], lambda *_: None, "has had no `leave`"),
+        (["enter"], lambda *_: None, "had not entered"),
+        (["_is_working", "_is_overtaken"], lambda *_: False, "was issued while"),
     ],
 )
-def test_the_invariant_catches_a_planner_that_breaks_it(sim, monkeypatch, method, broken, said):
-    monkeypatch.setattr(Brackets, method, broken)
+def test_the_invariant_catches_a_planner_that_breaks_it(sim, monkeypatch, methods, broken, said):
+    for method in methods:
+        monkeypatch.setattr(Brackets, method, broken)
     sim.apply(shop("2"))
     with pytest.raises(InvariantError, match=said):
         sim.settle()
