@@ -2,8 +2,8 @@
 
 import pytest
 
-from reconvene.reconciler.commands import nodes
 from reconvene.replay import Simulation
+from tests.edits.test_mid_visit import go_on_without
 from tests.support.tabletop import converged, read
 
 NODES = "stack: s\nnodes: {a: {groups: front}, b: {groups: back}}\nsteps:\n"
@@ -46,7 +46,5 @@ def test_a_visit_that_holds_the_place_which_its_awaited_step_needs_gives_the_way
     fleet = edited_while_it_holds_the_batch(rollout)
     assert fleet.status().state == "blocked" and "service db is stopped on a" in fleet.status().reason
     assert fleet.why("db2", "a").remedy.startswith("reconvene node lock a,")
-    for command in (nodes.lock, nodes.unlock):
-        fleet.do(command, "a")
-        fleet.settle()
+    go_on_without(fleet, "a")
     assert fleet.status().state == "converged"

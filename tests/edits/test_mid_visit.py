@@ -43,6 +43,12 @@ def one_at_a_time(fleet, until=None):
     return ran
 
 
+def go_on_without(fleet, node):
+    for command in (nodes.lock, nodes.unlock):
+        fleet.do(command, node)
+        fleet.settle()
+
+
 def test_work_that_takes_nothing_down_runs_in_the_place_of_the_node_that_waits_for_it():
     fleet = edited_in_mid_visit(PLAIN)
     ran = one_at_a_time(fleet)
@@ -81,10 +87,7 @@ def test_work_that_takes_something_down_waits_and_status_gives_the_way_on(prepar
     lines = fleet_lines(fleet_summary(fleet.state, fleet.surveyed, []))
     assert "  service api: up on 2 of 3; down on n1" in map(plain, lines)
     assert fleet.why("serve", "n1").remedy.startswith("reconvene node lock n1,")
-    fleet.do(nodes.lock, "n1")
-    fleet.settle()
-    fleet.do(nodes.unlock, "n1")
-    fleet.settle()
+    go_on_without(fleet, "n1")
     assert (fleet.status().state, fleet.status().down) == ("converged", ())
 
 
@@ -126,10 +129,7 @@ def test_a_replacement_in_a_borrowed_place_lets_nothing_be_stopped():
     assert one_at_a_time(fleet) == ["prepare@n2 undo", "other@n1"]
     assert [(each.service, each.node) for each in fleet.status().down] == [("api", "n1")]
     assert fleet.why("serve", "n1").remedy.startswith("reconvene node lock n1,")
-    fleet.do(nodes.lock, "n1")
-    fleet.settle()
-    fleet.do(nodes.unlock, "n1")
-    fleet.settle()
+    go_on_without(fleet, "n1")
     assert fleet.status().state == "converged"
 
 
@@ -153,10 +153,7 @@ def test_a_replacement_in_a_borrowed_place_waits_once_an_edit_makes_it_take_its_
     assert not any("@n2" in each for each in one_at_a_time(fleet)[1:])
     assert fleet.status().state == "blocked"
     assert fleet.why("serve", "n1").remedy.startswith("reconvene node lock n1,")
-    fleet.do(nodes.lock, "n1")
-    fleet.settle()
-    fleet.do(nodes.unlock, "n1")
-    fleet.settle()
+    go_on_without(fleet, "n1")
     assert fleet.status().state == "converged"
 
 
@@ -194,8 +191,5 @@ def test_a_replacement_that_holds_up_what_it_waits_for_gives_the_way_on():
     fleet = edited_in_mid_replacement()
     assert fleet.status().state == "blocked"
     assert (fleet.why("disk", "n1").remedy or "").startswith("reconvene node lock n1,")
-    fleet.do(nodes.lock, "n1")
-    fleet.settle()
-    fleet.do(nodes.unlock, "n1")
-    fleet.settle()
+    go_on_without(fleet, "n1")
     assert fleet.status().state == "converged"

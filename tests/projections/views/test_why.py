@@ -76,19 +76,20 @@ def _():
     return fleet.why("new")
 
 
+def moving(keys, count=2):
+    text = web(count, f"app: {{{keys}, service: {{name: api, command: [api]}}}}")
+    return text.replace("n1: {groups: [web]", "n1: {groups: [old]")
+
+
 @story(
     "wanted_away",
     "keeps the last copy of service api until it starts on n2, where the node is offline",
     "start the agent of n2, or: reconvene node lock n2",
 )
 def _():
-    def stack(group):
-        text = web(2, f"app: {{group: {group}, service: {{name: api, command: [api]}}}}")
-        return text.replace("n1: {groups: [web]", "n1: {groups: [old]")
-
-    fleet = converged(stack("old"))
+    fleet = converged(moving("group: old"))
     fleet.vanish("n2")
-    fleet.apply(stack("web"))
+    fleet.apply(moving("group: web"))
     assert (fleet.settle(), fleet.status().state) == ([], "blocked")
     return fleet.why("app", "n1")
 
@@ -99,24 +100,16 @@ def _():
     "reconvene approve s app",
 )
 def _():
-    def stack(keys):
-        text = web(2, f"app: {{{keys}, service: {{name: api, command: [api]}}}}")
-        return text.replace("n1: {groups: [web]", "n1: {groups: [old]")
-
-    fleet = converged(stack("group: old"))
-    fleet.apply(stack("group: web, approve: before"))
+    fleet = converged(moving("group: old"))
+    fleet.apply(moving("group: web, approve: before"))
     assert (fleet.settle(), fleet.status().state) == ([], "blocked")
     return fleet.why("app", "n1")
 
 
 @story("wanted_outside", "service api must first be up on n2, which is outside the limit", LIFT)
 def _():
-    def stack(group):
-        text = web(3, f"app: {{group: {group}, service: {{name: api, command: [api]}}}}")
-        return text.replace("n1: {groups: [web]", "n1: {groups: [old]")
-
-    fleet = converged(stack("old"))
-    fleet.do(apply.apply, read(stack("web")), limit="n1")
+    fleet = converged(moving("group: old", 3))
+    fleet.do(apply.apply, read(moving("group: web", 3)), limit="n1")
     assert (fleet.settle(), fleet.status().state) == ([], "blocked")
     return fleet.why("app", "n1")
 
